@@ -1,0 +1,99 @@
+"""Images and their labels, held in host memory."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+
+class Dataset:
+    """Images with a label for each.
+
+    `images` is uint8 `(N, H, W)` or `(N, H, W, C)`, or a float array `(N, ...)` that is already
+    what the model takes. `labels` is `(N,)` class numbers, kept as int64; float targets
+    `(N, ...)`; or None. `class_names[i]` names class `i`, when the source has names.
+    """
+
+    def __init__(
+        self,
+        images: ArrayLike,
+        labels: ArrayLike | None = None,
+        class_names: Sequence[str] | None = None,
+    ) -> None:
+        self.images = _checked_images(images)
+        self.labels = None if labels is None else _checked_labels(labels, len(self.images))
+        self.class_names = None if class_names is None else tuple(class_names)
+
+    def __len__(self) -> int:
+        return len(self.images)
+
+    def __getitem__(self, index: int) -> tuple[Any, Any]:
+        """One `(image, label)` pair, as stored."""
+        return self.images[index], None if self.labels is None else self.labels[index]
+
+    def __repr__(self) -> str:
+        labels = "no labels" if self.labels is None else f"{self.labels.dtype} labels"
+        return f"Dataset({self.images.dtype} images of shape {self.images.shape}, {labels})"
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one sample as a DataLoader yields it: `(C, H, W)` for uint8 images."""
+        if self.images.dtype != np.uint8:
+            return self.images.shape[1:]
+        height, width, *channels = self.images.shape[1:]
+        return (channels[0] if channels else 1, height, width)
+
+    @property
+    def num_classes(self) -> int:
+        """The number of class names or, without names, the largest label plus one."""
+        if self.class_names is not None:
+            return len(self.class_names)
+        if self.labels is None or self.labels.dtype.kind != "i":
+            raise ValueError(f"{self} has no class labels")
+        return int(self.labels.max(initial=-1)) + 1
+
+    def subset(self, indices: slice | Sequence[int] | NDArray[Any]) -> "Dataset":
+        """The samples at `indices`, as a Dataset with the same class names."""
+        rows = indices if isinstance(indices, slice) else np.asarray(indices)
+        labels = None if self.labels is None else self.labels[rows]
+        return Dataset(self.images[rows], labels, self.class_names)
+
+    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
+        """Hold out a random `fraction` of the samples: `(rest, held_out)`, neither empty."""
+        if not 0 < fraction < 1:
+            raise ValueError(f"split: the fraction must lie between 0 and 1, got {fraction}")
+        if len(self) < 2:
+            raise ValueError(f"split: needs at least 2 samples, got {len(self)}")
+        count = min(max(round(len(self) * fraction), 1), len(self) - 1)
+        order = np.random.default_rng(seed).permutation(len(self))
+        return self.subset(np.sort(order[count:])), self.subset(np.sort(order[:count]))
+
+
+def _checked_images(images: ArrayLike) -> NDArray[Any]:
+    array = np.asarray(images)
+    if array.dtype == np.uint8:
+        if array.ndim not in (3, 4):
+            raise ValueError(
+                f"Dataset: uint8 images must be (N, H, W) or (N, H, W, C), got {array.shape}"
+            )
+    elif array.dtype.kind != "f":
+        raise TypeError(
+            f"Dataset: images must be uint8 or float, got {array.dtype}. "
+            'For pixels from 0 to 255, use images.astype("uint8")'
+        )
+    elif array.ndim == 0:
+        raise ValueError("Dataset: images need a first axis that counts the samples")
+    return array
+
+
+def _checked_labels(labels: ArrayLike, count: int) -> NDArray[Any]:
+    array = np.asarray(labels)
+    if array.shape[:1] != (count,):
+        raise ValueError(f"Dataset: got {count} images but labels of shape {array.shape}")
+    if array.dtype.kind not in "biuf":
+        raise TypeError(
+            f"Dataset: labels must be numbers, got {array.dtype}. "
+            "Number the classes from 0 and pass their names as class_names"
+        )
+    return array if array.dtype.kind == "f" else array.astype(np.int64)
