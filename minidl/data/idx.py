@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl.data.parts import Part
 from minidl.data.streams import CHUNK_BYTES, check_size, open_unpacked
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
@@ -45,3 +46,8 @@ def read_idx(path: Path, limit: int) -> NDArray[Any]:
         if stream.read(1):  # reaching the end also makes gzip check its CRC
             raise ValueError(f"{path}: is damaged, it holds more than {promise}")
     return content.view(dtype).reshape(shape)
+
+
+def read_idx_pair(images: Path, labels: Path | None, limit: int) -> Part:
+    """The images of one IDX file with the labels of another."""
+    return Part(images, read_idx(images, limit), read_idx(labels, limit) if labels else None)
