@@ -2,44 +2,35 @@
 
 import codecs
 import csv
-import math
-import re
+import unicodedata
 from collections import Counter
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.parts import MAX_LABEL, Part, Shape, words_of
+from minidl.data.parts import MAX_LABEL, Part, Shape
 from minidl.data.streams import check_size, open_unpacked, unpacked_chunks
+from minidl.data.table_layout import (
+    Layout,
+    Line,
+    infer_layout,
+    parse_number,
+    plain_name,
+    split_cells,
+)
 
-LABEL_NAMES = {"label", "labels", "class", "target", "y", "digit", "category", "character"}
-ID_NAMES = {"", "id", "image id", "imageid", "index", "unnamed 0", "file", "filename", "file name"}
 MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
 SAMPLE_LINES = 50  # the layout is inferred from this many
 BLOCK_LINES = 500
-
-Line = tuple[int, str]  # its number in the file, and its text
-
-
-@dataclass
-class Layout:
-    """How a table is laid out. Columns count from 0."""
-
-    separator: str | None  # None for runs of spaces
-    header: list[str] | None
-    width: int
-    label_column: int | None
-    pixel_columns: list[int]
 
 
 def read_table(path: Path, shape: Shape | None, limit: int) -> Part:
     """The pixel rows `(N, H * W * C)` and the labels of a CSV file, gzipped or not."""
     lines = _read_lines(path, limit)
     try:
-        layout, start = _infer_layout(lines[:SAMPLE_LINES], shape)
+        layout, start = infer_layout(lines[:SAMPLE_LINES], shape)
         rows = lines[start:]
         if not rows:
             raise ValueError("has a header but no rows of pixels")
@@ -55,9 +46,9 @@ def _read_lines(path: Path, limit: int) -> list[Line]:
     for _ in unpacked_chunks(path, limit):  # a dry run: gzip does not state the size it unpacks to
         pass
     with open_unpacked(path) as stream:
-        text = _decode(stream.read())
+        text = unicodedata.normalize("NFKC", _decode(stream.read()))
     lines = enumerate(text.splitlines(), start=1)
-    return [(number, line) for number, line in lines if line.strip(' \t,;|"\x1a\xa0')]
+    return [(number, line) for number, line in lines if line.strip(' \t,;|"\x1a')]
 
 
 def _decode(content: bytes) -> str:
@@ -69,86 +60,6 @@ def _decode(content: bytes) -> str:
         return content.decode("utf-8-sig")
     except UnicodeDecodeError:
         return content.decode("cp1252", "replace")  # what Excel writes on Windows
-
-
-def _cells(text: str, separator: str | None) -> list[str]:
-    """The cells of a line, without the empty ones at its end."""
-    text = text if separator else text.strip()
-    row = next(csv.reader([text], delimiter=separator or " ", skipinitialspace=True))
-    cells = [cell.strip() for cell in row]
-    while cells and not cells[-1]:
-        cells.pop()
-    return cells
-
-
-def _number(cell: str) -> float | None:
-    try:
-        return float(cell.replace(",", "."))  # pixels stay below 1,000, so a comma is a decimal one
-    except ValueError:
-        return None
-
-
-def _mostly_numbers(cells: list[str]) -> bool:
-    return 2 * sum(_number(cell) is not None for cell in cells) > len(cells)
-
-
-# The layout
-
-
-def _infer_layout(sample: list[Line], shape: Shape | None) -> tuple[Layout, int]:
-    """The layout, and the position in `sample` of the first row of pixels."""
-    longest = max((text for _, text in sample), key=lambda text: len(re.findall(r"\d", text)))
-    separator = next((mark for mark in ";\t|," if longest.count(mark) >= 3), None)
-    rows = [_cells(text, separator) for _, text in sample]
-    widths = Counter(len(row) for row in rows if len(row) >= 4 and _mostly_numbers(row))
-    if not widths:
-        raise ValueError("expected one image per row, but found no rows of pixels")
-    width = max(widths, key=lambda width: (widths[width], width))
-
-    # Whatever stands above the first row of numbers is a title or, if it is as wide, the header.
-    start = next(i for i, row in enumerate(rows) if len(row) > 1 and _mostly_numbers(row))
-    start += _counts_columns(rows[start])
-    header = rows[start - 1] if start and 2 * len(rows[start - 1]) > width else None
-    if header is not None and len(header) > width:
-        width = len(header)  # an empty last column, or short rows, which are refused later
-    return Layout(separator, header, width, *_assign_columns(header, width, shape)), start
-
-
-def _counts_columns(row: list[str]) -> bool:
-    """Whether this is a header of column numbers, such as pandas writes: `label,0,1,2,...`."""
-    names = [_name(cell) for cell in row if not cell.isdecimal()]
-    numbers = [int(cell) for cell in row if cell.isdecimal()]
-    first = 1 if numbers[:1] == [1] and (names or len(numbers) > 255) else 0
-    in_order = len(numbers) >= 4 and numbers == list(range(first, first + len(numbers)))
-    return in_order and all(name in LABEL_NAMES | ID_NAMES for name in names)
-
-
-def _name(cell: str) -> str:
-    return " ".join(words_of(cell))
-
-
-def _assign_columns(
-    header: list[str] | None, width: int, shape: Shape | None
-) -> tuple[int | None, list[int]]:
-    """The label column and the pixel columns. Row numbers and file names are neither."""
-    names = {} if header is None else dict(enumerate(map(_name, header)))
-    columns = [column for column in range(width) if names.get(column) not in ID_NAMES]
-    named = [column for column in columns if names.get(column) in LABEL_NAMES]
-    if len(named) > 1:
-        raise ValueError(f"has several label columns: {', '.join(names[i] for i in named)}")
-
-    pixel_count = math.prod(shape) if shape else math.isqrt(len(columns)) ** 2
-    if named:
-        label = named[0]
-    elif len(columns) == pixel_count + 1:  # one column too many: the first, or the odd name out
-        first, second, last = (re.sub(r"\d+", "0", names.get(columns[i], "")) for i in (0, 1, -1))
-        label = columns[-1] if first == second != last else columns[0]
-    else:
-        return None, columns
-    return label, [column for column in columns if column != label]
-
-
-# The rows
 
 
 def _parse_rows(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list[Line]]:
@@ -196,13 +107,13 @@ def _parse_carefully(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], li
     """Cell by cell: this takes decimal commas and ragged ends, and says where a fault is."""
     pixels, labels = [], []
     for number, text in rows:
-        cells = _cells(text, layout.separator)
+        cells = split_cells(text, layout.separator)
         if cells == layout.header:  # files joined end to end
             continue
-        if not layout.pixel_columns[-1] < len(cells) <= layout.width:
+        if not max(layout.pixel_columns) < len(cells) <= layout.width:
             raise ValueError(f"line {number} has {len(cells)} columns, expected {layout.width}")
         cells += [""] * (layout.width - len(cells))
-        values = [_number(cells[column]) for column in layout.pixel_columns]
+        values = [parse_number(cells[column]) for column in layout.pixel_columns]
         for column, value in zip(layout.pixel_columns, values, strict=True):
             if value is None or not 0 <= value <= 255:
                 raise ValueError(
@@ -220,21 +131,21 @@ def _parse_labels(cells: list[Line], pixels: NDArray[Any], layout: Layout) -> ND
     counts = Counter(text for _, text in cells)
     if all(text.lower() in MISSING for text in counts):
         return None
-    values = {text: _number(text) for text in counts}
+    values = {text: parse_number(text) for text in counts}
     numbered = 2 * sum(counts[text] for text in counts if values[text] is not None) > len(cells)
+    spellings = Counter(plain_name(text) for text in counts if len(text) > 1)
     for number, text in cells:
         value = values[text]
         if text.lower() in MISSING:
             raise ValueError(f"line {number} has no label")
-        if value is None:  # among numbers, a word that occurs once is a slip, not a class
-            valid = len(text) <= 200 and not (numbered and counts[text] == 1)
+        if value is None:  # a one-off among numbers, or "Cat" beside "cat", is a slip
+            is_slip = counts[text] == 1 and (numbered or spellings[plain_name(text)] > 1)
+            fault = "does not fit the other labels" if is_slip or len(text) > 200 else None
         else:
-            valid = value.is_integer() and 0 <= value <= MAX_LABEL
-        if not valid:
-            raise ValueError(
-                f"line {number}: the label {text[:40]!r} is not a whole number from 0 to "
-                f"{MAX_LABEL:,}, nor a class name"
-            )
+            is_class = value.is_integer() and 0 <= value <= MAX_LABEL
+            fault = None if is_class else f"is not a whole number from 0 to {MAX_LABEL:,}"
+        if fault:
+            raise ValueError(f"line {number}: the label {text[:40]!r} {fault}")
     if None in values.values():
         return np.array([text for _, text in cells])
 

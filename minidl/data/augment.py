@@ -1,0 +1,99 @@
+"""Random shifts, turns, zooms and mirrorings of a whole batch at once."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl.rng import draw_seed
+from minidl.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Augment:
+    """Gives each image of a float batch `(N, C, H, W)` its own random affine map.
+
+    An image moves by up to `shift` pixels along each axis, turns by up to `rotate` degrees either
+    way, and is zoomed by a factor within `1 ± scale`. With `flip`, half are mirrored left to right.
+    What comes in from beyond the edge is `fill`. The result is not on the tape.
+
+        DataLoader(train, 128, shuffle=True, transform=Augment(shift=2, rotate=10))
+    """
+
+    shift: float = 0
+    rotate: float = 0
+    scale: float = 0
+    flip: bool = False
+    fill: float = 0
+
+    def __post_init__(self) -> None:
+        for name, bound in {"shift": math.inf, "rotate": math.inf, "scale": 1}.items():
+            value = getattr(self, name)
+            if not 0 <= value < bound:
+                raise ValueError(f"Augment: {name} must lie in [0, {bound}), got {value!r}")
+
+    def __call__(self, x: Tensor) -> Tensor:
+        if not isinstance(x, Tensor) or x.dtype.kind != "f":
+            got = x.dtype if isinstance(x, Tensor) else type(x).__name__
+            raise TypeError(f"Augment: expected a float Tensor, got {got}")
+        if len(x.shape) != 4:
+            raise ValueError(f"Augment: expected a batch (N, C, H, W), got the shape {x.shape}")
+        count, _, height, width = x.shape
+        dtype = np.promote_types(x.dtype, np.float32)
+
+        # Each output pixel as (row, column, 1), measured from the centre of the image.
+        centre = np.array([height - 1, width - 1]) / 2
+        grid = np.ones((3, height * width), dtype)
+        grid[:2] = np.indices((height, width)).reshape(2, -1) - centre[:, None]
+        maps = self._draw_maps(count, centre).astype(dtype).reshape(2 * count, 3)
+        sources = x.backend.asarray(maps) @ x.backend.asarray(grid)  # (2 * N, H * W)
+        rows, columns = sources.reshape(2, count, height, width)
+        return Tensor.wrap(_sample_bilinear(x.backend.xp, x.data, rows, columns, self.fill))
+
+    def _draw_maps(self, count: int, centre: NDArray[Any]) -> NDArray[Any]:
+        """(2, N, 3): for each image, the weights that give a pixel's source row and column."""
+        noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (5, count))
+        angle = np.radians(self.rotate * noise[0])
+        zoom = 1 + self.scale * noise[1]
+        mirror = np.where(self.flip & (noise[2] < 0), -1, 1)
+        down, right = self.shift * noise[3:]
+        cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
+        maps = np.array([[cos, -sin * mirror], [sin, cos * mirror]])  # (2, 2, N)
+        offsets = centre[:, None] - maps[:, 0] * down - maps[:, 1] * right
+        return np.stack([maps[:, 0], maps[:, 1], offsets], axis=-1)
+
+
+def _sample_bilinear(xp: Any, images: Any, rows: Any, columns: Any, fill: float) -> Any:
+    """`images` (N, C, H, W) at the fractional positions (N, H, W), which are overwritten."""
+    count, channels, height, width = images.shape
+
+    # In a frame of `fill`, every clipped position has four neighbours, so no mask is needed.
+    framed = xp.full((count, height + 3, width + 3, channels), fill, images.dtype)
+    framed[:, 1:-2, 1:-2] = images.transpose(0, 2, 3, 1)
+    pixels = framed.reshape(-1, channels)
+    line = width + 3
+
+    top = xp.floor(xp.clip(rows, -1, height, out=rows))
+    left = xp.floor(xp.clip(columns, -1, width, out=columns))
+    rows -= top  # now the weight of the lower neighbours
+    columns -= left  # and of those to the right
+    origins = xp.arange(count) * (height + 3) * line + line + 1  # of each image, in `pixels`
+    corner = (top * line + left).astype(origins.dtype)
+    corner += origins[:, None, None]
+
+    def neighbour(offset: int) -> Any:
+        return pixels[offset:].take(corner, axis=0)  # (N, H, W, C)
+
+    upper = _blend(neighbour(0), neighbour(1), columns)
+    lower = _blend(neighbour(line), neighbour(line + 1), columns)
+    return _blend(upper, lower, rows).transpose(0, 3, 1, 2)
+
+
+def _blend(start: Any, end: Any, weight: Any) -> Any:
+    """`start + weight * (end - start)`, in the memory of `end`."""
+    end -= start
+    end *= weight[..., None]
+    end += start
+    return end

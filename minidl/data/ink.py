@@ -1,0 +1,118 @@
+"""Tells ink from paper in a drawing or a photograph, whichever of the two is darker."""
+
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+from numpy.typing import NDArray
+
+from minidl.data.images import pillow
+
+WORKING_SIDE = 256  # larger pictures are shrunk to this
+MIN_CONTRAST = 10  # grey levels between ink and paper
+
+Plane = NDArray[Any]  # (H, W)
+
+
+def find_ink(grey: Plane) -> Plane:
+    """How much ink covers each pixel, from 0 to 1, at no more than the working size."""
+    if max(grey.shape) > WORKING_SIDE:
+        grey = scaled(grey, WORKING_SIDE / max(grey.shape))
+    ink = _ink_on_canvas(grey)
+    grain = 0.0  # the noise of paper and camera
+    if ink is None:
+        ink = _ink_in_photograph(grey)
+        grain = np.median(np.abs(np.diff(grey.ravel())))
+    if ink.max() < max(MIN_CONTRAST, 7 * grain):
+        return np.zeros_like(ink)
+    faint = max(0.2 * ink.max(), 4 * grain)
+    full = np.quantile(ink[ink > faint], 0.7)
+    return _without_specks(np.where(ink > faint, np.minimum(ink / full, 1), 0))
+
+
+def _ink_on_canvas(grey: Plane) -> Plane | None:
+    """The contrast with a canvas of one even tone, or None if there is no such canvas."""
+    if np.ptp(grey) < MIN_CONTRAST:
+        return np.zeros_like(grey)
+    on_black, on_white = grey - grey.min(), grey.max() - grey
+    black, white = (np.mean(np.concatenate(_edges(ink)) < 3) for ink in (on_black, on_white))
+    if black == white:
+        return None
+    ink: Plane = on_black if black > white else on_white
+    has_margin = max(black, white) > 0.9
+    is_tight_crop = all(edge.max() > 0.2 * ink.max() for edge in _edges(ink))
+    return ink if has_margin or (is_tight_crop and np.mean(ink < 3) > 0.15) else None
+
+
+def _ink_in_photograph(grey: Plane) -> Plane:
+    """The contrast with paper that is unevenly lit."""
+    relief = grey - _lighting(grey)
+
+    # Strokes stand out from their surroundings on one side. The edge of a shadow does on both.
+    blurred = _resized(scaled(relief, 4 / max(grey.shape)), grey.shape)
+    ink: Plane = relief * np.sign(np.sum((relief - blurred) ** 3))
+
+    # Shadows and table edges reach the border. If nothing else is there, it is the digit that does.
+    enclosed: Plane = ink - _reaching_border(ink)
+    return enclosed if enclosed.max() > 0.4 * ink.max() else ink
+
+
+def _lighting(grey: Plane) -> Plane:
+    """The paper's brightness: a quadratic surface, fitted to the pixels that lie closest to it."""
+    y, x = (axis.ravel() / max(grey.shape) for axis in np.indices(grey.shape))
+    terms = np.stack([np.ones_like(x), x, y, x * x, x * y, y * y], axis=1)
+    values = grey.ravel()
+    surface = np.median(np.concatenate(_edges(grey)))
+    for _ in range(5):
+        distance = np.abs(values - surface)
+        paper = distance <= np.quantile(distance, 0.4) + 1
+        surface = terms @ np.linalg.lstsq(terms[paper], values[paper])[0]
+    lighting: Plane = np.clip(surface, values.min(), values.max()).reshape(grey.shape)
+    return lighting
+
+
+def _reaching_border(relief: Plane) -> Plane:
+    """For each pixel, the highest level at which a path from the border gets to it."""
+    level = relief.copy()
+    level[1:-1, 1:-1] = relief.min()
+    for turn in range(12):  # sweep in from each side, three times round
+        rows, ceilings = np.rot90(level, turn), np.rot90(relief, turn)
+        for i in range(1, len(rows)):
+            rows[i] = np.maximum(rows[i], np.minimum(rows[i - 1], ceilings[i]))
+    return level
+
+
+def _without_specks(ink: Plane) -> Plane:
+    """Drop the patches of ink that are much lighter than the heaviest one."""
+    inked = ink > 0
+    patches = np.arange(1, ink.size + 1).reshape(ink.shape) * inked
+    while True:  # each patch takes on its largest number, across small gaps too
+        spread = dilated(patches, max(ink.shape) // 50 + 1) * inked
+        if np.array_equal(spread, patches):
+            break
+        patches = spread
+    weights = np.bincount(patches.ravel(), ink.ravel())
+    return np.where(weights[patches] >= 0.1 * weights.max(), ink, 0)
+
+
+def _edges(plane: Plane) -> list[Plane]:
+    return [plane[0], plane[-1], plane[:, 0], plane[:, -1]]
+
+
+def scaled(plane: Plane, factor: float) -> Plane:
+    return _resized(plane, tuple(max(round(side * factor), 1) for side in plane.shape))
+
+
+def _resized(plane: Plane, shape: tuple[int, ...]) -> Plane:
+    """Averages when it shrinks, and interpolates when it enlarges."""
+    filters = pillow().Resampling
+    method = filters.BOX if max(shape) < max(plane.shape) else filters.BILINEAR
+    return np.array(pillow().fromarray(np.asarray(plane, np.float32)).resize(shape[::-1], method))
+
+
+def dilated(plane: Plane, radius: int) -> Plane:
+    """The largest value within `radius` of each pixel."""
+    plane = np.pad(plane, radius)
+    for axis in (0, 1):
+        plane = sliding_window_view(plane, 2 * radius + 1, axis).max(axis=-1)
+    return plane

@@ -1,0 +1,115 @@
+"""Infers a CSV file's separator, header, label column and pixel columns from its first lines."""
+
+import csv
+import math
+import re
+from collections import Counter
+from dataclasses import dataclass
+
+from minidl.data.parts import Shape, words_of
+
+LABEL_NAMES = {"label", "labels", "class", "target", "y", "digit", "category", "character"}
+ID_NAMES = {"", "id", "image id", "imageid", "index", "unnamed 0", "file", "filename", "file name"}
+
+Line = tuple[int, str]  # its number in the file, and its text
+
+
+@dataclass
+class Layout:
+    """How a table is laid out. Columns count from 0."""
+
+    separator: str | None  # None for runs of spaces
+    header: list[str] | None
+    width: int
+    label_column: int | None
+    pixel_columns: list[int]
+
+
+def split_cells(text: str, separator: str | None) -> list[str]:
+    """The cells of a line, without the empty ones at its end."""
+    text = text if separator else text.strip()
+    row = next(csv.reader([text], delimiter=separator or " ", skipinitialspace=True))
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def parse_number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))  # pixels stay below 1,000, so a comma is a decimal one
+    except ValueError:
+        return None
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    return 2 * sum(parse_number(cell) is not None for cell in cells) > len(cells)
+
+
+def infer_layout(sample: list[Line], shape: Shape | None) -> tuple[Layout, int]:
+    """The layout, and the position in `sample` of the first row of pixels."""
+    texts = [text for _, text in sample]
+    typical = max(texts, key=lambda text: len(re.findall(r"\d+", text)), default="")
+    separator = next((mark for mark in ";\t|," if typical.count(mark) >= 3), None)
+    rows = [split_cells(text, separator) for text in texts]
+    widths = Counter(len(row) for row in rows if len(row) >= 4 and _mostly_numbers(row))
+    if not widths:
+        raise ValueError("expected one image per row, but found no rows of pixels")
+    width = max(widths, key=lambda width: (widths[width], width))
+
+    # Above the first row of numbers stand titles and, about as wide as that row, the header.
+    start = next(i for i, row in enumerate(rows) if len(row) > 1 and _mostly_numbers(row))
+    start += _counts_columns(rows[start])
+    header = max(rows[:start], key=len, default=None)
+    if header is not None and 2 * len(header) > width:
+        start = rows.index(header) + 1
+        if len(header) < width:
+            raise ValueError(
+                f"line {sample[start - 1][0]} names {len(header)} columns, but rows have {width}"
+            )
+        width = len(header)  # the last column may be empty
+    else:
+        header = None
+    return Layout(separator, header, width, *_assign_columns(header, width, shape)), start
+
+
+def _counts_columns(row: list[str]) -> bool:
+    """Whether this is a header of column numbers, such as pandas writes: `label,0,1,2,...`."""
+    names = [plain_name(cell) for cell in row if not cell.isdecimal()]
+    numbers = [int(cell) for cell in row if cell.isdecimal()]
+    first = 1 if numbers[:1] == [1] and (names or len(numbers) > 255) else 0
+    in_order = len(numbers) >= 4 and numbers == list(range(first, first + len(numbers)))
+    return in_order and all(name in LABEL_NAMES | ID_NAMES for name in names)
+
+
+def plain_name(cell: str) -> str:
+    return " ".join(words_of(cell))
+
+
+def _assign_columns(
+    header: list[str] | None, width: int, shape: Shape | None
+) -> tuple[int | None, list[int]]:
+    """The label column and the pixel columns. Row numbers, file names and notes are neither."""
+    names = {} if header is None else dict(enumerate(map(plain_name, header)))
+    columns = [column for column in range(width) if names.get(column) not in ID_NAMES]
+    labels = [column for column in columns if names.get(column) in LABEL_NAMES]
+    pixels = [column for column in columns if column not in labels]
+    if not pixels:
+        raise ValueError("the header names no pixel columns")
+
+    # Names such as pixel0, pixel1, ... say which columns are pixels, and in what order.
+    patterns = {column: re.sub(r"\d+", "#", names.get(column, "")) for column in pixels}
+    [(pattern, count)] = Counter(patterns.values()).most_common(1)
+    if "#" in pattern and 2 * count > len(pixels):
+        labels = labels or [column for column in pixels if patterns[column] != pattern]
+        pixels = [column for column in pixels if patterns[column] == pattern]
+        if pattern.count("#") == 1:
+            pixels.sort(key=lambda column: int(re.sub(r"\D", "", names[column])))
+
+    if len(labels) > 1:
+        candidates = ", ".join(repr(names.get(column, "")) for column in labels[:5])
+        raise ValueError(f'the labels could be any of {candidates}. Name one column "label"')
+    if labels:
+        return labels[0], pixels
+    pixel_count = math.prod(shape) if shape else math.isqrt(len(pixels)) ** 2
+    return (pixels[0], pixels[1:]) if len(pixels) == pixel_count + 1 else (None, pixels)
