@@ -82,11 +82,13 @@ def _parse_quickly(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list
         labels.append(cell.strip())
         return 0
 
+    texts = [text for _, text in rows]
+    is_whole = not any("." in text or "-" in text for text in texts)  # integers parse faster
     others = set(range(layout.width)) - set(layout.pixel_columns)
     try:
         table = np.loadtxt(
-            [text for _, text in rows],
-            np.float32,
+            texts,
+            np.int32 if is_whole else np.float32,
             comments=None,
             delimiter=layout.separator,
             converters={i: keep_label if i == layout.label_column else len for i in others},
