@@ -1,1 +1,73 @@
+"""minidl: a deep-learning framework small enough to read and fast enough to use."""
+
+from minidl import data, nn, optim
+from minidl.autograd import grad, jvp
+from minidl.backend import (
+    Backend,
+    available_backends,
+    get_backend,
+    get_num_threads,
+    set_backend,
+    set_num_threads,
+    use_backend,
+)
+from minidl.functions import (
+    arange,
+    concatenate,
+    from_dlpack,
+    full,
+    maximum,
+    minimum,
+    ones,
+    pad,
+    rand,
+    randn,
+    stack,
+    tensor,
+    where,
+    zeros,
+)
+from minidl.rng import get_rng_state, manual_seed, set_rng_state
+from minidl.serialization import load, save
+from minidl.tape import Op, enable_grad, no_grad
+from minidl.tensor import Tensor
+
 __version__ = "0.1.0"
+
+__all__ = [
+    "Backend",
+    "Op",
+    "Tensor",
+    "arange",
+    "available_backends",
+    "concatenate",
+    "data",
+    "enable_grad",
+    "from_dlpack",
+    "full",
+    "get_backend",
+    "get_num_threads",
+    "get_rng_state",
+    "grad",
+    "jvp",
+    "load",
+    "manual_seed",
+    "maximum",
+    "minimum",
+    "nn",
+    "no_grad",
+    "ones",
+    "optim",
+    "pad",
+    "rand",
+    "randn",
+    "save",
+    "set_backend",
+    "set_num_threads",
+    "set_rng_state",
+    "stack",
+    "tensor",
+    "use_backend",
+    "where",
+    "zeros",
+]

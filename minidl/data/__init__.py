@@ -1,0 +1,8 @@
+"""Data sets, the files that they come from, and batches of them."""
+
+from minidl.data.augment import Augment
+from minidl.data.dataset import Dataset
+from minidl.data.loader import DataLoader
+from minidl.data.sources import load
+
+__all__ = ["Augment", "DataLoader", "Dataset", "load"]

@@ -1,0 +1,264 @@
+"""The textbook backend: every kernel as short array code that NumPy and CuPy can both run.
+
+Shapes: N is the batch, C the input channels and F the filters (output channels). `*I` and `*O` are
+the input's and output's spatial sizes. A window has K cells, and an image has L windows.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minidl.taps import Taps
+from minidl.window import Shape, Window
+
+Array: TypeAlias = Any  # a NumPy or a CuPy array
+
+
+class Backend:
+    """An array module, `xp`, and the kernels that the ops call. Arrays in, arrays out.
+
+    To try a kernel of your own, subclass this, replace one method and hand an instance to
+    `minidl.set_backend`. Images arrive as `(N, C, *I)` with any strides. A kernel keeps its
+    input's dtype, and only the optimiser steps change their arguments.
+    """
+
+    name = "plain"
+    device = "cpu"
+    xp: Any = np
+
+    def __init_subclass__(cls) -> None:
+        if "name" not in vars(cls):
+            cls.name = cls.__name__
+
+    def __repr__(self) -> str:
+        return f"<{self.name} backend on {self.device}>"
+
+    # Moving and making arrays
+
+    def asarray(self, array: Array) -> Array:
+        """`array` on this backend's device; no copy if it is already there."""
+        return self.xp.asarray(array)
+
+    def to_host(self, array: Array) -> Array:
+        """One of this backend's arrays as a NumPy array; no copy if it already is one."""
+        return array
+
+    def table(self, array: Array) -> Array:
+        """Like `asarray`, for a host array that never changes, so that a device may keep it."""
+        return self.asarray(array)
+
+    def has_room_for(self, nbytes: int) -> bool:
+        """Whether a data set of this size can live on the device and leave room for training."""
+        return True
+
+    def synchronize(self) -> None:
+        """Wait until the device has finished its work. Only timing needs this."""
+
+    def copy(self, x: Array) -> Array:
+        """A copy of `x` in row-major order."""
+        return x.copy()
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        """`x` in another shape: a view if its strides allow that, otherwise a copy."""
+        return x.reshape(shape)
+
+    def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
+        """An array whose cells are `1 / keep` with probability `keep`, and otherwise zero."""
+        kept = np.random.default_rng(seed).random(shape, np.float32) < keep
+        return self.asarray(kept * np.asarray(1 / keep, dtype))
+
+    # Convolution
+
+    def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
+        """Copy every window of `x` into a column: `(N, C, *I)` to `(N, C, K, *O)`."""
+        cols = self.xp.full((*x.shape[:2], window.cells, *window.output_size), pad_value, x.dtype)
+        for cell, (windows, positions) in enumerate(window.overlaps):
+            cols[:, :, cell, *windows] = x[:, :, *positions]
+        return cols
+
+    def col2im(self, cols: Array, window: Window) -> Array:
+        """Add every column back where it came from: `(N, C, K, *O)` to `(N, C, *I)`."""
+        x = self.xp.zeros((*cols.shape[:2], *window.input_size), cols.dtype)
+        for cell, (windows, positions) in enumerate(window.overlaps):
+            x[:, :, *positions] += cols[:, :, cell, *windows]
+        return x
+
+    def conv(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+    ) -> Array:
+        """Convolve `(N, C, *I)` with `(F, C / groups, *kernel)`, giving `(N, F, *O)`."""
+        cols = _image_matrices(self.im2col(x, window), window, groups)  # (N, groups, C*K, L)
+        filters = _filter_matrices(weight, groups)  # (groups, F, C*K), with C and F per group
+        y = self.matmul(filters, cols)  # (N, groups, F, L)
+        y = y.reshape(len(x), len(weight), *window.output_size)
+        return y if bias is None else y + per_channel(bias, y)
+
+    def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
+        """The gradient of `conv` for its input: `(N, F, *O)` to `(N, C, *I)`."""
+        filters = _filter_matrices(weight, groups).swapaxes(1, 2)  # (groups, C*K, F)
+        cols = self.matmul(filters, _image_matrices(grad, window, groups))  # (N, groups, C*K, L)
+        cols = cols.reshape(len(grad), weight.shape[1] * groups, window.cells, *window.output_size)
+        return self.col2im(cols, window)
+
+    def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
+        """The gradient of `conv` for its weight, `(F, C / groups, *kernel)`."""
+        rows = _image_matrices(self.im2col(x, window), window, groups).swapaxes(2, 3)
+        per_image = self.matmul(_image_matrices(grad, window, groups), rows)  # (N, groups, F, C*K)
+        shape = grad.shape[1], x.shape[1] // groups, *window.kernel_size
+        return per_image.sum(axis=0).reshape(shape)
+
+    # Pooling and resampling
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        """Each window's maximum, and the number of the first cell that holds it: `(N, C, *O)`."""
+        lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
+        cols = self.im2col(x, window, lowest)
+        # Padding can tie with a window that holds nothing but `lowest`. A real cell must win.
+        is_real = self.im2col(self.xp.ones((1, 1, *window.input_size), np.uint8), window)
+        winners = self.xp.maximum(cols.argmax(axis=2), is_real.argmax(axis=2))
+        return cols.max(axis=2), winners.astype(np.min_scalar_type(window.cells - 1))
+
+    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
+        """Send each window's gradient to its winning cell: `(N, C, *O)` to `(N, C, *I)`."""
+        cells = self.xp.arange(window.cells).reshape(-1, *[1] * window.rank)
+        cols = self.xp.where(winners[:, :, None] == cells, grad[:, :, None], 0)
+        return self.col2im(cols, window)
+
+    def sum_pool(self, x: Array, window: Window) -> Array:
+        """Each window's sum: `(N, C, *I)` to `(N, C, *O)`."""
+        return self.im2col(x, window).sum(axis=2, dtype=x.dtype)
+
+    def spread(self, y: Array, window: Window) -> Array:
+        """Add each value to all the cells of its window: `(N, C, *O)` to `(N, C, *I)`.
+
+        This is the gradient of `sum_pool`. With windows that tile the image, it is upsampling.
+        """
+        shape = *y.shape[:2], window.cells, *window.output_size
+        return self.col2im(self.xp.broadcast_to(y[:, :, None], shape), window)
+
+    def resample(self, x: Array, axis: int, taps: Taps) -> Array:
+        """Give `axis` a new length, each new cell being the weighted sum that `taps` states."""
+        trailing = [1] * (x.ndim - axis - 1)
+        weights = self.table(taps.weights).astype(x.dtype).reshape(*taps.weights.shape, *trailing)
+        cells = x.take(self.table(taps.cells), axis=axis)  # (..., new length, taps, ...)
+        cells = self.xp.where(weights == 0, 0, cells)  # an unused tap must not pass on a NaN
+        return (cells * weights).sum(axis=axis + 1, dtype=x.dtype)
+
+    # Normalisation, activation and loss
+
+    def channel_moments(self, x: Array) -> tuple[Array, Array]:
+        """The mean and the biased variance of each channel of `(N, C, ...)`, both `(C,)`."""
+        axes = other_axes(x)
+        return x.mean(axis=axes), x.var(axis=axes)
+
+    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
+        """`(x - mean) * scale + bias`, with one mean, scale and bias for each channel."""
+        return (x - per_channel(mean, x)) * per_channel(scale, x) + per_channel(bias, x)
+
+    def batch_norm_grad(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
+    ) -> tuple[Array, Array, Array]:
+        """The gradients for `x`, the weight and the bias, when the moments are those of `x`."""
+        axes, count = other_axes(x), x.size // x.shape[1]
+        normal = (x - per_channel(mean, x)) * per_channel(inverse_std, x)
+        weight_grad, bias_grad = (grad * normal).sum(axis=axes), grad.sum(axis=axes)
+        through_moments = (per_channel(bias_grad, x) + normal * per_channel(weight_grad, x)) / count
+        x_grad = (grad - through_moments) * per_channel(weight * inverse_std, x)
+        return x_grad, weight_grad, bias_grad
+
+    def relu(self, x: Array) -> Array:
+        """`max(x, 0)`. NaN stays NaN."""
+        return self.xp.maximum(x, 0)
+
+    def relu_grad(self, grad: Array, y: Array) -> Array:
+        """`grad`, but zero wherever `y`, the result of `relu`, is zero."""
+        return self.xp.where(y <= 0, 0, grad)
+
+    def erf(self, x: Array) -> Array:
+        """The error function, which NumPy lacks."""
+        return self.asarray(np.vectorize(math.erf, otypes=[x.dtype])(self.to_host(x)))
+
+    def log_softmax(self, x: Array, axis: int) -> Array:
+        """The logarithms of the probabilities that the scores along `axis` stand for."""
+        shifted = x - x.max(axis=axis, keepdims=True)  # so that exp cannot overflow
+        return shifted - self.xp.log(self.xp.exp(shifted).sum(axis=axis, keepdims=True))
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        """The loss `(N,)` of scores `(N, classes)` against target probabilities of that shape."""
+        # A class that is ruled out by a score of -inf costs nothing unless it is a target.
+        log_probabilities = self.xp.where(targets == 0, 0, self.log_softmax(logits, 1))
+        return -(targets * log_probabilities).sum(axis=1)
+
+    # General array work
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """The matrix product (GEMM) of the last two axes. The axes before them broadcast."""
+        return a @ b
+
+    def sum(self, x: Array, axes: Shape) -> Array:
+        """The sum over `axes`, which are sorted and not negative. They are dropped."""
+        return x.sum(axis=axes)
+
+    def gather(self, x: Array, key: tuple[Any, ...]) -> Array:
+        """`x[key]`. An index out of range is an IndexError."""
+        return x[key]
+
+    def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
+        """Zeros of `shape` with `values` added at `key`. A repeated index adds repeatedly."""
+        total = self.xp.zeros(shape, values.dtype)
+        if any(isinstance(index, self.xp.ndarray) for index in key):
+            self.xp.add.at(total, key, values)
+        else:
+            total[key] = values
+        return total
+
+    # Optimiser steps, which work in place
+
+    def sgd_step(
+        self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
+    ) -> None:
+        """Let `velocity` decay, add a `share` of the gradient to it, and move `param` along it."""
+        velocity *= momentum
+        velocity += share * grad
+        param -= lr * velocity
+
+    def adam_step(
+        self,
+        param: Array,
+        grad: Array,
+        moments: Sequence[Array],
+        betas: Sequence[float],
+        step_size: float,
+        eps: float,
+        shrink: float,
+    ) -> None:
+        """Update the running means of `grad` and its square, shrink `param`, then move it."""
+        mean, square = moments
+        mean += (1 - betas[0]) * (grad - mean)
+        square += (1 - betas[1]) * (grad * grad - square)
+        param *= shrink
+        param -= step_size * mean / (self.xp.sqrt(square) + eps)
+
+
+def per_channel(values: Array, like: Array) -> Array:
+    """`(C,)` as `(C, 1, ...)`, so that it broadcasts along the channels of `like`."""
+    return values.reshape(-1, *[1] * (like.ndim - 2))
+
+
+def other_axes(x: Array) -> Shape:
+    """All the axes of `(N, C, ...)` but the channels."""
+    return (0, *range(2, x.ndim))
+
+
+def _image_matrices(images: Array, window: Window, groups: int) -> Array:
+    """`(N, ..., *O)` as one matrix per image and group, with a column for each window."""
+    rows = math.prod(images.shape[1 : -window.rank]) // groups
+    return images.reshape(len(images), groups, rows, math.prod(window.output_size))
+
+
+def _filter_matrices(weight: Array, groups: int) -> Array:
+    """`(F, ...)` as one matrix per group, with a row for each filter."""
+    return weight.reshape(groups, len(weight) // groups, -1)

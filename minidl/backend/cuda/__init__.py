@@ -1,0 +1,6 @@
+from minidl.backend.base import Backend
+
+
+class CupyBackend(Backend):
+    def __init__(self) -> None:
+        raise RuntimeError("this backend is not written yet")

@@ -1,0 +1,106 @@
+"""Which backend runs: the process's default, a thread's own choice, or the one an array needs."""
+
+import contextlib
+import functools
+import importlib
+import os
+import threading
+from collections.abc import Iterator
+
+import numpy as np
+
+from minidl.backend.base import Array, Backend
+
+# Each is imported when first asked for. A constructor raises RuntimeError if it cannot run here.
+BACKENDS = {
+    "numpy": ("minidl.backend.tuned", "NumpyBackend"),
+    "numba": ("minidl.backend.compiled", "NumbaBackend"),
+    "cupy": ("minidl.backend.cuda", "CupyBackend"),
+    "reference": ("minidl.backend.reference", "ReferenceBackend"),
+}
+
+
+class _Choice(threading.local):
+    backend: Backend | None = None
+
+
+thread_choice = _Choice()
+_default: Backend | None = None
+
+
+@functools.cache
+def load_backend(name: str) -> Backend:
+    """The one instance of the backend called `name`. A RuntimeError says why it cannot run."""
+    if name == "auto":
+        return load_backend("numba" if _can_run("numba") else "numpy")
+    if name not in BACKENDS:
+        raise ValueError(f"unknown backend {name!r}: choose from auto, {', '.join(BACKENDS)}")
+    module, class_name = BACKENDS[name]
+    backend: Backend = getattr(importlib.import_module(module), class_name)()
+    return backend
+
+
+def _can_run(name: str) -> bool:
+    try:
+        load_backend(name)
+    except RuntimeError:
+        return False
+    return True
+
+
+def _resolve(backend: str | Backend) -> Backend:
+    if isinstance(backend, str):
+        return load_backend(backend)
+    if not isinstance(backend, Backend):
+        raise TypeError(f"expected a backend's name or an instance of Backend, got {backend!r}")
+    return backend
+
+
+def available_backends() -> list[str]:
+    """The names of the backends that work on this machine."""
+    return [name for name in BACKENDS if _can_run(name)]
+
+
+def set_backend(backend: str | Backend) -> None:
+    """Choose the default backend of every thread, by name or as an instance of `Backend`.
+
+    The names are "numpy", "numba", "cupy", "reference", and "auto" for the fastest on the CPU.
+    """
+    global _default
+    _default = _resolve(backend)
+
+
+@contextlib.contextmanager
+def use_backend(backend: str | Backend) -> Iterator[Backend]:
+    """Choose the backend for a `with` block, in this thread only."""
+    chosen, previous = _resolve(backend), thread_choice.backend
+    thread_choice.backend = chosen
+    try:
+        yield chosen
+    finally:
+        thread_choice.backend = previous
+
+
+def get_backend() -> Backend:
+    """The active backend. Until one is chosen, MINIDL_BACKEND names it, or else it is "numpy"."""
+    global _default
+    if thread_choice.backend is not None:
+        return thread_choice.backend
+    if _default is None:
+        _default = load_backend(os.environ.get("MINIDL_BACKEND") or "numpy")
+    return _default
+
+
+def device_of(array: Array) -> str:
+    """Where an array lives: "cpu" or "cuda"."""
+    return "cpu" if isinstance(array, np.ndarray) else "cuda"
+
+
+def backend_for(device: str | None) -> Backend:
+    """The backend that runs on `device`: the active one if it can, or that device's usual one."""
+    active = get_backend()
+    if device is None or device == active.device:
+        return active
+    if device not in ("cpu", "cuda"):
+        raise ValueError(f'unknown device {device!r}: choose "cpu" or "cuda"')
+    return load_backend("numpy" if device == "cpu" else "cupy")

@@ -1,0 +1,5 @@
+from minidl.backend.base import Backend
+
+
+class NumpyBackend(Backend):
+    name = "numpy"

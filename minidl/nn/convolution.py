@@ -1,0 +1,141 @@
+"""Convolution layers: one class for any number of spatial axes, under thin subclasses."""
+
+from collections.abc import Sequence
+
+from minidl import window as windows
+from minidl.nn import functional as F
+from minidl.nn.functional import checks
+from minidl.nn.image_layer import ImageLayer
+from minidl.nn.linear import initial_weights
+from minidl.tensor import Operand, Tensor
+from minidl.window import Padding, Shape, Sizes
+
+
+class Conv(ImageLayer):
+    """Slides `out_channels` filters over the input, each seeing one of `groups` sets of channels.
+
+    The weight is `(out_channels, in_channels / groups, *kernel_size)`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        dilation: Sizes = 1,
+        groups: int = 1,
+        bias: bool = True,
+        *,
+        data_format: str = "NCHW",
+    ) -> None:
+        super().__init__(data_format=data_format)
+        self.in_channels = checks.positive(self._name, "in_channels", in_channels)
+        self.out_channels = checks.positive(self._name, "out_channels", out_channels)
+        self.kernel_size = self._per_axis("kernel_size", kernel_size)
+        self.stride = self._per_axis("stride", stride)
+        self.padding = self._checked_padding(padding)
+        self.dilation = self._per_axis("dilation", dilation)
+        self.groups = checks.positive(self._name, "groups", groups)
+        if in_channels % groups or out_channels % groups:
+            raise ValueError(
+                f"{self._name}: groups={groups} must divide both in_channels={in_channels} "
+                f"and out_channels={out_channels}"
+            )
+        shape = self._weight_shape()
+        self.weight, self.bias = initial_weights(shape, out_channels if bias else None)
+
+    def _weight_shape(self) -> Shape:
+        return (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
+
+    def forward(self, x: Operand) -> Tensor:
+        options = self.stride, self.padding, self.dilation, self.groups
+        x = self._checked(x)
+        return F.conv(x, self.weight, self.bias, *options, data_format=self.data_format)
+
+    def output_shape(self, input_shape: Sequence[int]) -> Shape:
+        images = self._images(input_shape)
+        images.check_channels(self._name, self.in_channels)
+        return images.shape(self._output_size(images.size), self.out_channels)
+
+    def _output_size(self, size: Shape) -> Shape:
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation
+        return windows.sliding(self._name, size, *geometry).output_size
+
+
+class Conv1D(Conv):
+    """Convolution of `(N, in_channels, L)` to `(N, out_channels, L')`."""
+
+    rank = 1
+
+
+class Conv2D(Conv):
+    """Convolution of `(N, in_channels, H, W)` to `(N, out_channels, H', W')`.
+
+    >>> nn.Conv2D(1, 8, 3, stride=2, padding="same").output_shape((64, 1, 28, 28))
+    (64, 8, 14, 14)
+    """
+
+    rank = 2
+
+
+class Conv3D(Conv):
+    """Convolution of `(N, in_channels, D, H, W)` to `(N, out_channels, D', H', W')`."""
+
+    rank = 3
+
+
+class ConvTranspose(Conv):
+    """Runs a convolution backwards, which enlarges the image by `stride`.
+
+    The weight is `(in_channels, out_channels / groups, *kernel_size)`.
+    """
+
+    def __init__(
+        self,
+        in_channels: int,
+        out_channels: int,
+        kernel_size: Sizes,
+        stride: Sizes = 1,
+        padding: Padding = 0,
+        output_padding: Sizes = 0,
+        groups: int = 1,
+        bias: bool = True,
+        dilation: Sizes = 1,
+        *,
+        data_format: str = "NCHW",
+    ) -> None:
+        options = kernel_size, stride, padding, dilation, groups, bias
+        super().__init__(in_channels, out_channels, *options, data_format=data_format)
+        self.output_padding = self._per_axis("output_padding", output_padding, minimum=0)
+
+    def _weight_shape(self) -> Shape:
+        return (self.in_channels, self.out_channels // self.groups, *self.kernel_size)
+
+    def forward(self, x: Operand) -> Tensor:
+        options = self.stride, self.padding, self.output_padding, self.groups, self.dilation
+        x = self._checked(x)
+        return F.conv_transpose(x, self.weight, self.bias, *options, data_format=self.data_format)
+
+    def _output_size(self, size: Shape) -> Shape:
+        geometry = self.kernel_size, self.stride, self.padding, self.output_padding, self.dilation
+        return windows.transposed(self._name, size, *geometry).input_size
+
+
+class ConvTranspose1D(ConvTranspose):
+    """Transposed convolution of `(N, in_channels, L)` to `(N, out_channels, L')`."""
+
+    rank = 1
+
+
+class ConvTranspose2D(ConvTranspose):
+    """Transposed convolution of `(N, in_channels, H, W)` to `(N, out_channels, H', W')`."""
+
+    rank = 2
+
+
+class ConvTranspose3D(ConvTranspose):
+    """Transposed convolution of `(N, in_channels, D, H, W)` to `(N, out_channels, D', H', W')`."""
+
+    rank = 3

@@ -1,0 +1,120 @@
+"""Argument checks that functions and layers share. They look at shapes and dtypes only."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+from minidl.tensor import Operand, Tensor, as_tensor, unify
+from minidl.window import Shape, is_integer
+
+_CHANNELS_LAST = {"NCHW": False, "channels_first": False, "NHWC": True, "channels_last": True}
+
+
+class Images(NamedTuple):
+    """A batch's shape, taken apart. The ops know channels first only; this translates."""
+
+    batch: int
+    channels: int
+    size: Shape
+    channels_last: bool
+
+    def shape(self, size: Shape, channels: int | None = None) -> Shape:
+        """The shape of a batch in the same format, with another size and perhaps other channels."""
+        channels = self.channels if channels is None else channels
+        return (
+            (self.batch, *size, channels) if self.channels_last else (self.batch, channels, *size)
+        )
+
+    def to_channels_first(self, x: Tensor) -> Tensor:
+        """A view of `x`, which has this format, as `(N, C, ...)`."""
+        return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1)) if self.channels_last else x
+
+    def from_channels_first(self, y: Tensor) -> Tensor:
+        """A view of `(N, C, ...)` in this format."""
+        return y.transpose(0, *range(2, y.ndim), 1) if self.channels_last else y
+
+    def check_channels(self, op: str, wanted: int) -> None:
+        """Refuse any other number of channels, and spot data in the other format."""
+        if self.channels == wanted:
+            return
+        shape = self.shape(self.size)
+        message = f"{op}: expected {wanted} channels, but input {shape} has {self.channels}"
+        if self.size and shape[1 if self.channels_last else -1] == wanted:
+            other, end = ("NCHW", "first") if self.channels_last else ("NHWC", "last")
+            message += f'. If its channels come {end}, pass data_format="{other}"'
+        raise ValueError(message)
+
+
+def is_channels_last(op: str, data_format: str) -> bool:
+    """Whether `data_format` puts the channels after the spatial axes."""
+    if data_format not in _CHANNELS_LAST:
+        raise ValueError(
+            f"{op}: data_format must be one of {', '.join(_CHANNELS_LAST)}, got {data_format!r}"
+        )
+    return _CHANNELS_LAST[data_format]
+
+
+def images_of(
+    op: str, shape: Sequence[int], data_format: str, ranks: Sequence[int] = (1, 2, 3)
+) -> Images:
+    """Take `shape` apart. `ranks` are the numbers of spatial axes that `op` accepts."""
+    shape, last = tuple(shape), is_channels_last(op, data_format)
+    if len(shape) - 2 not in ranks:
+        sizes = [("", "L, ", "H, W, ", "D, H, W, ")[rank] for rank in ranks]
+        forms = [f"(N, {size}C)" if last else f"(N, C, {size}"[:-2] + ")" for size in sizes]
+        raise ValueError(
+            f"{op}: expected an input of shape {' or '.join(forms)}, got {shape}. "
+            "A single image or channel still needs its axis: add one with x[None] or x[:, None]"
+        )
+    if min(shape[1:]) < 1 or shape[0] < 0:
+        raise ValueError(f"{op}: only the batch axis may be empty, but the input is {shape}")
+    if last:
+        return Images(shape[0], shape[-1], shape[1:-1], True)
+    return Images(shape[0], shape[1], shape[2:], False)
+
+
+def numeric(op: str, x: Operand) -> Tensor:
+    """`x` as a Tensor of integers or floats."""
+    x = as_tensor(x)
+    if x.dtype.kind == "b":
+        raise TypeError(f'{op}: expected numbers, got bool. Convert with x.astype("uint8")')
+    return x
+
+
+def with_weights(op: str, x: Operand, weight: Operand, *more: Operand | None) -> list[Tensor]:
+    """The input and the weights that are not None, as Tensors of one float dtype.
+
+    Plain arrays are converted. Tensors are not: two dtypes among them are nearly always a mistake.
+    """
+    operands = [x, weight, *(other for other in more if other is not None)]
+    tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    for tensor in tensors:
+        wanted = tensors[-1].dtype
+        if tensor.dtype != wanted or wanted.kind != "f":
+            wanted = wanted if wanted.kind == "f" else "float32"  # type: ignore[assignment]
+            fix = f'Convert it with x.astype("{wanted}")'
+            if tensor.dtype.kind == "f":
+                fix += f', or the model with model.astype("{tensor.dtype}")'
+            raise TypeError(f"{op}: got a {tensor.dtype} tensor for {wanted} weights. {fix}")
+    return tensors if len(tensors) == len(operands) else unify(*operands, force_float=True)
+
+
+def check_shape(op: str, name: str, tensor: Tensor, shape: Shape) -> None:
+    """Refuse a tensor of any other shape."""
+    if tensor.shape != shape:
+        raise ValueError(f"{op}: expected {name} of shape {shape}, got {tensor.shape}")
+
+
+def positive(op: str, name: str, value: Any) -> int:
+    """`value` as an integer of 1 or more."""
+    if not is_integer(value):
+        raise TypeError(f"{op}: {name} must be an integer, got {value!r}")
+    if value < 1:
+        raise ValueError(f"{op}: {name} must be at least 1, got {value}")
+    return int(value)
+
+
+def fraction(op: str, name: str, value: float) -> float:
+    """`value` as a number from 0 to 1."""
+    if not 0 <= value <= 1:
+        raise ValueError(f"{op}: {name} must lie between 0 and 1, got {value}")
+    return float(value)

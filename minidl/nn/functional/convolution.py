@@ -1,0 +1,195 @@
+"""Linear maps: the dense product, im2col and col2im, and convolution in both directions."""
+
+import math
+
+import numpy as np
+
+from minidl import window as windows
+from minidl.nn.functional import checks
+from minidl.nn.functional.checks import Images
+from minidl.ops import arithmetic, convolution
+from minidl.tensor import Operand, Tensor, as_tensor
+from minidl.window import Padding, Shape, Sizes
+
+
+def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
+    """`x @ weight.T + bias`: `(..., inputs)` with `(outputs, inputs)` gives `(..., outputs)`."""
+    x, weight, *biases = checks.with_weights("linear", x, weight, bias)
+    shape = linear_shape(x.shape, weight.shape)
+    for bias in biases:
+        checks.check_shape("linear", "a bias", bias, weight.shape[:1])
+    if x.ndim == 2:
+        return x.apply(arithmetic.Linear(), weight, *biases)
+    return linear(x.reshape(math.prod(shape[:-1]), x.shape[-1]), weight, *biases).reshape(shape)
+
+
+def linear_shape(shape: Shape, weight_shape: Shape) -> Shape:
+    """The shape of `linear`'s result."""
+    if len(weight_shape) != 2:
+        raise ValueError(f"linear: expected a weight (outputs, inputs), got shape {weight_shape}")
+    outputs, inputs = weight_shape
+    if shape[-1:] != (inputs,):
+        fix = ". Flatten the images first" if len(shape) > 2 else ""
+        raise ValueError(
+            f"linear: weight {weight_shape} takes {inputs} features on the last axis, "
+            f"but the input is {shape}{fix}"
+        )
+    return (*shape[:-1], outputs)
+
+
+def im2col(
+    x: Operand,
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    *,
+    pad_value: float = 0,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Copy each of an image's L windows of K cells into a column.
+
+    Channels first, `(N, C, *size)` gives `(N, C*K, L)`. Channels last, `(N, *size, C)` gives
+    `(N, L, K*C)`.
+
+    >>> F.im2col(minidl.tensor([[[1, 2, 3, 4]]]), 2)[0].tolist()
+    [[1, 2, 3], [2, 3, 4]]
+    """
+    x = as_tensor(x)
+    images = checks.images_of("im2col", x.shape, data_format)
+    window = windows.sliding("im2col", images.size, kernel_size, stride, padding, dilation)
+    if x.dtype.kind in "iu":
+        limits = np.iinfo(x.dtype)
+        if not limits.min <= pad_value <= limits.max or pad_value % 1:
+            raise ValueError(f"im2col: pad_value {pad_value} does not fit the input's {x.dtype}")
+    cols = images.to_channels_first(x).apply(convolution.Im2Col(window, pad_value))  # (N, C, K, *O)
+    rows, count = images.channels * window.cells, math.prod(window.output_size)
+    if images.channels_last:
+        return cols.transpose(0, *range(3, cols.ndim), 2, 1).reshape(images.batch, count, rows)
+    return cols.reshape(images.batch, rows, count)
+
+
+def col2im(
+    cols: Operand,
+    output_size: Sizes,
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """The adjoint of `im2col`: add each column back into an image of `output_size`.
+
+    `(N, C*K, L)` gives `(N, C, *output_size)`; channels last, `(N, L, K*C)` gives
+    `(N, *output_size, C)`. The sizes' length says how many spatial axes there are; if all are
+    single integers, there are two.
+    """
+    cols, last = checks.numeric("col2im", cols), checks.is_channels_last("col2im", data_format)
+    lengths = [np.size(s) for s in (output_size, kernel_size, stride, dilation) if np.ndim(s)]
+    rank = int(lengths[0]) if lengths else 2
+    if cols.ndim != 3 or rank not in (1, 2, 3):
+        raise ValueError(
+            f"col2im: expected columns with three axes and an output_size with one to three, "
+            f"got shape {cols.shape} and {output_size}"
+        )
+    size = windows.per_axis("col2im", "output_size", output_size, rank)
+    window = windows.sliding("col2im", size, kernel_size, stride, padding, dilation)
+    batch, rows, count = (cols.shape[i] for i in ((0, 2, 1) if last else (0, 1, 2)))
+    if not rows or rows % window.cells or count != math.prod(window.output_size):
+        raise ValueError(
+            f"col2im: kernel {window.kernel_size} on size {size} makes "
+            f"{math.prod(window.output_size)} columns of {window.cells} cells a channel, "
+            f"but shape {cols.shape} in {data_format} holds {count} columns of {rows} cells"
+        )
+    images = Images(batch, rows // window.cells, size, last)
+    if last:
+        cols = cols.reshape(batch, *window.output_size, window.cells, images.channels)
+        cols = cols.transpose(0, rank + 2, rank + 1, *range(1, rank + 1))
+    else:
+        cols = cols.reshape(batch, images.channels, window.cells, *window.output_size)
+    return images.from_channels_first(cols.apply(convolution.Col2Im(window)))
+
+
+def conv(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Slide each filter over the images, and sum the products in each window.
+
+    `(N, C, *size)` with weight `(F, C / groups, *kernel)` and bias `(F,)` gives `(N, F, *output)`.
+    """
+    x, weight, *biases = checks.with_weights("conv", x, weight, bias)
+    images = checks.images_of("conv", x.shape, data_format)
+    _check_filters("conv", images, weight.shape, groups)
+    images.check_channels(f"conv with weight {weight.shape}", weight.shape[1] * groups)
+    for bias in biases:
+        checks.check_shape("conv", "a bias", bias, weight.shape[:1])
+    window = windows.sliding("conv", images.size, weight.shape[2:], stride, padding, dilation)
+    y = images.to_channels_first(x).apply(convolution.Conv(window, groups), weight, *biases)
+    return images.from_channels_first(y)
+
+
+def conv2d(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    groups: int = 1,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """`conv`, insisting on `(N, C, H, W)`."""
+    checks.images_of("conv2d", np.shape(x), data_format, ranks=[2])
+    return conv(x, weight, bias, stride, padding, dilation, groups, data_format=data_format)
+
+
+def conv_transpose(
+    x: Operand,
+    weight: Operand,
+    bias: Operand | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    groups: int = 1,
+    dilation: Sizes = 1,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Run a convolution backwards: each input cell stamps the filters onto a larger image.
+
+    `(N, C, *size)` with weight `(C, F / groups, *kernel)` and bias `(F,)` gives `(N, F, *output)`.
+    """
+    op = "conv_transpose"
+    x, weight, *biases = checks.with_weights(op, x, weight, bias)
+    images = checks.images_of(op, x.shape, data_format)
+    _check_filters(op, images, weight.shape, groups)
+    images.check_channels(f"{op} with weight {weight.shape}", weight.shape[0])
+    for bias in biases:
+        checks.check_shape(op, "a bias", bias, (weight.shape[1] * groups,))
+    kernel = weight.shape[2:]
+    window = windows.transposed(op, images.size, kernel, stride, padding, output_padding, dilation)
+    y = images.to_channels_first(x).apply(convolution.ConvTranspose(window, groups), weight)
+    for bias in biases:
+        y = y + bias.reshape(-1, *[1] * window.rank)
+    return images.from_channels_first(y)
+
+
+def _check_filters(op: str, images: Images, weight_shape: Shape, groups: int) -> None:
+    shape = images.shape(images.size)
+    if len(weight_shape) != len(shape) or 0 in weight_shape:
+        raise ValueError(
+            f"{op}: input {shape} needs a weight with {len(shape)} axes, none of them empty, "
+            f"got {weight_shape}"
+        )
+    if weight_shape[0] % checks.positive(op, "groups", groups):
+        raise ValueError(f"{op}: {groups} groups do not divide axis 0 of weight {weight_shape}")

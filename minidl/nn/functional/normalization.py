@@ -1,0 +1,94 @@
+"""Batch and layer normalisation."""
+
+import numpy as np
+
+from minidl import window as windows
+from minidl.functions import full
+from minidl.nn.functional import checks
+from minidl.ops import normalization
+from minidl.tensor import Operand, Tensor, as_float, check_devices
+from minidl.window import Shape, Sizes
+
+
+def batch_norm(
+    x: Operand,
+    running_mean: Tensor | None,
+    running_var: Tensor | None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    training: bool = False,
+    momentum: float = 0.1,
+    eps: float = 1e-5,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Normalise each channel of `(N, C, ...)`, then scale and shift it. The rest are `(C,)`.
+
+    In training it uses the batch's mean and variance, and moves the running ones towards them in
+    place. Otherwise it uses the running ones.
+    """
+    op = "batch_norm"
+    running = [tensor for tensor in (running_mean, running_var) if tensor is not None]
+    if len(running) == 1 or not (running or training):
+        raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
+    given = [other for other in (weight, bias, *running) if other is not None]
+    x = checks.with_weights(op, x, *given)[0] if given else as_float(x)
+    images = checks.images_of(op, x.shape, data_format, ranks=(0, 1, 2, 3))
+    weight = full(images.channels, 1, x.dtype, device=x.device) if weight is None else weight
+    bias = full(images.channels, 0, x.dtype, device=x.device) if bias is None else bias
+    _, *per_channel = checks.with_weights(op, x, weight, bias, *running)
+    for tensor in per_channel:
+        images.check_channels(op, tensor.size)
+        checks.check_shape(op, "weights and statistics", tensor, (images.channels,))
+    check_devices(op, [x, *per_channel])
+
+    x = images.to_channels_first(x)
+    if not training:
+        return images.from_channels_first(x.apply(normalization.FixedBatchNorm(eps), *per_channel))
+
+    count = x.size // images.channels
+    if count == 1:
+        raise ValueError(
+            f"{op}: training needs more than one value per channel, but the input is {x.shape}. "
+            "Use a larger batch, drop_last=True, or model.eval()"
+        )
+    if count == 0:  # an empty batch has no statistics to learn from
+        fixed = [full(images.channels, 1, x.dtype, device=x.device)] * 2
+        y = x.apply(normalization.FixedBatchNorm(eps), *per_channel[:2], *fixed)
+        return images.from_channels_first(y)
+
+    normalize = normalization.BatchNorm(eps)
+    y = x.apply(normalize, *per_channel[:2])
+    unbiased = normalize.variance * (count / (count - 1))
+    for average, value in zip(running, (normalize.mean, unbiased), strict=False):
+        average.data[...] += momentum * (value - average.data)
+        average.note_write()
+    return images.from_channels_first(y)
+
+
+def layer_norm(
+    x: Operand,
+    normalized_shape: Sizes,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    eps: float = 1e-5,
+) -> Tensor:
+    """Normalise `(..., *normalized_shape)` over those last axes, then scale and shift each cell."""
+    given = [other for other in (weight, bias) if other is not None]
+    x, *tensors = checks.with_weights("layer_norm", x, *given) if given else [as_float(x)]
+    shape = trailing_shape(normalized_shape, x.shape)
+    for tensor in tensors:
+        checks.check_shape("layer_norm", "weight and bias", tensor, shape)
+    axes = range(-len(shape), 0)
+    y = (x - x.mean(axes, keepdims=True)) / (x.var(axes, keepdims=True) + eps).sqrt()
+    y = y if weight is None else y * weight
+    return y if bias is None else y + bias
+
+
+def trailing_shape(normalized_shape: Sizes, input_shape: Shape | None = None) -> Shape:
+    """`normalized_shape` as a checked tuple, with which `input_shape` must end."""
+    rank = max(int(np.size(normalized_shape)), 1)
+    shape = windows.per_axis("layer_norm", "normalized_shape", normalized_shape, rank)
+    if input_shape is not None and input_shape[-rank:] != shape:
+        raise ValueError(f"layer_norm: expected an input that ends in {shape}, got {input_shape}")
+    return shape

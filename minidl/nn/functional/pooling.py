@@ -1,0 +1,132 @@
+"""Maximum and average pooling: over sliding windows, adaptive windows or the whole image."""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minidl import taps
+from minidl import window as windows
+from minidl.nn.functional import checks
+from minidl.ops import pooling
+from minidl.tensor import Operand, Tensor
+from minidl.window import Padding, Shape, Sizes
+
+OutputSize: TypeAlias = int | Sequence[int | None]
+
+
+def max_pool(
+    x: Operand,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    data_format: str = "NCHW",
+) -> Any:
+    """Each window's maximum: `(N, C, *size)` to `(N, C, *output)`.
+
+    NaN propagates, padding never wins, and the first maximum takes the whole gradient. With
+    `return_indices`, returns the maxima and their flat positions in one channel's unpadded image.
+    """
+    x = checks.numeric("max_pool", x)
+    images = checks.images_of("max_pool", x.shape, data_format)
+    geometry = kernel_size, stride, padding, dilation, ceil_mode
+    op = pooling.MaxPool(windows.pooling("max_pool", images.size, *geometry))
+    x = images.to_channels_first(x)
+    y = images.from_channels_first(x.apply(op))
+    if return_indices:
+        return y, images.from_channels_first(x.apply(pooling.MaxPoolIndices(op.window)))
+    return y
+
+
+def avg_pool(
+    x: Operand,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: int | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Each window's average: `(N, C, *size)` to `(N, C, *output)`.
+
+    The divisor is the number of real cells; with `exclusive=False`, PyTorch's default, of real and
+    padded cells; or `divisor_override`. Integers keep their dtype, and round half to even.
+    """
+    x = checks.numeric("avg_pool", x)
+    images = checks.images_of("avg_pool", x.shape, data_format)
+    geometry = kernel_size, stride, padding, dilation, ceil_mode
+    window = windows.pooling("avg_pool", images.size, *geometry)
+    if divisor_override is not None:
+        divisor_override = checks.positive("avg_pool", "divisor_override", divisor_override)
+    op = pooling.AvgPool(window, exclusive, divisor_override)
+    return images.from_channels_first(images.to_channels_first(x).apply(op))
+
+
+def max_pool2d(x: Operand, *args: Any, data_format: str = "NCHW", **options: Any) -> Any:
+    """`max_pool`, insisting on `(N, C, H, W)`."""
+    checks.images_of("max_pool2d", np.shape(x), data_format, ranks=[2])
+    return max_pool(x, *args, data_format=data_format, **options)
+
+
+def avg_pool2d(x: Operand, *args: Any, data_format: str = "NCHW", **options: Any) -> Tensor:
+    """`avg_pool`, insisting on `(N, C, H, W)`."""
+    checks.images_of("avg_pool2d", np.shape(x), data_format, ranks=[2])
+    return avg_pool(x, *args, data_format=data_format, **options)
+
+
+def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str = "NCHW") -> Tensor:
+    """Maxima over windows chosen to give `(N, C, *output_size)`. None keeps an axis as it is."""
+    x = checks.numeric("adaptive_max_pool", x)
+    images = checks.images_of("adaptive_max_pool", x.shape, data_format)
+    size = adaptive_size("adaptive_max_pool", images.size, output_size)
+    y = images.to_channels_first(x)
+    # The maximum of a box is the maximum of its rows' maxima. Starting with the last axis makes
+    # the first maximum in row-major order win.
+    for axis in reversed(range(2, x.ndim)):
+        cells = x.backend.table(taps.adaptive(y.shape[axis], size[axis - 2]).cells)
+        y = y[*[slice(None)] * axis, cells].max(axis + 1)
+    return images.from_channels_first(y)
+
+
+def adaptive_avg_pool(x: Operand, output_size: OutputSize, *, data_format: str = "NCHW") -> Tensor:
+    """Averages over windows chosen to give `(N, C, *output_size)`. None keeps an axis as it is."""
+    x = checks.numeric("adaptive_avg_pool", x)
+    images = checks.images_of("adaptive_avg_pool", x.shape, data_format)
+    size = adaptive_size("adaptive_avg_pool", images.size, output_size)
+    op = pooling.AdaptiveAvgPool(list(map(taps.adaptive, images.size, size)))
+    return images.from_channels_first(images.to_channels_first(x).apply(op))
+
+
+def adaptive_size(op: str, input_size: Shape, output_size: OutputSize) -> Shape:
+    """`output_size` with one checked integer for each spatial axis."""
+    if isinstance(output_size, Sequence) and len(output_size) == len(input_size):
+        output_size = [n if m is None else m for n, m in zip(input_size, output_size, strict=True)]
+    return windows.per_axis(op, "output_size", output_size, len(input_size))
+
+
+def global_max_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
+    """Each channel's maximum: `(N, C, *size)` to `(N, C)`, or to `(N, C, 1, ...)`."""
+    x = checks.numeric("global_max_pool", x)
+    return x.max(_spatial_axes("global_max_pool", x, data_format), keepdims)
+
+
+def global_avg_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
+    """Each channel's average: `(N, C, *size)` to `(N, C)`, or to `(N, C, 1, ...)`."""
+    x = checks.numeric("global_avg_pool", x)
+    axes = _spatial_axes("global_avg_pool", x, data_format)
+    if x.dtype.kind == "f":
+        return x.mean(axes, keepdims)
+    rounded = adaptive_avg_pool(x, 1, data_format=data_format)
+    return rounded if keepdims else rounded.squeeze(axes)
+
+
+def _spatial_axes(op: str, x: Tensor, data_format: str) -> Shape:
+    first = 1 if checks.images_of(op, x.shape, data_format).channels_last else 2
+    return tuple(range(first, first + x.ndim - 2))

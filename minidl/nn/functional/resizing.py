@@ -1,0 +1,79 @@
+"""Nearest and linear interpolation."""
+
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+
+from minidl import taps
+from minidl import window as windows
+from minidl.nn.functional import checks
+from minidl.ops import pooling
+from minidl.tensor import Operand, Tensor
+from minidl.window import Shape, Sizes
+
+
+def interpolate(
+    x: Operand,
+    size: Sizes | None = None,
+    scale_factor: float | Sequence[float] | None = None,
+    mode: str = "nearest",
+    align_corners: bool = False,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Resize `(N, C, *input)` to `(N, C, *size)`, or to `floor(input * scale_factor)`.
+
+    `mode` is "nearest", or "linear" (also spelt "bilinear" and "trilinear"). With `align_corners`
+    the corner cells' centres stay in place, and without it the image's outer edges do.
+    """
+    x, mode = checks.numeric("interpolate", x), checked_mode("interpolate", mode, align_corners)
+    images = checks.images_of("interpolate", x.shape, data_format)
+    if mode == "linear" and x.dtype.kind != "f":
+        raise TypeError(
+            f'interpolate: linear mode needs floats, got {x.dtype}. Use x.astype("float32")'
+        )
+    size, factors = _new_size(images.size, size, scale_factor)
+    axes = list(zip(images.size, size, factors or [None] * len(size), strict=True))
+
+    op: pooling.Upsample | pooling.Interpolate
+    if mode == "linear":
+        tables = [taps.linear(*axis, align_corners) for axis in axes]
+        op = pooling.Interpolate(tables, mode, align_corners, factors)
+    elif all(new % old == 0 and factor in (None, new // old) for old, new, factor in axes):
+        repeats = [new // old for old, new, _ in axes]
+        op = pooling.Upsample(windows.pooling("interpolate", size, repeats))
+    else:
+        op = pooling.Interpolate([taps.nearest(*axis) for axis in axes], mode, False, factors)
+    return images.from_channels_first(images.to_channels_first(x).apply(op))
+
+
+def checked_mode(op: str, mode: str, align_corners: bool) -> str:
+    """`mode` as "nearest" or "linear"."""
+    if mode not in ("nearest", "linear", "bilinear", "trilinear"):
+        raise ValueError(f"{op}: mode must be nearest, linear, bilinear or trilinear, got {mode!r}")
+    if mode == "nearest" and align_corners:
+        raise ValueError(f'{op}: align_corners has a meaning only with mode="linear"')
+    return "nearest" if mode == "nearest" else "linear"
+
+
+def _new_size(
+    old: Shape, size: Sizes | None, scale_factor: float | Sequence[float] | None
+) -> tuple[Shape, tuple[float, ...] | None]:
+    if (size is None) == (scale_factor is None):
+        raise ValueError("interpolate: give either size or scale_factor")
+    if scale_factor is None:
+        return windows.per_axis("interpolate", "size", size, len(old)), None
+    factors = (
+        list(scale_factor) if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
+    )
+    if len(factors) != len(old) or not all(
+        isinstance(factor, numbers.Real) and 0 < factor < math.inf for factor in factors
+    ):
+        raise ValueError(
+            f"interpolate: scale_factor must be one positive number or {len(old)} of them, "
+            f"got {scale_factor!r}"
+        )
+    new = tuple(math.floor(n * factor) for n, factor in zip(old, factors, strict=True))
+    if min(new) < 1:
+        raise ValueError(f"interpolate: scale_factor {scale_factor} shrinks size {old} to {new}")
+    return new, tuple(map(float, factors))

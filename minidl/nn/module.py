@@ -1,0 +1,254 @@
+"""Module, Layer and Parameter: the parts from which models are built."""
+
+from __future__ import annotations
+
+import inspect
+import reprlib
+import textwrap
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minidl import dtypes
+from minidl.backend import backend_for
+from minidl.tensor import Operand, Tensor
+from minidl.window import Shape
+
+Member: TypeAlias = "Module | Tensor"
+
+
+class Parameter(Tensor):
+    """A Tensor that its Module trains. It holds a copy of `data`."""
+
+    def __init__(self, data: Operand, requires_grad: bool = True) -> None:
+        device = data.device if isinstance(data, Tensor) else None
+        super().__init__(data, requires_grad=requires_grad, device=device)
+
+
+class Module:
+    """A computation with the tensors and the other modules that it owns.
+
+    It finds them in its attributes, inside lists, tuples and dicts too. A Parameter is trained.
+    Any other Tensor is a buffer, which is saved and moved, unless its attribute starts with `_`.
+
+    >>> class Scale(nn.Module):
+    ...     def __init__(self):
+    ...         self.factor = nn.Parameter([2.0])
+    ...     def forward(self, x):
+    ...         return x * self.factor
+    >>> list(Scale().state_dict())
+    ['factor']
+    """
+
+    training = True
+    _hooks: tuple[Hook, ...] = ()
+
+    def forward(self, *args: Any, **kwargs: Any) -> Any:
+        """The computation. Call the module itself, so that its hooks run too."""
+        raise NotImplementedError(f"{type(self).__name__} must define forward")
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        for hook in self._hooks:
+            if hook.runs_first and (changed := hook.function(self, args)) is not None:
+                args = changed if isinstance(changed, tuple) else (changed,)
+        output = self.forward(*args, **kwargs)
+        for hook in self._hooks:
+            if not hook.runs_first and (changed := hook.function(self, args, output)) is not None:
+                output = changed
+        return output
+
+    def register_forward_hook(self, function: Callable[..., Any]) -> Hook:
+        """Call `function(module, args, output)` after each call. It may return a new output."""
+        self._hooks += (Hook(self, function, runs_first=False),)
+        return self._hooks[-1]
+
+    def register_forward_pre_hook(self, function: Callable[..., Any]) -> Hook:
+        """Call `function(module, args)` before each call. It may return new arguments."""
+        self._hooks += (Hook(self, function, runs_first=True),)
+        return self._hooks[-1]
+
+    # What a module owns
+
+    def _members(self) -> Iterator[tuple[str, Member]]:
+        """The tensors and modules that this one holds directly, in the order of assignment."""
+        for attribute, value in vars(self).items():
+            for name, member in _find_members(attribute, value):
+                is_scratch = attribute.startswith("_") or getattr(member, "record", None)
+                if isinstance(member, Module | Parameter) or not is_scratch:
+                    yield name, member
+
+    def _walk(self, owners: tuple[Module, ...] = ()) -> Iterator[tuple[str, Member]]:
+        """The members at every depth, under each of their dotted names."""
+        owners = (*owners, self)
+        for name, member in self._members():
+            if isinstance(member, Tensor):
+                yield name, member
+            elif member not in owners:  # a link back to an owner is not ownership
+                yield name, member
+                for inner_name, inner in member._walk(owners):
+                    yield f"{name}.{inner_name}", inner
+
+    def _distinct(self, keep: Callable[[Member], bool]) -> list[tuple[str, Any]]:
+        found: dict[int, tuple[str, Member]] = {}
+        for name, member in self._walk():
+            if keep(member):
+                found.setdefault(id(member), (name, member))
+        return list(found.values())
+
+    def named_parameters(self) -> list[tuple[str, Parameter]]:
+        """Every Parameter at any depth, once, with its first dotted name."""
+        return self._distinct(lambda member: isinstance(member, Parameter))
+
+    def parameters(self) -> list[Parameter]:
+        """Every Parameter at any depth, once."""
+        return [parameter for _, parameter in self.named_parameters()]
+
+    def named_buffers(self) -> list[tuple[str, Tensor]]:
+        """Every buffer at any depth, once, with its first dotted name."""
+        return self._distinct(lambda member: not isinstance(member, Module | Parameter))
+
+    def named_modules(self) -> list[tuple[str, Module]]:
+        """This module, named "", and every module inside it, once."""
+        return [("", self), *self._distinct(lambda member: isinstance(member, Module))]
+
+    def modules(self) -> list[Module]:
+        """This module and every module inside it, once."""
+        return [module for _, module in self.named_modules()]
+
+    def _tensors(self) -> dict[str, Tensor]:
+        return {name: member for name, member in self._walk() if isinstance(member, Tensor)}
+
+    # Modes and moves
+
+    def train(self, mode: bool = True) -> Self:
+        """Switch this module and all inside it to training, which Dropout and BatchNorm heed."""
+        for module in self.modules():
+            module.training = mode
+        return self
+
+    def eval(self) -> Self:
+        """Switch this module and all inside it to inference."""
+        return self.train(False)
+
+    def zero_grad(self) -> None:
+        """Forget every parameter's gradient."""
+        for parameter in self.parameters():
+            parameter.grad = None
+
+    def to(self, device: str) -> Self:
+        """Move every parameter, gradient and buffer to "cpu" or "cuda", in place."""
+        backend_for(device)
+        return self._convert(lambda tensor: tensor.to(device))
+
+    def astype(self, dtype: DTypeLike) -> Self:
+        """Convert every float parameter, gradient and buffer to a float `dtype`, in place."""
+        if dtypes.checked(dtype).kind != "f":
+            raise TypeError(f"astype: a model's dtype must be a float, got {np.dtype(dtype)}")
+        return self._convert(lambda x: x.astype(dtype) if x.dtype.kind == "f" else x)
+
+    def _convert(self, convert: Callable[[Tensor], Tensor]) -> Self:
+        tensors = list(self._tensors().values())
+        tensors += [tensor.grad for tensor in tensors if tensor.grad is not None]
+        # All copies exist before any is put in place, so a failure leaves the model as it was.
+        arrays = [convert(tensor.detach()).data for tensor in tensors]
+        for tensor, array in zip(tensors, arrays, strict=True):
+            tensor.adopt(array)
+        return self
+
+    # Saving and loading
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """A snapshot of every parameter and buffer, under each of its dotted names."""
+        return {name: Tensor(x, device=x.device) for name, x in self._tensors().items()}
+
+    def load_state_dict(self, state: Mapping[str, Operand]) -> None:
+        """Copy in Tensors or arrays. All names and shapes must match, or nothing changes."""
+        if not isinstance(state, Mapping):
+            raise TypeError(
+                f"load_state_dict: expected a dict, got {type(state).__name__}. "
+                "To read a file, pass minidl.load(path)"
+            )
+        tensors = self._tensors()
+        missing = [name for name in tensors if name not in state]
+        unexpected = [name for name in state if name not in tensors]
+        if missing or unexpected:
+            raise KeyError(f"load_state_dict: missing keys {missing}, unexpected keys {unexpected}")
+
+        arrays = {}
+        for name, tensor in tensors.items():
+            try:
+                arrays[name] = Tensor(state[name], tensor.dtype, device=tensor.device).data
+            except (TypeError, ValueError) as error:
+                raise TypeError(f"load_state_dict: {name!r} is not numeric: {error}") from error
+            if arrays[name].shape != tensor.shape:
+                raise ValueError(
+                    f"load_state_dict: {name!r} has shape {arrays[name].shape}, "
+                    f"but the model's has {tensor.shape}"
+                )
+        for name, tensor in tensors.items():
+            tensor.data[...] = arrays[name]
+            tensor.note_write()
+
+    @reprlib.recursive_repr()
+    def __repr__(self) -> str:
+        children = [f"{name}: {x!r}" for name, x in self._members() if isinstance(x, Module)]
+        body = "\n" + textwrap.indent("\n".join(children), "  ") + "\n" if children else ""
+        return f"{type(self).__name__}({self._arguments()}{body})"
+
+    def _arguments(self) -> str:
+        return ""
+
+
+class Layer(Module):
+    """A Module that does one step, and can state its result's shape without running."""
+
+    def output_shape(self, input_shape: Sequence[int]) -> Shape:
+        """The result's shape for an input of `input_shape`. Both include the batch axis."""
+        raise NotImplementedError(f"{type(self).__name__} must define output_shape")
+
+    def _arguments(self) -> str:
+        """The constructor's arguments that it kept under their names, less the defaults."""
+        shown = []
+        for name, parameter in inspect.signature(type(self)).parameters.items():
+            value = getattr(self, name, parameter.default)
+            if parameter.default is True and not isinstance(value, bool):
+                value = value is not None  # `bias=True` is kept as a Parameter
+            if isinstance(value, tuple) and value and all(x is value[0] for x in value):
+                value = value[0]
+            if isinstance(value, Module | Tensor | np.ndarray) or value == parameter.default:
+                continue
+            is_required = parameter.default is parameter.empty
+            shown.append(repr(value) if is_required else f"{name}={value!r}")
+        return ", ".join(shown)
+
+
+@dataclass(eq=False)
+class Hook:
+    """A registered forward hook. `remove` takes it off, and so does leaving a `with` block."""
+
+    module: Module
+    function: Callable[..., Any]
+    runs_first: bool
+
+    def remove(self) -> None:
+        """Stop calling this hook."""
+        self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.remove()
+
+
+def _find_members(name: str, value: Any) -> Iterator[tuple[str, Member]]:
+    if isinstance(value, Module | Tensor):
+        yield name, value
+    elif isinstance(value, list | tuple | dict):
+        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _find_members(f"{name}.{key}", item)
+    elif isinstance(value, set | frozenset) and any(isinstance(x, Module | Tensor) for x in value):
+        raise TypeError(f"attribute {name!r} is a set, which has no stable order. Use a list")

@@ -1,0 +1,177 @@
+"""Functions of one operand, applied to each cell."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from minidl.backend import Array, backend_for
+from minidl.tape import Op
+
+if TYPE_CHECKING:
+    from numpy.typing import DTypeLike
+
+    from minidl.tensor import Tensor
+
+
+class Negate(Op):
+    saves = "nothing"
+
+    def forward(self, x: Array) -> Array:
+        return -x
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return -grad
+
+
+class Abs(Op):
+    def forward(self, x: Array) -> Array:
+        return abs(x)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * (x > 0) - grad * (x < 0)
+
+
+@dataclass(eq=False)
+class FixedPower(Op):
+    """`x ** exponent` for an exponent that is a plain number."""
+
+    exponent: float
+
+    def forward(self, x: Array) -> Array:
+        return x**self.exponent
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * self.exponent * x ** (self.exponent - 1) if self.exponent else grad * 0
+
+
+class Exp(Op):
+    saves = "result"
+
+    def forward(self, x: Array) -> Array:
+        return self.xp.exp(x)
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return grad * result
+
+
+class Log(Op):
+    def forward(self, x: Array) -> Array:
+        return self.xp.log(x)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad / x
+
+
+class Sqrt(Op):
+    saves = "result"
+
+    def forward(self, x: Array) -> Array:
+        return self.xp.sqrt(x)
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return grad / (2 * result)
+
+
+class Sin(Op):
+    def forward(self, x: Array) -> Array:
+        return self.xp.sin(x)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * x.cos()
+
+
+class Cos(Op):
+    def forward(self, x: Array) -> Array:
+        return self.xp.cos(x)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return -grad * x.sin()
+
+
+class Tanh(Op):
+    saves = "result"
+
+    def forward(self, x: Array) -> Array:
+        return self.xp.tanh(x)
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return grad * (1 - result * result)
+
+
+class Erf(Op):
+    def forward(self, x: Array) -> Array:
+        return self.backend.erf(x)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * (2 / math.sqrt(math.pi)) * (-x * x).exp()
+
+
+class Sigmoid(Op):
+    saves = "result"
+
+    def forward(self, x: Array) -> Array:
+        # 1 / (1 + exp(-x)), arranged so that no exponent is positive and none can overflow
+        return self.xp.exp(self.xp.minimum(x, 0)) / (1 + self.xp.exp(-abs(x)))
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return grad * result * (1 - result)
+
+
+class Softplus(Op):
+    """`log(1 + exp(x))`, without overflow."""
+
+    def forward(self, x: Array) -> Array:
+        return self.xp.maximum(x, 0) + self.xp.log1p(self.xp.exp(-abs(x)))
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad * x.apply(Sigmoid())
+
+
+class ReLU(Op):
+    saves = "result"
+
+    def forward(self, x: Array) -> Array:
+        return self.backend.relu(x)
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return grad.apply(ReLUGrad(), result)
+
+
+class ReLUGrad(Op):
+    """Lets `x` through wherever a ReLU's result, `gate`, is not zero."""
+
+    def forward(self, x: Array, gate: Array) -> Array:
+        return self.backend.relu_grad(x, gate)
+
+    def backward(self, grad: Tensor, x: Tensor, gate: Tensor) -> Any:
+        return grad.apply(ReLUGrad(), gate), None
+
+
+@dataclass(eq=False)
+class Cast(Op):
+    """A copy in row-major order, in another dtype or in the same one."""
+
+    saves = "nothing"
+    dtype: DTypeLike
+
+    def forward(self, x: Array) -> Array:
+        return self.backend.copy(x) if x.dtype == self.dtype else x.astype(self.dtype, order="C")
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad  # the tape gives every gradient its input's dtype
+
+
+@dataclass(eq=False)
+class Move(Op):
+    """A copy on another device."""
+
+    saves = "nothing"
+    device: str
+
+    def forward(self, x: Array) -> Array:
+        return backend_for(self.device).asarray(self.backend.to_host(x))
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.to(self.backend.device)

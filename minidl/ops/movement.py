@@ -1,0 +1,112 @@
+"""Ops that move cells without changing them. Each gradient moves them back."""
+
+from __future__ import annotations
+
+import itertools
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from minidl.backend import Array
+from minidl.tape import Op
+from minidl.window import Pairs, Shape
+
+if TYPE_CHECKING:
+    from minidl.tensor import Tensor
+
+
+@dataclass(eq=False)
+class Reshape(Op):
+    saves = "nothing"
+    shape: Shape
+
+    def forward(self, x: Array) -> Array:
+        self.input_shape = x.shape
+        return self.backend.reshape(x, self.shape)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.reshape(self.input_shape)
+
+
+@dataclass(eq=False)
+class Transpose(Op):
+    saves = "nothing"
+    axes: Shape
+
+    def forward(self, x: Array) -> Array:
+        return x.transpose(self.axes)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.transpose([self.axes.index(axis) for axis in range(grad.ndim)])
+
+
+@dataclass(eq=False)
+class BroadcastTo(Op):
+    saves = "nothing"
+    shape: Shape
+
+    def forward(self, x: Array) -> Array:
+        return self.xp.broadcast_to(x, self.shape)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad  # the tape undoes broadcasting, here as for every op
+
+
+@dataclass(eq=False)
+class Index(Op):
+    """`x[key]`, where the key holds integers, slices, None, `...` and arrays."""
+
+    saves = "nothing"
+    key: tuple[Any, ...]
+
+    def forward(self, x: Array) -> Array:
+        self.input_shape = x.shape
+        return self.backend.gather(x, self.key)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.apply(ScatterAdd(self.key, self.input_shape))
+
+
+@dataclass(eq=False)
+class ScatterAdd(Op):
+    """Zeros of `shape`, with the input added at `key`."""
+
+    saves = "nothing"
+    key: tuple[Any, ...]
+    shape: Shape
+
+    def forward(self, values: Array) -> Array:
+        return self.backend.scatter_add(values, self.key, self.shape)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.apply(Index(self.key))
+
+
+@dataclass(eq=False)
+class Concatenate(Op):
+    saves = "nothing"
+    axis: int
+
+    def forward(self, *parts: Array) -> Array:
+        self.edges = [0, *itertools.accumulate(part.shape[self.axis] for part in parts)]
+        return self.xp.concatenate(parts, axis=self.axis)
+
+    def backward(self, grad: Tensor) -> Any:
+        leading = [slice(None)] * self.axis
+        return [grad[*leading, start:stop] for start, stop in itertools.pairwise(self.edges)]
+
+
+@dataclass(eq=False)
+class Pad(Op):
+    saves = "nothing"
+    widths: Pairs
+    value: float
+
+    def forward(self, x: Array) -> Array:
+        sides = list(zip(x.shape, self.widths, strict=True))
+        self.inside = tuple(slice(before, before + size) for size, (before, _) in sides)
+        padded = self.xp.full(tuple(size + sum(pair) for size, pair in sides), self.value, x.dtype)
+        padded[self.inside] = x
+        return padded
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad[self.inside]

@@ -1,0 +1,163 @@
+"""Pooling, upsampling and interpolation of `(N, C, *size)`."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from minidl.backend import Array
+from minidl.ops.convolution import Im2Col
+from minidl.tape import Op
+from minidl.taps import Taps
+from minidl.window import Window
+
+if TYPE_CHECKING:
+    from minidl.tensor import Tensor
+
+
+@dataclass(eq=False)
+class MaxPool(Op):
+    saves = "nothing"
+    window: Window
+
+    def forward(self, x: Array) -> Array:
+        result, self.winners = self.backend.max_pool(x, self.window)
+        return result
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.apply(MaxPoolGrad(self.window, self.winners))
+
+
+@dataclass(eq=False)
+class MaxPoolIndices(Op):
+    """Each maximum's flat position within one channel's unpadded image."""
+
+    window: Window
+
+    def forward(self, x: Array) -> Array:
+        _, winners = self.backend.max_pool(x, self.window)
+        positions = self.xp.arange(math.prod(x.shape[2:]), dtype=np.int64)
+        cols = self.backend.im2col(positions.reshape(1, 1, *x.shape[2:]), self.window)
+        return self.xp.where(_is_winner(self, winners, self.window), cols, 0).sum(axis=2)
+
+
+@dataclass(eq=False)
+class MaxPoolGrad(Op):
+    """Puts each value on the cell that won its window."""
+
+    saves = "nothing"
+    window: Window
+    winners: Array
+
+    def forward(self, y: Array) -> Array:
+        return self.backend.max_pool_grad(y, self.winners, self.window)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        is_winner = grad.wrap(_is_winner(self, self.winners, self.window))
+        return grad.apply(Im2Col(self.window)).where(is_winner, 0).sum(2)
+
+
+def _is_winner(op: Op, winners: Array, window: Window) -> Array:
+    """Winning cell numbers `(N, C, *O)` as a mask over the columns, `(N, C, cells, *O)`."""
+    return winners[:, :, None] == op.xp.arange(window.cells).reshape(-1, *[1] * window.rank)
+
+
+@dataclass(eq=False)
+class AvgPool(Op):
+    """Each window's sum over a `divisor`: by default, the number of cells that count."""
+
+    saves = "nothing"
+    window: Window
+    exclusive: bool = True
+    divisor: int | None = None
+
+    def forward(self, x: Array) -> Array:
+        self.counts = self._counts()
+        return _average(self, x, lambda x: self.backend.sum_pool(x, self.window), self.counts)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return (grad / grad.wrap(self.counts)).apply(Spread(self.window))
+
+    def _counts(self) -> Array:
+        if self.divisor is not None or not self.window.is_padded:
+            return self.xp.full((), self.divisor or self.window.cells, np.int64)
+        window = self.window if self.exclusive else self.window.padding_as_input()
+        return self.backend.sum_pool(self.xp.ones((1, 1, *window.input_size), np.int64), window)
+
+
+@dataclass(eq=False)
+class Spread(Op):
+    """Adds each value to every cell of its window."""
+
+    saves = "nothing"
+    window: Window
+
+    def forward(self, y: Array) -> Array:
+        return self.backend.spread(y, self.window)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.apply(AvgPool(self.window, divisor=1))
+
+
+class Upsample(Spread):
+    """Nearest upsampling by whole factors: spreading over windows that tile the result."""
+
+
+@dataclass(eq=False)
+class Resample(Op):
+    """Weighted sums along each spatial axis in turn."""
+
+    saves = "nothing"
+    taps: Sequence[Taps]
+
+    def forward(self, x: Array) -> Array:
+        return self.weighted_sums(x)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.apply(Resample([taps.transposed for taps in self.taps]))
+
+    def weighted_sums(self, x: Array) -> Array:
+        for axis, taps in enumerate(self.taps, start=2):
+            x = self.backend.resample(x, axis, taps)
+        return x
+
+
+@dataclass(eq=False)
+class Interpolate(Resample):
+    """A Resample that remembers how its taps were chosen."""
+
+    mode: str
+    align_corners: bool
+    factors: Sequence[float] | None
+
+
+class AdaptiveAvgPool(Resample):
+    def forward(self, x: Array) -> Array:
+        self.counts = self.weighted_sums(self.xp.ones((1, 1, *x.shape[2:]), np.int64))
+        return _average(self, x, self.weighted_sums, self.counts)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return super().backward(grad / grad.wrap(self.counts))
+
+
+def _average(op: Op, x: Array, sums: Callable[[Array], Array], counts: Array) -> Array:
+    """`sums(x) / counts` in the dtype of `x`, without overflowing it on the way."""
+    if x.dtype.kind == "f":
+        wide = np.promote_types(x.dtype, np.float32)
+        return (sums(x.astype(wide, copy=False)) / counts.astype(wide)).astype(x.dtype, copy=False)
+
+    if x.dtype.itemsize < 8:
+        quotient, remainder = op.xp.divmod(sums(x.astype(np.int64)), counts)
+        limits = np.iinfo(x.dtype)
+    else:  # nothing is wider, so divide the upper and the lower 32 bits as in long division
+        upper, carried = op.xp.divmod(sums((x >> 32).astype(np.int64)), counts)
+        lower_sums = sums((x & 0xFFFFFFFF).astype(np.int64))
+        lower, remainder = op.xp.divmod((carried << 32) + lower_sums, counts)
+        quotient, limits = (upper << 32) + lower, np.iinfo(np.int64)
+    rounds_up = 2 * remainder + quotient % 2 > counts  # half goes to the even neighbour
+    # Only a small divisor_override can lift an average out of range. It saturates.
+    return (quotient + rounds_up).clip(limits.min, limits.max).astype(x.dtype)

@@ -1,0 +1,92 @@
+"""Ops that combine the cells along some axes. The axes are sorted and not negative."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from minidl.backend import Array
+from minidl.tape import Op
+from minidl.window import Shape
+
+if TYPE_CHECKING:
+    from minidl.tensor import Tensor
+
+
+def kept_shape(shape: Shape, axes: Shape) -> Shape:
+    """`shape` after a reduction that keeps each of `axes` with length one."""
+    return tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+
+
+@dataclass(eq=False)
+class Sum(Op):
+    saves = "nothing"
+    axes: Shape
+
+    def forward(self, x: Array) -> Array:
+        self.input_shape = x.shape
+        return self.backend.sum(x, self.axes)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.reshape(kept_shape(self.input_shape, self.axes)).broadcast_to(self.input_shape)
+
+
+@dataclass(eq=False)
+class Extreme(Op):
+    """The "max" or the "min". The first cell that holds it takes the whole gradient."""
+
+    kind: str
+    axes: Shape
+
+    def forward(self, x: Array) -> Array:
+        return getattr(x, self.kind)(axis=self.axes)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        others = [axis for axis in range(x.ndim) if axis not in self.axes]
+        order = [*others, *self.axes]
+        moved = x.detach().transpose(order)
+        count = math.prod(moved.shape[len(others) :])
+        rows = moved.reshape(*moved.shape[: len(others)], count)  # the reduced axes as one
+        first = rows.apply(ArgExtreme(self.kind, len(others)))
+        is_first = first[..., None] == x.wrap(self.xp.arange(count))
+        shares = grad[..., None].where(is_first, 0).reshape(moved.shape)
+        return shares.transpose([order.index(axis) for axis in range(x.ndim)])
+
+
+@dataclass(eq=False)
+class ArgExtreme(Op):
+    """The position of the first "max" or "min" along one axis."""
+
+    kind: str
+    axis: int
+
+    def forward(self, x: Array) -> Array:
+        return getattr(x, "arg" + self.kind)(axis=self.axis)
+
+
+@dataclass(eq=False)
+class LogSoftmax(Op):
+    saves = "result"
+    axis: int
+
+    def forward(self, x: Array) -> Array:
+        return self.backend.log_softmax(x, self.axis)
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return grad - result.exp() * grad.sum(self.axis, keepdims=True)
+
+
+class CrossEntropy(Op):
+    """The loss `(N,)` of scores `(N, classes)` against target probabilities of that shape."""
+
+    def forward(self, logits: Array, targets: Array) -> Array:
+        return self.backend.cross_entropy(logits, targets)
+
+    def backward(self, grad: Tensor, logits: Tensor, targets: Tensor) -> Any:
+        log_probabilities, grad = logits.apply(LogSoftmax(1)), grad.reshape(len(grad), 1)
+        # With class weights, a row of targets need not sum to one.
+        return (
+            lambda: grad * (log_probabilities.exp() * targets.sum(1, keepdims=True) - targets),
+            lambda: -grad * log_probabilities,
+        )

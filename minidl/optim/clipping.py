@@ -1,0 +1,36 @@
+"""Limits the size of a step."""
+
+import math
+from collections.abc import Iterable
+
+from minidl.functions import stack, zeros
+from minidl.tape import no_grad
+from minidl.tensor import Tensor
+
+
+def clip_grad_norm(
+    parameters: Tensor | Iterable[Tensor], max_norm: float, norm_type: float = 2.0
+) -> Tensor:
+    """Scale the gradients in place, so that their joint norm is at most `max_norm`.
+
+    Returns the norm before clipping, as a Tensor of shape `()`.
+    """
+    if not (max_norm >= 0 and norm_type > 0):
+        raise ValueError(
+            f"clip_grad_norm: needs max_norm >= 0 and norm_type > 0, got {max_norm} and {norm_type}"
+        )
+    parameters = [parameters] if isinstance(parameters, Tensor) else parameters
+    grads = [p.grad for p in dict.fromkeys(parameters) if p.grad is not None and p.size]
+    if not grads:
+        return zeros(())
+    with no_grad():
+        if norm_type == math.inf:
+            norm = stack([abs(grad).max() for grad in grads]).max()
+        else:
+            norm = stack([(abs(grad) ** norm_type).sum() for grad in grads]).sum() ** (
+                1 / norm_type
+            )
+        scale = (max_norm / (norm + 1e-6)).clip(max=1)
+        for grad in grads:
+            grad *= scale
+    return norm

@@ -1,0 +1,138 @@
+"""What all optimisers share: parameter groups, each parameter's state, and saving both."""
+
+import math
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias
+
+from minidl.backend import Array
+from minidl.tensor import Tensor, check_devices
+
+Group: TypeAlias = dict[str, Any]
+Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
+
+
+class Optimizer:
+    """Moves parameters against their gradients. A subclass defines `update`.
+
+    `params` holds Tensors, or groups such as `{"params": [...], "lr": 0.1}` whose settings replace
+    the `defaults`.
+    """
+
+    def __init__(self, params: Params, **defaults: Any) -> None:
+        if isinstance(params, Tensor) or hasattr(params, "parameters"):
+            raise TypeError(f"{self._name}: pass a list of Tensors, such as model.parameters()")
+        entries: list[Any] = list(params)
+        if not entries:
+            raise ValueError(f"{self._name}: got no parameters")
+        self.defaults = defaults
+        self.param_groups: list[Group] = []
+        self.state: dict[Tensor, dict[str, Any]] = {}
+        for group in entries if isinstance(entries[0], dict) else [{"params": entries}]:
+            self.add_param_group(group)
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _params(self) -> list[Tensor]:
+        return [param for group in self.param_groups for param in group["params"]]
+
+    def add_param_group(self, group: Group) -> None:
+        """Also train `group["params"]`, with the group's settings."""
+        params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
+        for param in params:
+            if not isinstance(param, Tensor):
+                raise TypeError(f"{self._name}: expected Tensors, got {type(param).__name__}")
+            if param.record is not None:
+                raise ValueError(
+                    f"{self._name}: a tensor of shape {param.shape} is the result of "
+                    f"{param.record.name}, and only leaves get a .grad. Wrap it in nn.Parameter"
+                )
+        if len({*params, *self._params()}) != len(params) + len(self._params()):
+            raise ValueError(f"{self._name}: a parameter is listed twice")
+        group = {**self.defaults, **group, "params": params}
+        self.check(group)
+        self.param_groups.append(group)
+
+    def check(self, group: Group) -> None:
+        """Refuse settings that make no sense."""
+        for name in self.defaults:
+            for value in group[name] if name == "betas" else [group[name]]:
+                limit = 1 if name in ("betas", "alpha", "rho") else math.inf
+                if not 0 <= value < limit:
+                    raise ValueError(f"{self._name}: {name} must lie in [0, {limit}), got {value}")
+
+    def zero_grad(self) -> None:
+        """Forget every parameter's gradient."""
+        for param in self._params():
+            param.grad = None
+
+    def step(self) -> None:
+        """Update each parameter that has a gradient, in place."""
+        work = [(p, g) for g in self.param_groups for p in g["params"] if p.grad is not None]
+        for param, _ in work:
+            check_devices(self._name, [param, param.grad])
+            if param.grad.shape != param.shape:
+                raise ValueError(
+                    f"{self._name}: a parameter of shape {param.shape} has a gradient of "
+                    f"shape {param.grad.shape}"
+                )
+        for param, group in work:
+            state = self.state.setdefault(param, {})
+            state["step"] = state.get("step", 0) + 1
+            self.update(param, param.grad.data.astype(param.dtype, copy=False), group)
+            param.note_write()
+
+    def update(self, param: Tensor, grad: Array, group: Group) -> None:
+        """Change `param.data` in place, given its gradient's array and its group's settings."""
+        raise NotImplementedError(f"{self._name} must define update")
+
+    def buffer(self, param: Tensor, name: str) -> Array:
+        """An array of the parameter's shape that lasts from step to step. It starts as zeros."""
+        state = self.state[param]
+        if name not in state:
+            state[name] = Tensor.wrap(param.backend.xp.zeros(param.shape, param.dtype))
+        elif (state[name].dtype, state[name].device) != (param.dtype, param.device):
+            state[name] = Tensor(state[name], param.dtype, device=param.device)  # the model moved
+        return state[name].data
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot: "param_groups" with the settings, and "state" by each parameter's number."""
+        numbers = {param: number for number, param in enumerate(self._params())}
+        return {
+            "state": {numbers[p]: _copied(state, p) for p, state in self.state.items()},
+            "param_groups": [
+                {**group, "params": [numbers[param] for param in group["params"]]}
+                for group in self.param_groups
+            ],
+        }
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Go back to a `state_dict`. It must fit this optimiser, or nothing changes."""
+        sizes = [len(group["params"]) for group in self.param_groups]
+        saved_sizes = [len(group["params"]) for group in saved["param_groups"]]
+        if sizes != saved_sizes:
+            raise ValueError(
+                f"{self._name}: the saved groups hold {saved_sizes} parameters, ours {sizes}"
+            )
+        if any(self.defaults.keys() - group.keys() for group in saved["param_groups"]):
+            raise ValueError(f"{self._name}: the state was saved by another kind of optimiser")
+        params = self._params()
+        state = {params[int(n)]: _copied(s, params[int(n)]) for n, s in saved["state"].items()}
+        self.state = state
+        for group, saved_group in zip(self.param_groups, saved["param_groups"], strict=True):
+            group.update({**saved_group, "params": group["params"]})
+
+
+def _copied(state: Mapping[str, Any], param: Tensor) -> dict[str, Any]:
+    """One parameter's state, with copies of its arrays on the parameter's device."""
+    copied = dict(state)
+    for name, value in state.items():
+        if hasattr(value, "shape"):
+            if value.shape != param.shape:
+                raise ValueError(
+                    f"optimiser state {name!r} has shape {value.shape}, "
+                    f"but its parameter has {param.shape}"
+                )
+            copied[name] = Tensor(value, param.dtype, device=param.device)
+    return copied

@@ -1,0 +1,285 @@
+"""Sliding-window arithmetic on integers, shared by im2col, convolution and pooling.
+
+Along each axis, cell `k` of window `o` lies on input position `o * stride + k * dilation - before`,
+where `before` is the padding in front. Everything here follows from that line.
+"""
+
+import functools
+import itertools
+import math
+import numbers
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple, TypeAlias
+
+Shape: TypeAlias = tuple[int, ...]
+Sizes: TypeAlias = int | Sequence[int]
+Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]
+Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
+
+class Axis(NamedTuple):
+    """The geometry of one spatial axis."""
+
+    size: int
+    kernel: int
+    stride: int
+    dilation: int
+    before: int
+    windows: int
+
+    def overlap(self, cell: int) -> tuple[slice, slice]:
+        """The windows whose `cell` lies on the real input, and the positions that it lies on."""
+        offset = cell * self.dilation - self.before
+        first = max(0, ceil_div(-offset, self.stride))
+        stop = min(self.windows, ceil_div(self.size - offset, self.stride))
+        if stop <= first:
+            return slice(0, 0), slice(0, 0)
+        start, last = first * self.stride + offset, (stop - 1) * self.stride + offset
+        return slice(first, stop), slice(start, last + 1, self.stride)
+
+    def touches_input(self, window: int) -> bool:
+        """Whether any cell of `window` lies on the real input."""
+        start = window * self.stride - self.before
+        cell = max(0, ceil_div(-start, self.dilation))
+        return cell < self.kernel and start + cell * self.dilation < self.size
+
+
+@dataclass(frozen=True)
+class Window:
+    """Where a kernel's cells fall on an image. Each field has one entry per spatial axis."""
+
+    input_size: Shape
+    kernel_size: Shape
+    stride: Shape
+    padding: Pairs
+    dilation: Shape
+    output_size: Shape
+
+    @functools.cached_property
+    def rank(self) -> int:
+        """The number of spatial axes."""
+        return len(self.input_size)
+
+    @functools.cached_property
+    def cells(self) -> int:
+        """The number of cells in one window."""
+        return math.prod(self.kernel_size)
+
+    @functools.cached_property
+    def axes(self) -> tuple[Axis, ...]:
+        """The same geometry, grouped by axis."""
+        before = [pair[0] for pair in self.padding]
+        fields = self.input_size, self.kernel_size, self.stride, self.dilation
+        return tuple(map(Axis, *fields, before, self.output_size))
+
+    @functools.cached_property
+    def overlaps(self) -> tuple[tuple[tuple[slice, ...], tuple[slice, ...]], ...]:
+        """For each kernel cell in row-major order, `(windows, positions)`: two tuples of slices.
+
+        `image[positions]` is what that cell sees in `output[windows]`. In all the other windows
+        it sees padding. The slices are clipped to the image, so none can reach outside it.
+        """
+        along_axes = [[axis.overlap(cell) for cell in range(axis.kernel)] for axis in self.axes]
+        return tuple(
+            (tuple(windows for windows, _ in cell), tuple(positions for _, positions in cell))
+            for cell in itertools.product(*along_axes)
+        )
+
+    @functools.cached_property
+    def margins(self) -> Pairs:
+        """How far the windows really reach `(before, after)` the image, overhang included."""
+        return tuple(
+            (before, max(0, (windows - 1) * stride + span(kernel, dilation) - before - size))
+            for size, kernel, stride, dilation, before, windows in self.axes
+        )
+
+    @functools.cached_property
+    def is_padded(self) -> bool:
+        """Whether any window has a cell outside the image."""
+        return any(before or after for before, after in self.margins)
+
+    def padding_as_input(self) -> "Window":
+        """The same windows on the padded image. Only `ceil_mode`'s overhang stays outside."""
+        size = tuple(n + sum(pair) for n, pair in zip(self.input_size, self.padding, strict=True))
+        return replace(self, input_size=size, padding=((0, 0),) * self.rank)
+
+
+def ceil_div(numerator: int, denominator: int) -> int:
+    """The quotient, rounded up."""
+    return -(-numerator // denominator)
+
+
+def span(kernel: int, dilation: int) -> int:
+    """The distance from a window's first cell to its last, both included."""
+    return (kernel - 1) * dilation + 1
+
+
+def sliding(
+    op: str,
+    input_size: Shape,
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Window:
+    """The windows of `op` on an image of `input_size`. Bad geometry is a ValueError."""
+    rank = len(input_size)
+    return _sliding(
+        op,
+        per_axis(op, "the input's spatial size", input_size, rank),
+        per_axis(op, "kernel_size", kernel_size, rank),
+        per_axis(op, "stride", stride, rank),
+        parse_padding(op, padding, rank),
+        per_axis(op, "dilation", dilation, rank),
+        ceil_mode,
+    )
+
+
+@functools.lru_cache(maxsize=512)  # a network meets the same few geometries at every step
+def _sliding(
+    op: str,
+    size: Shape,
+    kernel: Shape,
+    stride: Shape,
+    padding: Pairs | str,
+    dilation: Shape,
+    ceil_mode: bool,
+) -> Window:
+    spans = tuple(map(span, kernel, dilation))
+    if isinstance(padding, str):  # "same"
+        padding, ceil_mode = tuple(map(_same_padding, size, spans, stride)), False
+    output_size = tuple(map(_count_windows, size, spans, stride, padding, [ceil_mode] * len(size)))
+    if min(output_size) < 1:
+        raise ValueError(
+            f"{op}: no window fits: kernel {kernel} with dilation {dilation} spans {spans}, but "
+            f"the input's spatial size is {size} with padding {padding}. "
+            "Use a smaller kernel or more padding, and check data_format"
+        )
+    return Window(size, kernel, stride, padding, dilation, output_size)
+
+
+def _same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
+    total = max(0, (ceil_div(size, stride) - 1) * stride + span - size)
+    return total // 2, total - total // 2
+
+
+def _count_windows(size: int, span: int, stride: int, pair: tuple[int, int], ceil: bool) -> int:
+    room = size + sum(pair) - span
+    if not ceil:
+        return room // stride + 1
+    steps = ceil_div(room, stride)
+    starts_past_input = steps * stride - pair[0] >= size
+    return steps if starts_past_input else steps + 1
+
+
+def pooling(
+    op: str,
+    input_size: Shape,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+) -> Window:
+    """Like `sliding`, but the stride defaults to the kernel and no window may be all padding."""
+    check_ceil_mode(op, padding, ceil_mode)
+    stride = kernel_size if stride is None else stride
+    window = sliding(op, input_size, kernel_size, stride, padding, dilation, ceil_mode)
+    if window.is_padded and not all(
+        axis.touches_input(index) for axis in window.axes for index in range(axis.windows)
+    ):
+        raise ValueError(
+            f"{op}: with padding {window.padding}, kernel {window.kernel_size} and dilation "
+            f"{window.dilation} on spatial size {input_size}, a window holds only padding. "
+            "Use less padding"
+        )
+    return window
+
+
+def check_ceil_mode(op: str, padding: Padding, ceil_mode: bool) -> None:
+    """Refuse the one padding that contradicts `ceil_mode`."""
+    if ceil_mode and isinstance(padding, str) and padding.lower() == "valid":
+        raise ValueError(
+            f'{op}: padding="valid" keeps windows inside the input, but ceil_mode=True lets them '
+            "overhang. Use padding=0 with ceil_mode"
+        )
+
+
+def transposed(
+    op: str,
+    input_size: Shape,
+    kernel_size: Sizes,
+    stride: Sizes = 1,
+    padding: Padding = 0,
+    output_padding: Sizes = 0,
+    dilation: Sizes = 1,
+) -> Window:
+    """The windows of the convolution that a transposed convolution runs backwards.
+
+    So the result's `output_size` is our `input_size`, and its `input_size` is what we produce.
+    """
+    rank = len(input_size)
+    size = per_axis(op, "the input's spatial size", input_size, rank)
+    kernel = per_axis(op, "kernel_size", kernel_size, rank)
+    stride = per_axis(op, "stride", stride, rank)
+    dilation = per_axis(op, "dilation", dilation, rank)
+    extra = per_axis(op, "output_padding", output_padding, rank, minimum=0)
+    pairs = parse_padding(op, padding, rank)
+    if isinstance(pairs, str):
+        if any(extra):
+            raise ValueError(f'{op}: padding="same" fixes the output size; drop output_padding')
+        enlarged = tuple(n * step for n, step in zip(size, stride, strict=True))
+        return sliding(op, enlarged, kernel, stride, pairs, dilation)
+    if any(extra[i] >= max(stride[i], dilation[i]) for i in range(rank)):
+        raise ValueError(
+            f"{op}: output_padding {extra} must be below stride {stride} or dilation {dilation}"
+        )
+    enlarged = tuple(
+        (size[i] - 1) * stride[i] + span(kernel[i], dilation[i]) - sum(pairs[i]) + extra[i]
+        for i in range(rank)
+    )
+    if min(enlarged) < 1:
+        raise ValueError(
+            f"{op}: padding {pairs} crops away the whole output of kernel {kernel} on spatial "
+            f"size {size}: its size would be {enlarged}. Use less padding"
+        )
+    return Window(enlarged, kernel, stride, pairs, dilation, size)
+
+
+def per_axis(op: str, name: str, value: Any, rank: int, minimum: int = 1) -> Shape:
+    """`value`, which is one integer or one per axis, as a checked tuple of `rank` integers."""
+    values = tuple(value) if isinstance(value, Iterable) else (value,) * rank
+    if not all(map(is_integer, values)):
+        raise TypeError(f"{op}: {name} must be an integer or one integer per axis, got {value!r}")
+    if len(values) != rank:
+        raise ValueError(f"{op}: {name} must have one entry for each of {rank} axes, got {value!r}")
+    if min(values) < minimum:
+        raise ValueError(f"{op}: {name} must be at least {minimum}, got {value!r}")
+    return tuple(map(int, values))
+
+
+def parse_padding(op: str, padding: Any, rank: int) -> Pairs | str:
+    """Any form of padding as one `(before, after)` pair per axis, or as "same"."""
+    if isinstance(padding, str):
+        if padding.lower() not in ("same", "valid"):
+            raise ValueError(f'{op}: padding must be "same", "valid" or integers, got {padding!r}')
+        return "same" if padding.lower() == "same" else ((0, 0),) * rank
+    entries = list(padding) if isinstance(padding, Iterable) else [padding] * rank
+    if len(entries) == 2 * rank and all(map(is_integer, entries)):
+        entries = list(zip(entries[::2], entries[1::2], strict=True))
+    if len(entries) != rank:
+        raise ValueError(
+            f"{op}: padding for {rank} spatial axes is one integer, {rank} integers, {rank} "
+            f"(before, after) pairs or {2 * rank} integers, got {padding!r}"
+        )
+    pairs = (per_axis(op, "padding", entry, 2, minimum=0) for entry in entries)
+    return tuple((before, after) for before, after in pairs)
+
+
+def is_integer(value: Any) -> bool:
+    """Whether `value` is a Python or NumPy integer, and not a bool."""
+    return type(value) is int or (
+        isinstance(value, numbers.Integral) and not isinstance(value, bool)
+    )

@@ -1,0 +1,40 @@
+"""Fixtures that every test can use."""
+
+import numpy as np
+import pytest
+from hypothesis import HealthCheck, settings
+
+import minidl
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(autouse=True)
+def _repeatable():
+    """Each test starts from one seed, and leaves the default backend and threads as they were."""
+    backend, threads = minidl.get_backend(), minidl.get_num_threads()
+    minidl.manual_seed(0)
+    yield
+    minidl.set_backend(backend)
+    minidl.set_num_threads(threads)
+
+
+@pytest.fixture(params=["plain", *minidl.available_backends()])
+def backend(request):
+    """Runs a test once on each backend that works here, and once on the plain base class."""
+    choice = minidl.Backend() if request.param == "plain" else request.param
+    with minidl.use_backend(choice) as active:
+        yield active
+
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
