@@ -27,6 +27,7 @@ from minidl.functions import (
     where,
     zeros,
 )
+from minidl.gradient_check import gradcheck
 from minidl.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.serialization import load, save
 from minidl.tape import Op, enable_grad, no_grad
@@ -49,6 +50,7 @@ __all__ = [
     "get_num_threads",
     "get_rng_state",
     "grad",
+    "gradcheck",
     "jvp",
     "load",
     "manual_seed",

@@ -1,0 +1,91 @@
+"""Compares the gradient that the tape gives with the slope that nudging the inputs gives."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl.autograd import grad, zeros_like
+from minidl.functions import concatenate
+from minidl.tensor import Tensor
+
+Values: TypeAlias = NDArray[Any]
+
+STEP = 1e-6
+RELATIVE_TOLERANCE = 1e-5
+ABSOLUTE_TOLERANCE = 1e-7
+
+
+class Probe:
+    """The number `sum(weights * run())`, as a function of the `variables` that `run` reads.
+
+    With random weights, one backward pass through that number tests the whole Jacobian.
+    """
+
+    def __init__(self, run: Callable[[], Sequence[Tensor]], variables: Sequence[Tensor]) -> None:
+        self.run, self.variables = run, variables
+        self.result = self.evaluate().numpy()
+        self.weights = scattered(self.result.size, seed=len(variables))
+
+    def evaluate(self) -> Tensor:
+        """All the results, joined into one float64 vector."""
+        return concatenate([y.flatten().astype(np.float64) for y in self.run()])
+
+    def derivative(self) -> "Probe":
+        """The probe of our gradients. They depend on the weights too, the last variable."""
+        weights = Tensor(self.weights, requires_grad=True, device=self.variables[0].device)
+        return Probe(lambda: self.backward(weights, create_graph=True), [*self.variables, weights])
+
+    def backward(self, weights: Tensor | Values, create_graph: bool = False) -> Sequence[Tensor]:
+        """Each variable's gradient, by the tape."""
+        y = self.evaluate()
+        if not y.requires_grad:
+            return [zeros_like(x) for x in self.variables]
+        # `run` may use results from before the check, whose records must outlive it.
+        return grad(y, self.variables, create_graph, gradient=weights, retain_graph=True)
+
+    def change(self, x: Tensor, move: Values) -> Values:
+        """How much the result changes when `x` moves by `move`."""
+        start = x.data
+        x.adopt(x.backend.asarray(np.asarray(x.numpy() + move.reshape(x.shape))))
+        try:
+            moved = self.evaluate().numpy()
+        finally:
+            x.adopt(start)
+        changed = moved != self.result  # a result that stays infinite has not moved
+        return np.subtract(moved, self.result, out=np.zeros_like(moved), where=changed)
+
+    def slopes(self, x: Tensor, cell: int) -> tuple[float, float]:
+        """The measured slope to the left and to the right of one element of `x`."""
+        move = np.zeros(x.size)
+        move[cell] = step = STEP * max(1, abs(x.numpy().flat[cell]))
+        left, right = (self.weights @ self.change(x, side * move) / step for side in (-1, 1))
+        return -left, right
+
+    def agrees(self, x: Tensor, gradient: Values, cells: range, step: float = STEP) -> bool:
+        """Whether `gradient` predicts what happens when all of `cells` move a little at once."""
+        direction = np.zeros(x.size)
+        direction[cells] = scattered(len(cells), seed=0) * abs(x.numpy().flat[cells]).clip(1, 1e300)
+        rise = self.change(x, step * direction) - self.change(x, -step * direction)
+        measured = self.weights @ rise / (2 * step)
+        shares = gradient.flat[cells] * direction[cells]
+        rounding = 1e-15 * np.linalg.norm(self.result[np.isfinite(self.result)]) / step
+        tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.linalg.norm(shares) + rounding
+        return bool(abs(measured - shares.sum()) <= tolerance < np.inf)
+
+    def wrong_cell(self, x: Tensor, gradient: Values, cells: range) -> int | None:
+        """The first of `cells` at which `gradient` is wrong. Halving finds it in a few runs."""
+        if not cells or self.agrees(x, gradient, cells):
+            return None
+        if len(cells) == 1:  # a sharp bend nearby spoils the measurement, but not a finer one
+            return None if self.agrees(x, gradient, cells, STEP / 100) else cells[0]
+        middle = len(cells) // 2
+        first = self.wrong_cell(x, gradient, cells[:middle])
+        return self.wrong_cell(x, gradient, cells[middle:]) if first is None else first
+
+
+def scattered(count: int, seed: int) -> Values:
+    """Repeatable numbers of either sign. None is near zero, where it would hide a fault."""
+    generator = np.random.default_rng(seed)
+    return generator.uniform(0.5, 1.5, count) * generator.choice([-1, 1], count)
