@@ -1,0 +1,54 @@
+"""The `minidl` command: arguments in, library calls, messages out.
+
+Each subcommand is a module here, with a docstring, `add_arguments(parser)` and `run(args)`.
+"""
+
+import argparse
+import importlib
+import sys
+from collections.abc import Sequence
+
+import minidl
+
+COMMANDS = ("train", "evaluate", "predict", "explain", "export", "info")
+
+# What the library raises for a user's mistake. Anything else is our bug, and keeps its traceback.
+USER_ERRORS = (ValueError, TypeError, LookupError, RuntimeError, OSError, MemoryError)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
+    args = _parser().parse_args(argv)
+    try:
+        args.run(args)
+    except KeyboardInterrupt as interrupt:
+        print(f"minidl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
+        return 130
+    except USER_ERRORS as error:
+        print(f"minidl: error: {describe(error)}", file=sys.stderr)
+        return 1
+    return 0
+
+
+def describe(error: BaseException) -> str:
+    """An error's message, without the quotes and the numbers that `str` adds to some."""
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    if isinstance(error, KeyError) and error.args:
+        return str(error.args[0])
+    return str(error) or type(error).__name__
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="minidl", description="Train, use and inspect small CNNs."
+    )
+    parser.add_argument("--version", action="version", version=f"minidl {minidl.__version__}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    for name in COMMANDS:
+        module = importlib.import_module(f"minidl.cli.{name}")
+        summary = (module.__doc__ or "").partition("\n")[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    return parser

@@ -1,0 +1,65 @@
+"""Options that several subcommands share."""
+
+import argparse
+import math
+import os
+
+import minidl
+from minidl.backend.selection import BACKENDS
+
+
+def add_backend(parser: argparse.ArgumentParser) -> None:
+    """Add `--backend`. `choose_backend` acts on it."""
+    parser.add_argument(
+        "--backend",
+        choices=["auto", *BACKENDS],
+        default=os.environ.get("MINIDL_BACKEND") or "auto",
+        help="auto is numba if that is installed, and otherwise numpy (default: %(default)s)",
+    )
+
+
+def choose_backend(args: argparse.Namespace) -> str:
+    """Activate `--backend`, and return the name of the backend that it stands for."""
+    minidl.set_backend(args.backend)
+    return minidl.get_backend().name
+
+
+def count(text: str) -> int:
+    """An argument type: a whole number of 1 or more."""
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, got {text!r}")
+    return int(text)
+
+
+def whole_number(text: str) -> int:
+    """An argument type: a whole number of 0 or more."""
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"expected a whole number of 0 or more, got {text!r}")
+    return int(text)
+
+
+def positive_number(text: str) -> float:
+    """An argument type: a finite number above 0."""
+    try:
+        if 0 < float(text) < math.inf:
+            return float(text)
+    except ValueError:
+        pass
+    raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
+
+
+def add_shape(parser: argparse.ArgumentParser) -> None:
+    """Add `--shape`, which is passed on to `minidl.data.load`."""
+    parser.add_argument(
+        "--shape",
+        type=_shape,
+        metavar="C,H,W",
+        help="the images' channels, height and width, where the files leave that open",
+    )
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    sizes = tuple(count(size.strip()) for size in text.replace("x", ",").split(","))
+    if len(sizes) != 3:
+        raise argparse.ArgumentTypeError(f"expected three numbers, such as 3,32,32, got {text!r}")
+    return sizes

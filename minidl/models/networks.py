@@ -1,0 +1,89 @@
+"""Image classifiers that fit themselves to the images' size and channels, and to the classes."""
+
+from minidl import nn
+from minidl.models.standardize import Standardize
+from minidl.window import Shape
+
+LARGEST_MAP = 8  # feature maps are halved until they are this small, before they are flattened
+
+
+class _Stack:
+    """A Sequential under construction, which knows the shape that it has reached."""
+
+    def __init__(self, input_shape: Shape) -> None:
+        self.model = nn.Sequential()
+        self.shape = (1, *input_shape)
+        self.add(Standardize(input_shape[0]))
+
+    def add(self, *layers: nn.Layer) -> None:
+        for layer in layers:
+            self.model.append(layer)
+            self.shape = layer.output_shape(self.shape)
+
+    def conv(self, filters: int, kernel: int, same: bool = False, bias: bool = True) -> None:
+        """A convolution. It pads a map that would otherwise lose too much of itself."""
+        padding = "same" if same or min(self.shape[2:]) < 2 * kernel else 0
+        self.add(nn.Conv2D(self.shape[1], filters, kernel, padding=padding, bias=bias))
+
+    def pool(self, kind: type[nn.MaxPool2D | nn.AvgPool2D] = nn.MaxPool2D) -> None:
+        self.add(kind([min(2, size) for size in self.shape[2:]]))
+
+    def normalize(self) -> None:
+        kind = nn.BatchNorm2D if len(self.shape) == 4 else nn.BatchNorm1D
+        self.add(kind(self.shape[1]), nn.ReLU())
+
+    def flatten(self) -> None:
+        """Flatten, after as many further stages as large images need."""
+        while max(self.shape[2:]) > LARGEST_MAP:
+            self.conv(self.shape[1], 3, same=True, bias=False)
+            self.pool()
+            self.normalize()
+        self.add(nn.Flatten())
+
+    def linear(self, features: int) -> None:
+        self.add(nn.Linear(self.shape[1], features))
+
+
+def small(input_shape: Shape, classes: int) -> nn.Sequential:
+    """Two 5x5 convolutions. Pooling comes first, so BatchNorm and ReLU have a quarter to do."""
+    stack = _Stack(input_shape)
+    for filters in (16, 32):
+        stack.conv(filters, 5)
+        stack.pool()
+        stack.normalize()
+    stack.flatten()
+    stack.linear(128)
+    stack.add(nn.ReLU())
+    stack.linear(classes)
+    return stack.model
+
+
+def lenet(input_shape: Shape, classes: int) -> nn.Sequential:
+    """The layout of LeNet-5, with ReLU and max pooling."""
+    stack = _Stack(input_shape)
+    for filters in (6, 16):
+        stack.conv(filters, 5, same=filters == 6)
+        stack.add(nn.ReLU())
+        stack.pool()
+    stack.flatten()
+    for features in (120, 84):
+        stack.linear(features)
+        stack.add(nn.ReLU())
+    stack.linear(classes)
+    return stack.model
+
+
+def deep(input_shape: Shape, classes: int) -> nn.Sequential:
+    """Two pairs of 3x3 convolutions, with BatchNorm throughout."""
+    stack = _Stack(input_shape)
+    for filters in (32, 64):
+        stack.conv(filters, 3, bias=False)
+        stack.normalize()
+        stack.conv(filters, 3, bias=False)
+        stack.pool()
+        stack.normalize()
+    stack.flatten()
+    stack.linear(128)
+    stack.normalize()
+    stack.linear(classes)
+    return stack.model
