@@ -1,0 +1,10 @@
+"""Writes a model's inference pass as an ONNX file.
+
+`tracing` notes the ops of one pass. `probing` runs several passes, and `steps` compares them to
+learn what follows the batch size. `rules` turn each op into nodes, which `graph` collects.
+"""
+
+from minidl.export.conversion import to_onnx
+from minidl.export.tracing import ExportError
+
+__all__ = ["ExportError", "to_onnx"]

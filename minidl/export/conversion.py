@@ -1,0 +1,113 @@
+"""From a model to its ONNX file: probe it, turn each step into nodes, and write."""
+
+import os
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+import minidl
+from minidl.export import probing
+from minidl.export.graph import Dimensions, Graph
+from minidl.export.rules import translate
+from minidl.export.steps import PerBatch, Step, align, length_of
+from minidl.export.tracing import Value, equal
+from minidl.extras import require
+from minidl.files import atomic_write
+from minidl.nn import Module
+from minidl.tensor import Operand, Tensor
+
+
+def to_onnx(
+    model: Module,
+    example_input: Operand | tuple[Operand, ...],
+    path: str | os.PathLike[str],
+    *,
+    metadata: Mapping[str, str] | None = None,
+) -> None:
+    """Write `model`'s inference pass to `path` as ONNX, in float32 and for any batch size.
+
+    `example_input` is `(N, ...)`, or a tuple of such for a model with several arguments. It fixes
+    every axis but the first. The model and the random state are left as they were. What cannot be
+    exported raises an `ExportError` that names it, and `path` is left alone.
+    """
+    if not isinstance(model, Module):
+        raise TypeError(f"to_onnx: expected a Module, got {type(model).__name__}")
+    metadata = metadata or {}
+    if not all(isinstance(text, str) for pair in metadata.items() for text in pair):
+        raise TypeError(f"to_onnx: metadata must map strings to strings, got {metadata!r}")
+    require("onnx", "onnx", "ONNX export")
+    example = _named_inputs(model, example_input)
+
+    with probing.same_random_state(), np.errstate(all="ignore"):  # probes may overflow a model
+        graph = _build(*align(probing.probe(model, example)))
+        probing.check_without_gradients(model, example)
+    content = graph.serialize(type(model).__name__, minidl.__version__, metadata)
+    with atomic_write(path) as file:
+        file.write(content)
+
+
+def _named_inputs(model: Module, example: Any) -> dict[str, Tensor]:
+    """The example as Tensors. Plain arrays take the weights' device, and floats their dtype."""
+    given = example if isinstance(example, tuple) else (example,)
+    weight = next(iter(model.parameters()), None)
+    inputs = {}
+    for index, x in enumerate(given):
+        if not isinstance(x, Tensor):
+            x = Tensor(x, device=None if weight is None else weight.device)
+            if weight is not None and x.dtype.kind == weight.dtype.kind == "f":
+                x = x.astype(weight.dtype)
+        inputs["input" if len(given) == 1 else f"input.{index}"] = x
+    shapes = [x.shape for x in inputs.values()]
+    if len({shape[:1] for shape in shapes}) != 1 or any(not s or 0 in s for s in shapes):
+        raise ValueError(
+            "to_onnx: example_input must be a batch (N, ...) that is not empty, or a tuple of "
+            f"batches with one N, such as minidl.zeros(1, 1, 28, 28). Got shapes {shapes}"
+        )
+    return inputs
+
+
+def _build(steps: list[Step], outputs: dict[str, Step]) -> Graph:
+    graph = Graph([*outputs, *(step.value.name for step in steps if step.value.name)])
+    names: dict[Step, str] = {}
+    for step in steps:
+        value = step.value
+        if value.op is not None:
+            result = translate(graph, step, [graph.widen(names[x]) for x in step.inputs])
+            names[step] = graph.cast(result, value.dtype)  # narrow integers wrap, as ours do
+        elif value.array is not None:
+            is_free = value.name not in outputs and value.name not in graph.dtypes
+            names[step] = _constant(graph, step, value.name if is_free else None)
+        else:
+            names[step] = graph.input(str(value.name), value.dtype, _dimensions(step))
+    for name, step in outputs.items():
+        graph.output(name, names[step], _dimensions(step))
+    return graph
+
+
+def _constant(graph: Graph, step: Step, name: str | None) -> str:
+    """A weight or a constant. It may count the batch, as a mean does, or repeat along it."""
+    if not step.varies(lambda value: value.array):
+        return graph.constant(np.asarray(step.value.array), name=name)
+    if not step.value.shape:
+        return graph.cast(graph.scalar(step.number(lambda value: value.array)), step.value.dtype)
+
+    first = [slice(1 if axis in step.free_axes() else None) for axis in range(step.rank)]
+
+    def repeated_part(value: Value) -> NDArray[Any]:
+        assert value.array is not None
+        part = value.array[*first]
+        if not equal(np.broadcast_to(part, value.shape), value.array):
+            step.refuse("it has a different row for each sample, which no op made from the input")
+        return part
+
+    part = graph.widen(graph.constant(step.fixed(repeated_part)))
+    return graph.cast(graph.node("Expand", part, graph.integers(step.shape())), step.value.dtype)
+
+
+def _dimensions(step: Step) -> Dimensions:
+    dimensions: list[int | str | None] = list(step.value.shape)
+    for axis in step.free_axes():
+        dimensions[axis] = "batch" if step.formula(length_of(axis)) == PerBatch(1, 0) else None
+    return dimensions

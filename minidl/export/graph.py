@@ -1,0 +1,146 @@
+"""An ONNX graph under construction. Its values are known by name."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike, NDArray
+
+from minidl.dtypes import FLOAT32, DType
+from minidl.export.steps import PerBatch
+from minidl.export.tracing import ExportError
+from minidl.extras import require
+
+OPSET = 19  # the first in which AveragePool takes a dilation
+MAX_BYTES = 2**31 - 2**20  # a protobuf message ends at 2 GiB, and the nodes need some room
+
+_GIVE_BOOL = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
+_GIVE_INT64 = {"Shape", "ArgMax", "ArgMin"}
+
+Dimensions = Sequence[int | str | None]  # a length, the name of a free one, or unknown
+
+
+class Graph:
+    """Collects nodes and constants. `reserved` names are kept for inputs, outputs and weights."""
+
+    def __init__(self, reserved: Iterable[str]) -> None:
+        self.onnx = require("onnx", "onnx", "ONNX export")
+        self.dtypes: dict[str, DType] = {}
+        self._taken = set(reserved)
+        self._nodes: list[Any] = []
+        self._constants: dict[str, NDArray[Any]] = {}
+        self._inputs: list[Any] = []
+        self._outputs: list[Any] = []
+        self._before_widening: dict[str, str] = {}
+
+    def input(self, name: str, dtype: DType, shape: Dimensions) -> str:
+        """Declare an input. The first one's first axis is the batch."""
+        self.dtypes[name] = _stored(dtype)
+        self._inputs.append(self._declaration(name, shape))
+        return name
+
+    def output(self, name: str, x: str, shape: Dimensions) -> None:
+        """Declare `x` an output called `name`."""
+        self._nodes.append(self.onnx.helper.make_node("Identity", [x], [name], name))
+        self.dtypes[name] = self.dtypes[x]
+        self._outputs.append(self._declaration(name, shape))
+
+    def constant(self, value: ArrayLike, like: str | None = None, name: str | None = None) -> str:
+        """A constant, in the dtype of the value called `like` if that is given."""
+        array = np.asarray(value)
+        name = name or self._new_name("constant")
+        self.dtypes[name] = self.dtypes[like] if like else _stored(array.dtype)
+        self._constants[name] = array.astype(self.dtypes[name], copy=False)
+        return name
+
+    def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
+        """Add one ONNX operator, and return its result."""
+        name = self._new_name(kind)
+        self._nodes.append(self.onnx.helper.make_node(kind, inputs, [name], name, **attributes))
+        if kind in _GIVE_BOOL | _GIVE_INT64:
+            self.dtypes[name] = np.dtype(bool if kind in _GIVE_BOOL else np.int64)
+        else:
+            self.dtypes[name] = self.dtypes[inputs[1 if kind == "Where" else 0]]
+        return name
+
+    def cast(self, x: str, dtype: DTypeLike) -> str:
+        """`x` in `dtype`, or in float32 for any float."""
+        dtype = _stored(np.dtype(dtype))
+        for candidate in (x, self._before_widening.get(x, x)):
+            if self.dtypes[candidate] == dtype:
+                return candidate
+        result = self.node("Cast", x, to=self.onnx.helper.np_dtype_to_tensor_dtype(dtype))
+        self.dtypes[result] = dtype
+        return result
+
+    def widen(self, x: str) -> str:
+        """`x` in float32 or int64, the two dtypes for which runtimes have all operators."""
+        if self.is_float(x):
+            return x
+        wide = self.cast(x, np.int64)
+        self._before_widening.setdefault(wide, x)
+        return wide
+
+    def is_float(self, x: str) -> bool:
+        """Whether `x` holds floats."""
+        return self.dtypes[x] == FLOAT32
+
+    def integers(self, numbers: Iterable[int | PerBatch]) -> str:
+        """An int64 vector, such as a shape. What follows the batch size is computed at run time."""
+        formulas = [n if isinstance(n, PerBatch) else PerBatch(0, n) for n in numbers]
+        slopes, offsets = np.array(formulas, np.int64).reshape(-1, 2).T
+        if not slopes.any():
+            return self.constant(offsets)
+        batch = self.node("Shape", self._inputs[0].name, end=1)
+        scaled = self.node("Mul", batch, self.constant(slopes))
+        return self.node("Add", scaled, self.constant(offsets))
+
+    def scalar(self, number: int | PerBatch) -> str:
+        """One int64 without axes."""
+        if isinstance(number, PerBatch):
+            return self.node("Squeeze", self.integers([number]))
+        return self.constant(np.int64(number))
+
+    def reduce(self, kind: str, x: str, axes: Sequence[int], keepdims: bool = False) -> str:
+        """The "Sum", "Mean", "Max" or "Min" along `axes`."""
+        if not axes:  # which to ONNX would mean all
+            return x
+        return self.node(f"Reduce{kind}", x, self.integers(axes), keepdims=int(keepdims))
+
+    def serialize(self, name: str, version: str, metadata: Mapping[str, str]) -> bytes:
+        """The checked file, without the nodes and constants that no output needs."""
+        helper = self.onnx.helper
+        needed = {output.name for output in self._outputs}
+        for node in reversed(self._nodes):
+            if node.name in needed:
+                needed.update(node.input)
+        nodes = [node for node in self._nodes if node.name in needed]
+        arrays = {key: array for key, array in self._constants.items() if key in needed}
+        if sum(array.nbytes for array in arrays.values()) > MAX_BYTES:
+            raise ExportError("to_onnx: the weights exceed the 2 GiB that one ONNX file can hold")
+        constants = [self.onnx.numpy_helper.from_array(array, key) for key, array in arrays.items()]
+        model = helper.make_model_gen_version(
+            helper.make_graph(nodes, name, self._inputs, self._outputs, constants),
+            opset_imports=[helper.make_opsetid("", OPSET)],
+            producer_name="minidl",
+            producer_version=version,
+        )
+        helper.set_model_props(model, dict(metadata))
+        content: bytes = model.SerializeToString()
+        self.onnx.checker.check_model(content, full_check=True)
+        return content
+
+    def _new_name(self, stem: str) -> str:
+        name = f"{stem}_{len(self.dtypes)}"
+        while name in self._taken:
+            name += "_"
+        return name
+
+    def _declaration(self, name: str, shape: Dimensions) -> Any:
+        element = self.onnx.helper.np_dtype_to_tensor_dtype(self.dtypes[name])
+        return self.onnx.helper.make_tensor_value_info(name, element, shape)
+
+
+def _stored(dtype: DType) -> DType:
+    """Every float becomes float32: ONNX Runtime has no float64 convolution."""
+    return FLOAT32 if dtype.kind == "f" else dtype
