@@ -15,16 +15,17 @@ def saved_arrays(record: Record, result: Tensor) -> list[Array]:
     """The arrays of a new record's saved Tensors, and those that `forward` left on its op."""
     if result.record is not record:  # no gradient flows here, so nothing outlives the op
         return []
-    return _arrays_in([record.saved, vars(record.op)])
+    held = unpacked([record.saved, vars(record.op)])
+    kept = [x.data if isinstance(x, Tensor) else x for x in held]
+    return [x for x in kept if isinstance(x, np.ndarray) or dtypes.is_device_array(x)]
 
 
-def _arrays_in(value: object) -> list[Array]:
-    if isinstance(value, Tensor):
-        return [value.data]
-    if isinstance(value, list | tuple | dict):
-        items = value.values() if isinstance(value, dict) else value
-        return [array for item in items for array in _arrays_in(item)]
-    return [value] if isinstance(value, np.ndarray) or dtypes.is_device_array(value) else []
+def unpacked(value: object) -> list[object]:
+    """`value` itself, or all that it holds in lists, tuples and dicts at any depth."""
+    if not isinstance(value, list | tuple | dict):
+        return [value]
+    items = value.values() if isinstance(value, dict) else value
+    return [inner for item in items for inner in unpacked(item)]
 
 
 class Memory:

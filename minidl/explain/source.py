@@ -18,8 +18,13 @@ class Source(NamedTuple):
     line: int
     code: str
 
+    @property
+    def place(self) -> str:
+        """The file's name and the line's number, as in "train.py:12"."""
+        return f"{Path(self.file).name}:{self.line}"
+
     def __str__(self) -> str:
-        return f"{Path(self.file).name}:{self.line}  {self.code}".rstrip()
+        return f"{self.place}  {self.code}".rstrip()
 
 
 def users_line() -> Source:

@@ -73,6 +73,8 @@ def step_backward(
         totals.pop(record, None)
         replayed.append(record)
         yield BackwardStep(record.name, entries.get(record), grad, shares)
+        if record.op is None:
+            raise RuntimeError("Tape.steps: another backward pass has freed these records")
 
     accumulate(grads)
     if not retain_graph:

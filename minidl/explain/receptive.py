@@ -1,0 +1,164 @@
+"""Receptive fields: how much of the image one cell of a result can depend on.
+
+Each cell of each tensor gets a box in the image that entered the first window op. A box is kept as
+`(last, -first)` for each spatial axis, so the box around several boxes is their maximum. A tensor's
+boxes are an array `(2 * rank, *shape)`, with length one on each axis along which they are the same.
+"""
+
+from collections.abc import Sequence
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl import dtypes
+from minidl.explain.notes import Notes
+from minidl.ops import (
+    arithmetic,
+    convolution,
+    elementwise,
+    movement,
+    normalization,
+    pooling,
+    reduction,
+)
+from minidl.tape import Op
+from minidl.taps import Taps
+from minidl.tensor import Tensor
+from minidl.window import Shape, Window
+
+Boxes: TypeAlias = NDArray[np.float32]
+
+_EMPTY = -np.inf  # the box of a cell that depends on no cell of the image, such as padding
+_UNKNOWN = np.inf  # it wins every maximum, so it spreads to all that depends on it
+
+_GATHERS = convolution.Conv, pooling.MaxPool, pooling.MaxPoolIndices, pooling.AvgPool
+_SCATTERS = convolution.ConvTranspose, pooling.Spread
+_MIXES_CHANNELS = convolution.Conv, convolution.ConvTranspose
+_CELL_BY_CELL = {module.__name__ for module in (arithmetic, elementwise)}
+
+
+class ReceptiveFields:
+    """Follows the ops of one forward pass."""
+
+    def __init__(self) -> None:
+        self._boxes: Notes[Boxes] = Notes()
+
+    def follow(self, op: Op, inputs: Sequence[Tensor], result: Tensor) -> None:
+        """Work out the boxes of an op's result."""
+        x = inputs[0]
+        if isinstance(op, (*_GATHERS, *_SCATTERS, pooling.Resample)) and self._boxes.get(x) is None:
+            self._boxes[x] = _own_cells(x.shape)
+        known = [boxes for boxes in map(self._boxes.get, inputs) if boxes is not None]
+        if not known:
+            return
+        planes, made = len(known[0]), None
+        if all(len(boxes) == planes for boxes in known):  # not so if a sound meets an image
+            made = _after(op, [self._spread_out(x, planes) for x in inputs], result.shape)
+        if made is None:
+            made = np.full((planes, *[1] * result.ndim), _UNKNOWN, np.float32)
+        self._boxes[result] = _compact(made)
+
+    def of(self, tensor: Tensor) -> Shape | None:
+        """The widest box along each spatial axis: `()` before any window op, None if unknown."""
+        boxes = self._boxes.get(tensor)
+        if boxes is None:
+            return ()
+        if (boxes == _UNKNOWN).any():
+            return None
+        widths = boxes[0::2] + boxes[1::2] + 1
+        return tuple(int(width.max(initial=0)) for width in widths)
+
+    def _spread_out(self, tensor: Tensor, planes: int) -> Boxes:
+        """A view with a box for every cell."""
+        boxes = self._boxes.get(tensor)
+        filler = np.float32(_EMPTY) if boxes is None else boxes
+        return np.broadcast_to(filler, (planes, *tensor.shape))
+
+
+def _own_cells(shape: Shape) -> Boxes:
+    positions = np.indices(shape[2:], np.float32)[:, None, None]  # (rank, 1, 1, *size)
+    return np.stack([side for position in positions for side in (position, -position)])
+
+
+def _after(op: Op, inputs: list[Boxes], shape: Shape) -> Boxes | None:
+    """The boxes of `op`'s result, or None if nothing is known about the op."""
+    x = inputs[0]
+    if isinstance(op, _MIXES_CHANNELS):
+        x = _around(_compact(x), [1])
+    if isinstance(op, (*_GATHERS, *_SCATTERS)):
+        return _slide(_compact(x), op.window, backwards=isinstance(op, _SCATTERS))
+    match op:
+        case pooling.Resample():
+            return _resample(_compact(x), op.taps)
+        case movement.Reshape():
+            return x.reshape(len(x), *shape)
+        case movement.Transpose():
+            return x.transpose(0, *[axis + 1 for axis in op.axes])
+        case movement.Index():
+            key = [Tensor.wrap(k).numpy() if dtypes.is_device_array(k) else k for k in op.key]
+            return np.stack([plane[*key] for plane in x])
+        case movement.Pad():
+            return np.pad(x, [(0, 0), *op.widths], constant_values=_EMPTY)
+        case movement.Concatenate():
+            return np.concatenate(inputs, op.axis + 1)
+        case reduction.Sum() | reduction.Extreme():
+            return _around(x, op.axes).reshape(len(x), *shape)
+        case reduction.ArgExtreme():
+            return _around(x, [op.axis]).reshape(len(x), *shape)
+        case reduction.LogSoftmax():
+            return _around(x, [op.axis])
+        case arithmetic.Linear():
+            return _merge([_around(x, [1]), _around(inputs[1], [1]).swapaxes(1, 2)], shape)
+        case arithmetic.MatMul():
+            b = inputs[1]
+            return _merge([_around(x, [x.ndim - 2]), _around(b, [b.ndim - 3])], shape)
+        case normalization.BatchNorm() | normalization.FixedBatchNorm():
+            return x  # the statistics count as constants, as they are at inference
+    if isinstance(op, movement.BroadcastTo) or type(op).__module__ in _CELL_BY_CELL:
+        return _merge(inputs, shape)
+    return None
+
+
+def _around(boxes: Boxes, axes: Sequence[int]) -> Boxes:
+    """One box around all those along the tensor's `axes`, which stay with length one."""
+    past_planes = tuple(axis + 1 for axis in axes)
+    return np.asarray(boxes.max(past_planes, keepdims=True, initial=_EMPTY))
+
+
+def _merge(inputs: list[Boxes], shape: Shape) -> Boxes:
+    """The boxes of an op that broadcasts its inputs to `shape`."""
+    merged: Any = np.float32(_EMPTY)
+    for boxes in map(_compact, inputs):
+        new_axes = range(1, len(shape) + 2 - boxes.ndim)
+        merged = np.maximum(merged, np.expand_dims(boxes, tuple(new_axes)))
+    return np.asarray(merged)
+
+
+def _slide(boxes: Boxes, window: Window, backwards: bool) -> Boxes:
+    """Each window takes in its cells' boxes; `backwards`, each cell takes in its windows'."""
+    old, new = window.input_size, window.output_size
+    old, new = (new, old) if backwards else (old, new)
+    seen: Any = np.broadcast_to(boxes, boxes.shape[:3] + old)
+    made: Any = np.full(boxes.shape[:3] + new, _EMPTY, np.float32)
+    for windows, positions in window.overlaps:
+        source, target = (windows, positions) if backwards else (positions, windows)
+        made[..., *target] = np.maximum(made[..., *target], seen[..., *source])
+    return np.asarray(made)
+
+
+def _resample(boxes: Boxes, tables: Sequence[Taps]) -> Boxes:
+    boxes = np.broadcast_to(boxes, boxes.shape[:3] + tuple(taps.size for taps in tables))
+    for axis, taps in enumerate(tables, start=3):
+        read = np.moveaxis(boxes, axis, -1)[..., taps.cells]  # (..., output size, taps)
+        boxes = np.moveaxis(read.max(-1, where=taps.weights != 0, initial=_EMPTY), -1, axis)
+    return boxes
+
+
+def _compact(boxes: Boxes) -> Boxes:
+    """`boxes` with length one on each axis along which they are all the same."""
+    for axis in range(1, boxes.ndim):
+        first = boxes[*[slice(None)] * axis, :1]
+        if boxes.strides[axis] == 0 or (boxes == first).all():
+            boxes = first
+    return boxes.copy()  # a view would keep the large array alive

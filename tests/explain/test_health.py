@@ -1,0 +1,105 @@
+import numpy as np
+import pytest
+
+import minidl
+import minidl.nn.functional as F
+from minidl import nn
+from minidl.explain import health
+
+LABELS = np.arange(16) % 2
+
+
+def mlp(activation=nn.ReLU, depth=1):
+    hidden = [layer for _ in range(depth) for layer in (nn.Linear(8, 8), activation())]
+    return nn.Sequential(*hidden, nn.Linear(8, 2))
+
+
+def problems(model, x=None, **options):
+    x = minidl.randn(16, 8) if x is None else x
+    return {name: kind for kind, name in health(model, x, LABELS, **options).problems}
+
+
+def test_a_sound_model_has_its_gradients_measured(backend, rng):
+    model = nn.Sequential(
+        nn.Conv2D(1, 4, 3), nn.BatchNorm2D(4), nn.ReLU(), nn.Flatten(), nn.Linear(36, 2)
+    )
+    x = rng.normal(size=(16, 1, 5, 5))  # float64, as NumPy makes it
+    report = health(model, x, LABELS)
+    assert report.problems == [] and "No problems found." in str(report)
+    loss = F.cross_entropy(model(minidl.tensor(x, "float32")), LABELS)
+    loss.backward()
+    assert report.loss == pytest.approx(loss.item())
+    expected = np.sqrt((model[0].weight.grad.numpy() ** 2).mean())
+    assert report.gradients[0].grad_rms == pytest.approx(expected, rel=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape"),
+    [
+        (lambda: nn.Linear(5, 4), (8, 5)),
+        (lambda: nn.Linear(5, 4), (8, 3, 5)),
+        (lambda: nn.Conv2D(2, 4, 3), (8, 2, 5, 5)),
+        (lambda: nn.Conv2D(2, 4, 3, data_format="NHWC"), (8, 5, 5, 2)),
+    ],
+)
+def test_dead_units_are_features_or_channels(layer, shape, backend):
+    model = nn.Sequential(layer(), nn.Dropout(0.1), nn.ReLU())
+    model[0].bias.data = [9.0, -9.0, 9.0, -9.0]
+    report = health(model, minidl.rand(*shape), None, lambda output, _: output.mean())
+    assert report.units == [("2: ReLU", 4, [1, 3])]
+    assert report.problems == [("dead units", "2: ReLU")]
+    assert "2 of 4" in str(report)
+
+
+def test_repeated_and_functional_relus_and_unused_parameters():
+    class Net(nn.Module):
+        def __init__(self):
+            self.used, self.unused, self.frozen = nn.Linear(8, 2), nn.Linear(1, 1), nn.Linear(8, 8)
+            self.relu = nn.ReLU()
+
+        def forward(self, x):
+            return self.used(self.relu(F.relu(self.relu(self.frozen(x)))))
+
+    model = Net()
+    for parameter in model.frozen.parameters():
+        parameter.requires_grad = False
+    assert problems(model) == {"unused.weight": "no gradient", "unused.bias": "no gradient"}
+    first, second, third = (use.name for use in health(model, minidl.ones(16, 8), LABELS).units)
+    assert (first, third) == ("relu: ReLU (use 1)", "relu: ReLU (use 2)")
+    assert second.startswith("relu at test_health.py:")
+
+
+def test_vanishing_gradients():
+    found = problems(mlp(nn.Sigmoid, depth=10))
+    assert found["0.weight"] == "vanishing" and "20.weight" not in found
+
+
+def test_exploding_gradients():
+    x = 1e5 * minidl.randn(16, 8)
+    assert problems(mlp(), x) == {"0.weight": "exploding", "2.weight": "exploding"}
+    assert problems(mlp(), x, exploding=1e9) == {}
+
+
+def test_zero_weights_give_zero_gradients():
+    model = mlp(nn.Tanh)
+    model[2].weight.data *= 0
+    assert problems(model) == {"0.weight": "zero gradient", "0.bias": "zero gradient"}
+
+
+def test_nan_is_reported():
+    found = problems(mlp(), minidl.full((16, 8), np.nan))
+    assert found["loss"] == found["2.weight"] == "not finite"
+
+
+def test_a_detached_loss_reaches_no_parameter():
+    found = problems(nn.Linear(8, 2), loss=lambda output, _: output.detach().sum())
+    assert found == {"weight": "no gradient", "bias": "no gradient"}
+
+
+def test_bad_arguments():
+    with pytest.raises(ValueError, match=r"one element, got shape \(16, 2\)"):
+        problems(mlp(), loss=lambda output, _: output)
+    with pytest.raises(ValueError, match="dead=50"):
+        problems(mlp(), dead=50)
+    with pytest.raises(ValueError, match="empty"):
+        problems(mlp(), minidl.ones(0, 8))
