@@ -23,6 +23,11 @@ class Taps:
     cells: NDArray[Any]
     weights: NDArray[Any]
 
+    @property
+    def growth(self) -> float:
+        """The output's length over the input's."""
+        return len(self.cells) / self.size
+
     @functools.cached_property
     def transposed(self) -> "Taps":
         """The taps of the gradient: each input cell reads the outputs that read it."""
@@ -41,7 +46,10 @@ class Taps:
 def nearest(size: int, new_size: int, factor: float | None) -> Taps:
     """Each output cell copies the input cell that its left edge falls in."""
     outputs = np.arange(new_size)
-    cells = outputs * size // new_size if factor is None else (outputs / factor).astype(np.int64)
+    if factor is None:
+        cells = outputs * size // new_size
+    else:  # in floats 33 / 1.1 falls just short of 30, so nudge it over the edge
+        cells = (outputs / factor * (1 + 1e-12)).astype(np.int64)
     return Taps(size, np.minimum(cells, size - 1)[:, None], np.ones((new_size, 1)))
 
 

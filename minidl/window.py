@@ -8,7 +8,7 @@ import functools
 import itertools
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
@@ -16,6 +16,11 @@ Shape: TypeAlias = tuple[int, ...]
 Sizes: TypeAlias = int | Sequence[int]
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
+
+# Beyond these limits an argument is surely a mistake, which would exhaust time or memory.
+MAX_NUMBER = 2**31 - 1  # any one size, stride, padding or dilation
+MAX_WINDOW_CELLS = 2**22  # a kernel of 2048 x 2048
+MAX_CHANNEL_CELLS = 2**32  # one channel of one image, padded or as columns
 
 
 class Axis(NamedTuple):
@@ -43,6 +48,13 @@ class Axis(NamedTuple):
         start = window * self.stride - self.before
         cell = max(0, ceil_div(-start, self.dilation))
         return cell < self.kernel and start + cell * self.dilation < self.size
+
+    def has_empty_window(self) -> bool:
+        """Whether some window lies wholly on padding."""
+        # Between the first and the last window, only a wide dilation can step over the input.
+        # There are `size` ways to land on it, so the next window either misses or starts a cycle.
+        leading = min(self.windows, self.size + 1) if self.dilation > self.size else 1
+        return not all(map(self.touches_input, itertools.chain(range(leading), [self.windows - 1])))
 
 
 @dataclass(frozen=True)
@@ -98,6 +110,21 @@ class Window:
     def is_padded(self) -> bool:
         """Whether any window has a cell outside the image."""
         return any(before or after for before, after in self.margins)
+
+    @functools.cached_property
+    def channel_cells(self) -> int:
+        """The cells of one channel of one image, padded or as columns, whichever are more."""
+        padded = (n + sum(pair) for n, pair in zip(self.input_size, self.margins, strict=True))
+        return max(math.prod(padded), self.cells * math.prod(self.output_size))
+
+    def check_size(self, op: str) -> None:
+        """Refuse a geometry that is too large to compute."""
+        if self.cells > MAX_WINDOW_CELLS or self.channel_cells > MAX_CHANNEL_CELLS:
+            raise ValueError(
+                f"{op}: {self.output_size} windows of kernel {self.kernel_size} on size "
+                f"{self.input_size} with padding {self.padding} are too large. The limits are "
+                f"{MAX_WINDOW_CELLS:,} cells a window and {MAX_CHANNEL_CELLS:,} a channel"
+            )
 
     def padding_as_input(self) -> "Window":
         """The same windows on the padded image. Only `ceil_mode`'s overhang stays outside."""
@@ -187,9 +214,7 @@ def pooling(
     check_ceil_mode(op, padding, ceil_mode)
     stride = kernel_size if stride is None else stride
     window = sliding(op, input_size, kernel_size, stride, padding, dilation, ceil_mode)
-    if window.is_padded and not all(
-        axis.touches_input(index) for axis in window.axes for index in range(axis.windows)
-    ):
+    if window.is_padded and any(axis.has_empty_window() for axis in window.axes):
         raise ValueError(
             f"{op}: with padding {window.padding}, kernel {window.kernel_size} and dilation "
             f"{window.dilation} on spatial size {input_size}, a window holds only padding. "
@@ -257,6 +282,8 @@ def per_axis(op: str, name: str, value: Any, rank: int, minimum: int = 1) -> Sha
         raise ValueError(f"{op}: {name} must have one entry for each of {rank} axes, got {value!r}")
     if min(values) < minimum:
         raise ValueError(f"{op}: {name} must be at least {minimum}, got {value!r}")
+    if max(values) > MAX_NUMBER:
+        raise ValueError(f"{op}: {name} must be at most {MAX_NUMBER:,}, got {value!r}")
     return tuple(map(int, values))
 
 
@@ -274,6 +301,8 @@ def parse_padding(op: str, padding: Any, rank: int) -> Pairs | str:
             f"{op}: padding for {rank} spatial axes is one integer, {rank} integers, {rank} "
             f"(before, after) pairs or {2 * rank} integers, got {padding!r}"
         )
+    if any(isinstance(entry, Sized) and len(entry) != 2 for entry in entries):
+        raise ValueError(f"{op}: a pair in padding must be (before, after), got {padding!r}")
     pairs = (per_axis(op, "padding", entry, 2, minimum=0) for entry in entries)
     return tuple((before, after) for before, after in pairs)
 

@@ -38,7 +38,7 @@ class Conv(ImageLayer):
         self.padding = self._checked_padding(padding)
         self.dilation = self._per_axis("dilation", dilation)
         self.groups = checks.positive(self._name, "groups", groups)
-        if in_channels % groups or out_channels % groups:
+        if self.in_channels % self.groups or self.out_channels % self.groups:
             raise ValueError(
                 f"{self._name}: groups={groups} must divide both in_channels={in_channels} "
                 f"and out_channels={out_channels}"

@@ -26,6 +26,8 @@ class ImageLayer(Layer):
         return type(self).__name__
 
     def _images(self, shape: Sequence[int]) -> checks.Images:
+        if not all(map(windows.is_integer, shape)):
+            raise TypeError(f"{self._name}: a shape holds integers, batch included, got {shape}")
         return checks.images_of(self._name, shape, self.data_format, [self.rank])
 
     def _checked(self, x: Operand) -> Operand:

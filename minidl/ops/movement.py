@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import numbers
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from minidl.backend import Array
 from minidl.tape import Op
@@ -102,6 +105,7 @@ class Pad(Op):
     value: float
 
     def forward(self, x: Array) -> Array:
+        check_fill("constant_values", self.value, x.dtype)
         sides = list(zip(x.shape, self.widths, strict=True))
         self.inside = tuple(slice(before, before + size) for size, (before, _) in sides)
         padded = self.xp.full(tuple(size + sum(pair) for size, pair in sides), self.value, x.dtype)
@@ -110,3 +114,13 @@ class Pad(Op):
 
     def backward(self, grad: Tensor) -> Tensor:
         return grad[self.inside]
+
+
+def check_fill(name: str, value: Any, dtype: np.dtype[Any]) -> None:
+    """Refuse a padding value that an array of `dtype` would silently turn into another."""
+    if not isinstance(value, numbers.Real | np.bool_):
+        raise TypeError(f"{name} must be a number, got {value!r}")
+    if dtype.kind in "iu":
+        limits, number = np.iinfo(dtype), np.asarray(value).item()
+        if not limits.min <= number <= limits.max or number % 1:
+            raise ValueError(f"{name} {value} does not fit the input's {dtype}")

@@ -77,7 +77,7 @@ class AvgPool(Op):
 
     def forward(self, x: Array) -> Array:
         self.counts = self._counts()
-        return _average(self, x, lambda x: self.backend.sum_pool(x, self.window), self.counts)
+        return _average(x, lambda x: self.backend.sum_pool(x, self.window), self.counts)
 
     def backward(self, grad: Tensor) -> Tensor:
         return (grad / grad.wrap(self.counts)).apply(Spread(self.window))
@@ -121,7 +121,8 @@ class Resample(Op):
         return grad.apply(Resample([taps.transposed for taps in self.taps]))
 
     def weighted_sums(self, x: Array) -> Array:
-        for axis, taps in enumerate(self.taps, start=2):
+        # Shrinking first keeps every step no larger than the input or the result.
+        for axis, taps in sorted(enumerate(self.taps, start=2), key=lambda pair: pair[1].growth):
             x = self.backend.resample(x, axis, taps)
         return x
 
@@ -138,26 +139,35 @@ class Interpolate(Resample):
 class AdaptiveAvgPool(Resample):
     def forward(self, x: Array) -> Array:
         self.counts = self.weighted_sums(self.xp.ones((1, 1, *x.shape[2:]), np.int64))
-        return _average(self, x, self.weighted_sums, self.counts)
+        return _average(x, self.weighted_sums, self.counts)
 
     def backward(self, grad: Tensor) -> Tensor:
         return super().backward(grad / grad.wrap(self.counts))
 
 
-def _average(op: Op, x: Array, sums: Callable[[Array], Array], counts: Array) -> Array:
+def _average(x: Array, sums: Callable[[Array], Array], counts: Array) -> Array:
     """`sums(x) / counts` in the dtype of `x`, without overflowing it on the way."""
     if x.dtype.kind == "f":
         wide = np.promote_types(x.dtype, np.float32)
         return (sums(x.astype(wide, copy=False)) / counts.astype(wide)).astype(x.dtype, copy=False)
 
+    # Only a small divisor_override can lift an average out of the dtype's range. It saturates.
+    limits = np.iinfo(x.dtype)
     if x.dtype.itemsize < 8:
-        quotient, remainder = op.xp.divmod(sums(x.astype(np.int64)), counts)
-        limits = np.iinfo(x.dtype)
-    else:  # nothing is wider, so divide the upper and the lower 32 bits as in long division
-        upper, carried = op.xp.divmod(sums((x >> 32).astype(np.int64)), counts)
-        lower_sums = sums((x & 0xFFFFFFFF).astype(np.int64))
-        lower, remainder = op.xp.divmod((carried << 32) + lower_sums, counts)
-        quotient, limits = (upper << 32) + lower, np.iinfo(np.int64)
-    rounds_up = 2 * remainder + quotient % 2 > counts  # half goes to the even neighbour
-    # Only a small divisor_override can lift an average out of range. It saturates.
-    return (quotient + rounds_up).clip(limits.min, limits.max).astype(x.dtype)
+        average = _rounded_quotient(sums(x.astype(np.int64)), counts)
+        return average.clip(limits.min, limits.max).astype(x.dtype)
+
+    # Nothing is wider than 64 bits, so divide the upper and the lower 32 as in long division.
+    upper, carried = divmod(sums((x >> 32).astype(np.int64)), counts)
+    lower = _rounded_quotient((carried << 32) + sums((x & 0xFFFFFFFF).astype(np.int64)), counts)
+    upper, lower = upper + (lower >> 32), lower & 0xFFFFFFFF
+    average = ((upper << 32) + lower).astype(x.dtype)
+    average[upper < limits.min >> 32] = limits.min
+    average[upper > limits.max >> 32] = limits.max
+    return average
+
+
+def _rounded_quotient(totals: Array, counts: Array) -> Array:
+    """`totals / counts` as the nearest integer. A half goes to the even neighbour."""
+    quotient, remainder = divmod(totals, counts)
+    return quotient + (2 * remainder + quotient % 2 > counts)

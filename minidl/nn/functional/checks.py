@@ -1,12 +1,14 @@
 """Argument checks that functions and layers share. They look at shapes and dtypes only."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from minidl.tensor import Operand, Tensor, as_tensor, unify
-from minidl.window import Shape, is_integer
+from minidl.window import MAX_CHANNEL_CELLS, MAX_NUMBER, Shape, is_integer
 
 _CHANNELS_LAST = {"NCHW": False, "channels_first": False, "NHWC": True, "channels_last": True}
+_MAX_NEW_LENGTH = 2**26  # resizing keeps a table with a row for each cell of an axis
 
 
 class Images(NamedTuple):
@@ -104,12 +106,23 @@ def check_shape(op: str, name: str, tensor: Tensor, shape: Shape) -> None:
         raise ValueError(f"{op}: expected {name} of shape {shape}, got {tensor.shape}")
 
 
+def check_new_size(op: str, old: Shape, new: Shape) -> None:
+    """Refuse to resize to a size that is too large to compute."""
+    if max(new) > _MAX_NEW_LENGTH or math.prod(new) > MAX_CHANNEL_CELLS:
+        raise ValueError(
+            f"{op}: resizing {old} to {new} is too large. The limits are "
+            f"{_MAX_NEW_LENGTH:,} cells an axis and {MAX_CHANNEL_CELLS:,} a channel"
+        )
+
+
 def positive(op: str, name: str, value: Any) -> int:
     """`value` as an integer of 1 or more."""
     if not is_integer(value):
         raise TypeError(f"{op}: {name} must be an integer, got {value!r}")
     if value < 1:
         raise ValueError(f"{op}: {name} must be at least 1, got {value}")
+    if value > MAX_NUMBER:
+        raise ValueError(f"{op}: {name} must be at most {MAX_NUMBER:,}, got {value}")
     return int(value)
 
 

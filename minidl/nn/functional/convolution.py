@@ -7,7 +7,7 @@ import numpy as np
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.nn.functional.checks import Images
-from minidl.ops import arithmetic, convolution
+from minidl.ops import arithmetic, convolution, movement
 from minidl.tensor import Operand, Tensor, as_tensor
 from minidl.window import Padding, Shape, Sizes
 
@@ -57,11 +57,10 @@ def im2col(
     """
     x = as_tensor(x)
     images = checks.images_of("im2col", x.shape, data_format)
-    window = windows.sliding("im2col", images.size, kernel_size, stride, padding, dilation)
-    if x.dtype.kind in "iu":
-        limits = np.iinfo(x.dtype)
-        if not limits.min <= pad_value <= limits.max or pad_value % 1:
-            raise ValueError(f"im2col: pad_value {pad_value} does not fit the input's {x.dtype}")
+    op = f"im2col of {x.shape}"
+    window = windows.sliding(op, images.size, kernel_size, stride, padding, dilation)
+    window.check_size(op)
+    movement.check_fill("im2col: pad_value", pad_value, x.dtype)
     cols = images.to_channels_first(x).apply(convolution.Im2Col(window, pad_value))  # (N, C, K, *O)
     rows, count = images.channels * window.cells, math.prod(window.output_size)
     if images.channels_last:
@@ -95,6 +94,7 @@ def col2im(
         )
     size = windows.per_axis("col2im", "output_size", output_size, rank)
     window = windows.sliding("col2im", size, kernel_size, stride, padding, dilation)
+    window.check_size("col2im")
     batch, rows, count = (cols.shape[i] for i in ((0, 2, 1) if last else (0, 1, 2)))
     if not rows or rows % window.cells or count != math.prod(window.output_size):
         raise ValueError(
@@ -128,11 +128,14 @@ def conv(
     """
     x, weight, *biases = checks.with_weights("conv", x, weight, bias)
     images = checks.images_of("conv", x.shape, data_format)
+    groups = checks.positive("conv", "groups", groups)
     _check_filters("conv", images, weight.shape, groups)
     images.check_channels(f"conv with weight {weight.shape}", weight.shape[1] * groups)
     for bias in biases:
         checks.check_shape("conv", "a bias", bias, weight.shape[:1])
-    window = windows.sliding("conv", images.size, weight.shape[2:], stride, padding, dilation)
+    op = f"conv of {x.shape}"
+    window = windows.sliding(op, images.size, weight.shape[2:], stride, padding, dilation)
+    window.check_size(op)
     y = images.to_channels_first(x).apply(convolution.Conv(window, groups), weight, *biases)
     return images.from_channels_first(y)
 
@@ -172,12 +175,14 @@ def conv_transpose(
     op = "conv_transpose"
     x, weight, *biases = checks.with_weights(op, x, weight, bias)
     images = checks.images_of(op, x.shape, data_format)
+    groups = checks.positive(op, "groups", groups)
     _check_filters(op, images, weight.shape, groups)
     images.check_channels(f"{op} with weight {weight.shape}", weight.shape[0])
     for bias in biases:
         checks.check_shape(op, "a bias", bias, (weight.shape[1] * groups,))
-    kernel = weight.shape[2:]
+    op, kernel = f"{op} of {x.shape}", weight.shape[2:]
     window = windows.transposed(op, images.size, kernel, stride, padding, output_padding, dilation)
+    window.check_size(op)
     y = images.to_channels_first(x).apply(convolution.ConvTranspose(window, groups), weight)
     for bias in biases:
         y = y + bias.reshape(-1, *[1] * window.rank)
@@ -191,5 +196,7 @@ def _check_filters(op: str, images: Images, weight_shape: Shape, groups: int) ->
             f"{op}: input {shape} needs a weight with {len(shape)} axes, none of them empty, "
             f"got {weight_shape}"
         )
-    if weight_shape[0] % checks.positive(op, "groups", groups):
-        raise ValueError(f"{op}: {groups} groups do not divide axis 0 of weight {weight_shape}")
+    if weight_shape[0] % groups:
+        raise ValueError(
+            f"{op} of {shape}: {groups} groups do not divide axis 0 of weight {weight_shape}"
+        )

@@ -31,6 +31,8 @@ def batch_norm(
     running = [tensor for tensor in (running_mean, running_var) if tensor is not None]
     if len(running) == 1 or not (running or training):
         raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
+    if training and not all(isinstance(average, Tensor) for average in running):
+        raise TypeError(f"{op}: training updates running_mean and running_var: pass Tensors")
     given = [other for other in (weight, bias, *running) if other is not None]
     x = checks.with_weights(op, x, *given)[0] if given else as_float(x)
     images = checks.images_of(op, x.shape, data_format, ranks=(0, 1, 2, 3))

@@ -34,11 +34,12 @@ def max_pool(
     x = checks.numeric("max_pool", x)
     images = checks.images_of("max_pool", x.shape, data_format)
     geometry = kernel_size, stride, padding, dilation, ceil_mode
-    op = pooling.MaxPool(windows.pooling("max_pool", images.size, *geometry))
+    window = windows.pooling(f"max_pool of {x.shape}", images.size, *geometry)
+    window.check_size("max_pool")
     x = images.to_channels_first(x)
-    y = images.from_channels_first(x.apply(op))
+    y = images.from_channels_first(x.apply(pooling.MaxPool(window)))
     if return_indices:
-        return y, images.from_channels_first(x.apply(pooling.MaxPoolIndices(op.window)))
+        return y, images.from_channels_first(x.apply(pooling.MaxPoolIndices(window)))
     return y
 
 
@@ -62,23 +63,64 @@ def avg_pool(
     x = checks.numeric("avg_pool", x)
     images = checks.images_of("avg_pool", x.shape, data_format)
     geometry = kernel_size, stride, padding, dilation, ceil_mode
-    window = windows.pooling("avg_pool", images.size, *geometry)
+    window = windows.pooling(f"avg_pool of {x.shape}", images.size, *geometry)
+    window.check_size("avg_pool")
     if divisor_override is not None:
         divisor_override = checks.positive("avg_pool", "divisor_override", divisor_override)
     op = pooling.AvgPool(window, exclusive, divisor_override)
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 
 
-def max_pool2d(x: Operand, *args: Any, data_format: str = "NCHW", **options: Any) -> Any:
+def max_pool2d(
+    x: Operand,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    return_indices: bool = False,
+    data_format: str = "NCHW",
+) -> Any:
     """`max_pool`, insisting on `(N, C, H, W)`."""
     checks.images_of("max_pool2d", np.shape(x), data_format, ranks=[2])
-    return max_pool(x, *args, data_format=data_format, **options)
+    return max_pool(
+        x,
+        kernel_size,
+        stride,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        return_indices=return_indices,
+        data_format=data_format,
+    )
 
 
-def avg_pool2d(x: Operand, *args: Any, data_format: str = "NCHW", **options: Any) -> Tensor:
+def avg_pool2d(
+    x: Operand,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Padding = 0,
+    *,
+    dilation: Sizes = 1,
+    ceil_mode: bool = False,
+    exclusive: bool = True,
+    divisor_override: int | None = None,
+    data_format: str = "NCHW",
+) -> Tensor:
     """`avg_pool`, insisting on `(N, C, H, W)`."""
     checks.images_of("avg_pool2d", np.shape(x), data_format, ranks=[2])
-    return avg_pool(x, *args, data_format=data_format, **options)
+    return avg_pool(
+        x,
+        kernel_size,
+        stride,
+        padding,
+        dilation=dilation,
+        ceil_mode=ceil_mode,
+        exclusive=exclusive,
+        divisor_override=divisor_override,
+        data_format=data_format,
+    )
 
 
 def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str = "NCHW") -> Tensor:
@@ -86,6 +128,7 @@ def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     x = checks.numeric("adaptive_max_pool", x)
     images = checks.images_of("adaptive_max_pool", x.shape, data_format)
     size = adaptive_size("adaptive_max_pool", images.size, output_size)
+    checks.check_new_size("adaptive_max_pool", images.size, size)
     y = images.to_channels_first(x)
     # The maximum of a box is the maximum of its rows' maxima. Starting with the last axis makes
     # the first maximum in row-major order win.
@@ -100,6 +143,7 @@ def adaptive_avg_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     x = checks.numeric("adaptive_avg_pool", x)
     images = checks.images_of("adaptive_avg_pool", x.shape, data_format)
     size = adaptive_size("adaptive_avg_pool", images.size, output_size)
+    checks.check_new_size("adaptive_avg_pool", images.size, size)
     op = pooling.AdaptiveAvgPool(list(map(taps.adaptive, images.size, size)))
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 

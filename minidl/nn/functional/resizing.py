@@ -9,7 +9,7 @@ from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.ops import pooling
 from minidl.tensor import Operand, Tensor
-from minidl.window import Shape, Sizes
+from minidl.window import MAX_NUMBER, Shape, Sizes
 
 
 def interpolate(
@@ -33,6 +33,7 @@ def interpolate(
             f'interpolate: linear mode needs floats, got {x.dtype}. Use x.astype("float32")'
         )
     size, factors = _new_size(images.size, size, scale_factor)
+    checks.check_new_size("interpolate", images.size, size)
     axes = list(zip(images.size, size, factors or [None] * len(size), strict=True))
 
     op: pooling.Upsample | pooling.Interpolate
@@ -42,6 +43,7 @@ def interpolate(
     elif all(new % old == 0 and factor in (None, new // old) for old, new, factor in axes):
         repeats = [new // old for old, new, _ in axes]
         op = pooling.Upsample(windows.pooling("interpolate", size, repeats))
+        op.window.check_size("interpolate")
     else:
         op = pooling.Interpolate([taps.nearest(*axis) for axis in axes], mode, False, factors)
     return images.from_channels_first(images.to_channels_first(x).apply(op))
@@ -67,13 +69,14 @@ def _new_size(
         list(scale_factor) if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
     )
     if len(factors) != len(old) or not all(
-        isinstance(factor, numbers.Real) and 0 < factor < math.inf for factor in factors
+        isinstance(factor, numbers.Real) and 0 < factor <= MAX_NUMBER for factor in factors
     ):
         raise ValueError(
-            f"interpolate: scale_factor must be one positive number or {len(old)} of them, "
-            f"got {scale_factor!r}"
+            f"interpolate: scale_factor for size {old} must be one positive number up to "
+            f"{MAX_NUMBER:,}, or {len(old)} of them, got {scale_factor!r}"
         )
+    factors = list(map(float, factors))  # a NumPy factor would multiply in its own narrow dtype
     new = tuple(math.floor(n * factor) for n, factor in zip(old, factors, strict=True))
     if min(new) < 1:
         raise ValueError(f"interpolate: scale_factor {scale_factor} shrinks size {old} to {new}")
-    return new, tuple(map(float, factors))
+    return new, tuple(factors)
