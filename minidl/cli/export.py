@@ -7,7 +7,6 @@ from pathlib import Path
 import minidl
 from minidl.cli import options
 from minidl.export import to_onnx
-from minidl.training.loop import CHECKPOINT_FILE, MODEL_FILE
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -20,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     trained = options.open_run(args)
     out = args.out or args.folder / "model.onnx"
-    if out.resolve() in [(args.folder / name).resolve() for name in (CHECKPOINT_FILE, MODEL_FILE)]:
-        raise ValueError(f"{out} is part of the run. Choose another --out, such as model.onnx")
+    if out.suffix == ".safetensors":  # a slip that would overwrite the run itself
+        raise ValueError(f"{out} is a name for weights. Choose another --out, such as model.onnx")
     channels, height, width = trained.input_shape
     metadata = {
         "model": trained.model_name,

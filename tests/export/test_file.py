@@ -104,6 +104,6 @@ def test_command(run_folder, onnx, session):
 def test_command_with_out(run_folder, path, capsys):
     assert cli.main(["export", str(run_folder), "--out", str(path)]) == 0
     assert path.exists() and not (run_folder / "model.onnx").exists()
-    for out, message in [("model.safetensors", "part of the run"), ("no/x.onnx", "cannot write")]:
+    for out, message in [("model.safetensors", "for weights"), ("no/x.onnx", "cannot write")]:
         assert cli.main(["export", str(run_folder), "--out", str(run_folder / out)]) == 1
         assert message in capsys.readouterr().err
