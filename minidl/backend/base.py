@@ -152,7 +152,9 @@ class Backend:
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
         """The mean and the biased variance of each channel of `(N, C, ...)`, both `(C,)`."""
         axes = other_axes(x)
-        return x.mean(axis=axes), x.var(axis=axes)
+        mean = x.mean(axis=axes, dtype=np.float64).astype(x.dtype)  # a long float32 sum drifts
+        deviation = x - per_channel(mean, x)
+        return mean, (deviation * deviation).mean(axis=axes, dtype=np.float64).astype(x.dtype)
 
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
         """`(x - mean) * scale + bias`, with one mean, scale and bias for each channel."""

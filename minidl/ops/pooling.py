@@ -115,6 +115,8 @@ class Resample(Op):
     taps: Sequence[Taps]
 
     def forward(self, x: Array) -> Array:
+        if x.dtype == np.float16:  # too coarse to hold the weights, or to round at every step
+            return self.weighted_sums(x.astype(np.float32)).astype(np.float16)
         return self.weighted_sums(x)
 
     def backward(self, grad: Tensor) -> Tensor:

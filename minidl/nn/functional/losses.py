@@ -24,7 +24,7 @@ def cross_entropy(
     """
     op, logits = "cross_entropy", as_float(logits)
     smoothing = checks.fraction(op, "label_smoothing", label_smoothing)
-    target = target if isinstance(target, Tensor) else Tensor(target, device=logits.device)
+    target = _as_target(target, logits)
     has_probabilities = target.dtype.kind == "f" and target.shape == logits.shape
     rows = _class_rows(op, logits)  # (samples, classes)
     if has_probabilities:
@@ -50,7 +50,7 @@ def nll_loss(
 ) -> Tensor:
     """Minus the log-probability `(N, classes, ...)` of each integer label `(N, ...)`."""
     op, scores = "nll_loss", as_float(log_probabilities)
-    target = target if isinstance(target, Tensor) else Tensor(target, device=scores.device)
+    target = _as_target(target, scores)
     rows, is_label = _class_rows(op, scores), _one_hot(op, target, scores)
     losses, total_weight = -rows.where(is_label, 0).sum(1), None
     if weight is not None:
@@ -96,6 +96,16 @@ def binary_cross_entropy_with_logits(
     if losses.shape != logits.shape:
         raise ValueError(f"{op}: the weights would enlarge shape {logits.shape} to {losses.shape}")
     return _reduce(op, losses, reduction)
+
+
+def _as_target(target: Operand, scores: Tensor) -> Tensor:
+    """`target` as a Tensor. Plain floats take the dtype of the scores, and labels keep theirs."""
+    if isinstance(target, Tensor):
+        return target
+    tensor = Tensor(target, device=scores.device)
+    return (
+        Tensor(target, scores.dtype, device=scores.device) if tensor.dtype.kind == "f" else tensor
+    )
 
 
 def _same_shape(op: str, prediction: Operand, target: Operand) -> tuple[Tensor, Tensor]:

@@ -8,7 +8,7 @@ import numpy as np
 from minidl import taps
 from minidl import window as windows
 from minidl.nn.functional import checks
-from minidl.ops import pooling
+from minidl.ops import movement, pooling
 from minidl.tensor import Operand, Tensor
 from minidl.window import Padding, Shape, Sizes
 
@@ -134,7 +134,7 @@ def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     # the first maximum in row-major order win.
     for axis in reversed(range(2, x.ndim)):
         cells = x.backend.table(taps.adaptive(y.shape[axis], size[axis - 2]).cells)
-        y = y[*[slice(None)] * axis, cells].max(axis + 1)
+        y = y.apply(movement.Index((*[slice(None)] * axis, cells))).max(axis + 1)
     return images.from_channels_first(y)
 
 
@@ -151,7 +151,8 @@ def adaptive_avg_pool(x: Operand, output_size: OutputSize, *, data_format: str =
 def adaptive_size(op: str, input_size: Shape, output_size: OutputSize) -> Shape:
     """`output_size` with one checked integer for each spatial axis."""
     if isinstance(output_size, Sequence) and len(output_size) == len(input_size):
-        output_size = [n if m is None else m for n, m in zip(input_size, output_size, strict=True)]
+        pairs = zip(input_size, output_size, strict=True)
+        output_size = tuple(old if new is None else new for old, new in pairs)
     return windows.per_axis(op, "output_size", output_size, len(input_size))
 
 
