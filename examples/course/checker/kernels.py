@@ -1,0 +1,154 @@
+"""The exercises in which the learner writes a kernel. The reference backend is the oracle."""
+
+from typing import Any
+
+import numpy as np
+
+import minidl
+from checker import images
+from checker.exercise import Check, Exercise, Mistake, kind_of
+from minidl.backend import Array
+from minidl.backend.reference import ReferenceBackend
+from minidl.window import Window, ceil_div
+
+ORACLE = ReferenceBackend()
+POSITION = "Along each axis, cell k of window o lies on o * stride + k * dilation - before."
+
+
+# Chapters 3 and 4
+
+IM2COL = Exercise(
+    "MyBackend",
+    minidl.Backend,
+    ["im2col"],
+    [
+        Check(
+            "im2col",
+            f"{POSITION}\nOutside the image it holds pad_value. Cells count row by row.",
+            images.IM2COL_KNOBS,
+            images.im2col_input,
+            ORACLE.im2col,
+            lambda backend, x, window, pad_value: backend().im2col(x, window, pad_value),
+        )
+    ],
+)
+
+COL2IM = Exercise(
+    "MyBackend",
+    minidl.Backend,
+    ["col2im"],
+    [
+        Check(
+            "col2im",
+            f"{POSITION}\nWhere windows overlap, values add. What lands on padding is dropped.",
+            images.KNOBS,
+            images.col2im_input,
+            ORACLE.col2im,
+            lambda backend, cols, window: backend().col2im(cols, window),
+        )
+    ],
+)
+
+
+# Chapter 5
+
+
+def run_max_pool(backend: type, x: Array, window: Window) -> tuple[Any, Any]:
+    result = backend().max_pool(x, window)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise Mistake(f"max_pool returned {kind_of(result)}, not the pair (maxima, winners).")
+    return result
+
+
+def run_max_pool_grad(backend: type, x: Array, window: Window, grad: Array) -> Any:
+    return backend().max_pool_grad(grad, run_max_pool(backend, x, window)[1], window)
+
+
+def run_winners(backend: type, x: Array, window: Window) -> Array:
+    """The winners as int64, since any integer dtype will do."""
+    winners = np.asarray(run_max_pool(backend, x, window)[1])
+    return winners.astype(np.int64) if winners.dtype.kind in "iu" else winners
+
+
+MAX_POOL = Exercise(
+    "MyBackend",
+    minidl.Backend,
+    ["max_pool", "max_pool_grad"],
+    [
+        Check(
+            "the maxima",
+            "Each result is the largest real cell of its window. Padding never wins.",
+            images.POOL_KNOBS,
+            images.pool_input,
+            lambda x, window: ORACLE.max_pool(x, window)[0],
+            lambda backend, x, window: run_max_pool(backend, x, window)[0],
+        ),
+        Check(
+            "the gradient (max_pool, then max_pool_grad)",
+            "A window's first maximum, row by row, takes its whole gradient.\n"
+            "A cell that wins several windows gets their sum.",
+            images.POOL_KNOBS,
+            images.pool_grad_input,
+            lambda **arguments: run_max_pool_grad(ReferenceBackend, **arguments),
+            run_max_pool_grad,
+        ),
+        Check(
+            "the winners",
+            "A winner is a cell's number within its window: i * kW + j.",
+            images.POOL_KNOBS,
+            images.pool_input,
+            lambda x, window: run_winners(ReferenceBackend, x, window),
+            run_winners,
+        ),
+    ],
+)
+
+
+# Chapter 6
+
+
+def expected_conv(x: Array, weight: Array, bias: Array, window: Window, block: int) -> Array:
+    return ORACLE.conv(x, weight, bias, window, 1)
+
+
+def run_conv(
+    backend: type, x: Array, weight: Array, bias: Array, window: Window, block: int
+) -> Any:
+    kernels = backend()
+    kernels.block = block
+    return kernels.conv(x, weight, bias, window, 1)
+
+
+def run_conv_watched(backend: type, **arguments: Any) -> Array:
+    """Like `run_conv`, and insists on the way that the result is reached."""
+    products = []
+
+    def matmul(_: Any, a: Array, b: Array) -> Array:
+        products.append((a.shape, b.shape))
+        return a @ b
+
+    y = run_conv(type("Watched", (backend,), {"matmul": matmul}), **arguments)
+    blocks = ceil_div(len(arguments["x"]), arguments["block"])
+    if len(products) != blocks or any(len(a) != 2 or len(b) != 2 for a, b in products):
+        raise Mistake(
+            f"Each block needs one call of self.matmul on two matrices, so {blocks} here. "
+            f"The calls had these shapes: {products}."
+        )
+    if not y.transpose(0, 2, 3, 1).flags.c_contiguous:
+        raise Mistake(
+            "The result is not channels-last in memory. "
+            "Fill an array of shape (N, oH, oW, F), and return a transposed view of it."
+        )
+    return y
+
+
+CONV_RULE = "A row of the matrix and a column of the filters must list (kH, kW, C) in one order."
+BLOCKED_CONV = Exercise(
+    "MyBackend",
+    minidl.Backend,
+    ["conv"],
+    [
+        Check(title, CONV_RULE, images.CONV_KNOBS, images.conv_input, expected_conv, run)
+        for title, run in [("conv", run_conv), ("the blocking and memory order", run_conv_watched)]
+    ],
+)

@@ -1,0 +1,28 @@
+"""Exercise 5: max pooling, forward and backward.
+
+Check it with: python examples/course/check.py max_pool
+"""
+
+import numpy as np  # noqa: F401 (you will need it)
+
+import minidl
+from minidl.backend import Array
+from minidl.window import Window
+
+
+class MyBackend(minidl.Backend):
+    """You may call `self.im2col(x, window, pad_value)` and `self.col2im(cols, window)`.
+
+    Their columns are `(N, C, window.cells, oH, oW)`.
+    """
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        """Each window's maximum, and the number of the first cell that holds it.
+
+        `x` is `(N, C, H, W)` and holds finite floats. Both results are `(N, C, oH, oW)`.
+        """
+        raise NotImplementedError
+
+    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
+        """The gradient `(N, C, H, W)` for `x`, from `grad` and `winners`, both `(N, C, oH, oW)`."""
+        raise NotImplementedError

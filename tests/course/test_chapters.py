@@ -1,0 +1,43 @@
+"""What the chapters show is true: their output, their pictures and their pointers to the source."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+DOCS = Path(__file__).resolve().parents[2] / "docs" / "course"
+CHAPTERS = sorted(DOCS.glob("[1-9]-*.md"))
+each_chapter = pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda path: path.stem)
+
+
+@each_chapter
+def test_the_output_shown_is_the_output(chapter, capsys):
+    pattern = r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?"
+    blocks, namespace = re.findall(pattern, chapter.read_text("utf-8"), re.DOTALL), {}
+    assert any(shown for _, shown in blocks)
+    for code, shown in blocks:
+        exec(code, namespace)
+        printed = capsys.readouterr().out
+        assert not shown or printed == shown
+
+
+@each_chapter
+def test_the_names_to_read_are_in_the_linked_files(chapter):
+    rows = re.findall(r"^\| \[.*?\]\((.*?)\) \| (.*) \|$", chapter.read_text("utf-8"), re.MULTILINE)
+    assert rows
+    for link, advice in rows:
+        path = DOCS / link
+        files = path.glob("*.py") if path.is_dir() else [path]
+        source = "".join(file.read_text("utf-8") for file in files)
+        for name in re.findall(r"`([\w.]+)`", advice):
+            assert re.search(rf"(def|class) {name.split('.')[-1]}\b", source), (link, name)
+
+
+def test_the_pictures_are_what_minidl_computes_today(course, monkeypatch):
+    monkeypatch.syspath_prepend(course / "pictures")
+    pictures = runpy.run_path(str(course / "pictures" / "draw.py"))["PICTURES"]
+    for chapter, picture in zip(CHAPTERS, pictures, strict=True):
+        name = f"{picture.__name__}.svg"
+        assert f"]({name})" in chapter.read_text("utf-8")
+        assert (DOCS / name).read_text("utf-8") == picture().svg(), "run pictures/draw.py"

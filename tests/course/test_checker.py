@@ -1,0 +1,224 @@
+"""The checker on typical wrong answers. Each must be caught, on an input that is small."""
+
+import sys
+
+import pytest
+
+ONE_PIXEL = "input_size=(1, 1), kernel_size=(1, 1), output_size=(1, 1)\n"
+PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
+        for i, j, r, s in np.ndindex(kH, kW, oH, oW):
+            row, column = r * sH + i * dH - top, s * sW + j * dW - left
+            if row < H and column < W:
+                x[:, :, row, column] += cols[:, :, i * kW + j, r, s]
+        return x
+        padded: Array ="""
+MASK_OF_MAXIMA = [
+    *("cols.argmax(axis=2)", "cols == cols.max(axis=2, keepdims=True)"),
+    *("winners == cell", "winners[:, :, cell]"),
+]
+
+# The exercise, the edits that spoil its solution, and what the report must then hold.
+WRONG = {
+    "forgets the incoming gradient": (
+        "softsign",
+        ["grad / (1", "1 / (1"],
+        ["Right: forward", "Wrong: backward", "[3.]", "[0.625]", "[0.0625]"],
+    ),
+    "forgets negative numbers": ("softsign", ["abs(x)) ** 2", "x) ** 2"], ["(1,) [-3.]"]),
+    "divides by zero at zero": (
+        "softsign",
+        ["grad / (1 + abs(x)) ** 2", "grad * (self.forward(x) / x) ** 2"],
+        ["(1,) [0.]", "[nan]"],
+    ),
+    "returns an array from backward": (
+        "softsign",
+        ["grad / (1 + abs(x))", "grad.data / (1 + abs(x.data))"],
+        ["ndarray, not a Tensor"],
+    ),
+    "divides its input in place": (
+        "softsign",
+        ["return x / (1 + abs(x))", "x /= 1 + abs(x); return x"],
+        ["changed its input x", "[3.]", "[0.75]"],
+    ),
+    "leaves the sum to the tape": (
+        "scale",
+        ["sum_to(grad * x, gain.shape)", "grad * x"],
+        ["gradient for gain", "shape is wrong", "expected float32 ()"],
+    ),
+    "sums missing axes only": (
+        "scale",
+        ["if length == 1", "if axis < grad.ndim - len(shape)"],
+        ["x float32 (2,)", "gain float32 (1,)", "sum_to", "ValueError"],
+    ),
+    "averages": ("scale", ["grad.sum(", "grad.mean("], ["x float32 (2,)", "53.", "26.5"]),
+    "thinks x is never repeated": (
+        "scale",
+        ["sum_to(grad * gain, x.shape)", "grad * gain"],
+        ["Wrong: the gradient for x", "x float32 ()"],
+    ),
+    "returns one gradient": (
+        "scale",
+        [", sum_to(grad * x, gain.shape)", ""],
+        ["one gradient for each of: x, gain"],
+    ),
+    "ignores the stride": (
+        "im2col",
+        ["window.stride,", "(1, 1),"],
+        ["input_size=(1, 3)", "stride=(1, 2) pad_value", "[[[[[1. 3.]]]]]", "[[[[[1. 2.]]]]]"],
+    ),
+    "ignores the dilation": (
+        "im2col",
+        ["window.dilation\n", "(1, 1)\n"],
+        ["input_size=(1, 3)", "output_size=(1, 1) dilation=(1, 2) pad_value"],
+    ),
+    "ignores the padding": (
+        "im2col",
+        ["*window.padding]", "(0, 0), (0, 0)]"],
+        ["input_size=(1, 1)", "padding=((0, 0), (1, 0))"],
+    ),
+    "ignores pad_value": ("im2col", ["=pad_value)", "=0)"], ["input_size=(1, 1)", "pad_value -1"]),
+    "swaps the strides": ("im2col", ["(sH, sW), (", "(sW, sH), ("], ["stride=(1, 2)"]),
+    "counts cells by column": (
+        "im2col",
+        ["cols[:, :, i * kW + j]", "cols[:, :, j * kH + i]"],
+        ["input_size=(2, 2), kernel_size=(2, 2)", "value at [0, 0, 1, 0, 0]"],
+    ),
+    "makes float64": ("im2col", [", x.dtype)", ")"], [ONE_PIXEL, "actual float64"]),
+    "makes float32": ("im2col", [", x.dtype)", ", np.float32)"], [ONE_PIXEL, "x float64"]),
+    "copies the first image only": (
+        "im2col",
+        ["seen[:, :, :oH", "seen[:1, :, :oH"],
+        ["x float32 (2, 1, 1, 1)"],
+    ),
+    "assumes row-major memory": (
+        "im2col",
+        ["np.pad(x,", "np.pad(x.ravel('K').reshape(x.shape),"],
+        ["not row-major in memory"],
+    ),
+    "forgets to return": ("im2col", ["return cols", "cols"], [ONE_PIXEL, "returned None"]),
+    "overwrites": ("col2im", ["+= cols", "= cols"], ["input_size=(1, 3)", "[[[[1. 5. 4.]]]]"]),
+    "forgets to crop": ("col2im", ["[:, :, top : top + H, left : left + W]", ""], ["padding="]),
+    "lets negative indices wrap": (
+        "col2im",
+        ["padded: Array =", PIXEL_LOOPS],
+        ["input_size=(1, 1)", "padding=((0, 0), (1, 0))", "[[[[2.]]]]", "[[[[3.]]]]"],
+    ),
+    "lets every tie win": (
+        "max_pool",
+        MASK_OF_MAXIMA,
+        ["Right: the maxima", "[[[[1. 1.]]]]", "[[[[10. 0.]]]]", "[[[[10. 10.]]]]"],
+    ),
+    "lets the last tie win": (
+        "max_pool",
+        ["cols.argmax(axis=2)", "window.cells - 1 - cols[:, :, ::-1].argmax(axis=2)"],
+        ["[[[[1. 1.]]]]", "[[[[ 0. 10.]]]]"],
+    ),
+    "pads a maximum with zero": (
+        "max_pool",
+        ["-np.inf", "0"],
+        ["Wrong: the maxima", "x float32 (1, 1, 1, 1) [[[[-1.]]]]", "[[[[0.]]]]"],
+    ),
+    "returns no winners": ("max_pool", [", cols.argmax(axis=2)", ""], ["(maxima, winners)"]),
+    "numbers the winners from one": (
+        "max_pool",
+        ["argmax(axis=2)", "argmax(axis=2) + 1", "== cell,", "== cell + 1,"],
+        ["Wrong: the winners", ONE_PIXEL],
+    ),
+    "leaves the filters channels-first": (
+        "blocked_conv",
+        ["transpose(2, 3, 1, 0)", "transpose(1, 2, 3, 0)"],
+        ["x float32 (1, 2, 1, 2)", "value at [0, 0, 0, 0]"],
+    ),
+    "forgets the short last block": (
+        "blocked_conv",
+        ["buffer[: len(some)]", "buffer"],
+        ["x float32 (1, 1, 1, 1)", "block 2"],
+    ),
+    "forgets the bias": ("blocked_conv", ["product += bias", "pass"], ["[[[[110.]]]]"]),
+    "is not blocked": (
+        "blocked_conv",
+        ["self.block", "len(x)"],
+        ["Right: conv", "x float32 (2, 1, 1, 1)", "so 2 here"],
+    ),
+    "is not channels-last": (
+        "blocked_conv",
+        ["transpose(0, 3, 1, 2)", "transpose(0, 3, 1, 2).copy()"],
+        ["Right: conv", "weight float32 (2, 1, 1, 1)", "not channels-last"],
+    ),
+}
+
+
+def squeezed(text):
+    return " ".join(text.split())
+
+
+@pytest.mark.filterwarnings("ignore::RuntimeWarning")
+@pytest.mark.parametrize(("name", "edits", "expected"), WRONG.values(), ids=WRONG)
+def test_a_wrong_answer_is_shown_on_a_small_input(name, edits, expected, run, edited):
+    status, output = run(name, edited(name, *edits))
+    assert status == 1
+    assert "Training" not in output
+    for words in expected:
+        assert squeezed(words) in squeezed(output), output
+
+
+def test_the_course_shows_the_real_report(run, edited, course):
+    _, output = run("col2im", edited("col2im", "+= cols", "= cols"))
+    assert output in (course.parents[1] / "docs" / "course" / "README.md").read_text("utf-8")
+
+
+def test_another_right_answer_passes(run, edited):
+    loops = PIXEL_LOOPS.replace("row < H and column < W", "0 <= row < H and 0 <= column < W")
+    path = edited("col2im", "padded: Array =", loops)
+    assert run("col2im", path, "--no-train") == (0, "Right: col2im.\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "old", "new", "error"),
+    [
+        ("im2col", "return cols", "return cols[5]", "IndexError"),
+        ("softsign", "return x / (1 + abs(x))", "return x.reshape(7)", "ValueError"),
+        ("softsign", "import minidl\n", "import minidl.absent\n", "ModuleNotFoundError"),
+        ("im2col", "return cols", "return cols)", "SyntaxError"),
+    ],
+)
+def test_an_exception_comes_with_the_learners_line(name, old, new, error, run, edited):
+    path = edited(name, old, new)
+    line = [text.strip() for text in path.read_text().splitlines()].index(new.strip()) + 1
+    status, output = run(name, path)
+    assert status == 1
+    assert f"line {line}" in output
+    assert new.strip() in output
+    assert output.splitlines()[-1].startswith(error)
+    assert "checker" not in output.replace(str(path), "")
+
+
+def test_a_half_done_exercise_says_which_half(run, edited):
+    path = edited("softsign", "return grad / (1 + abs(x)) ** 2", "raise NotImplementedError")
+    assert run("softsign", path)[1].startswith("Right: forward.\nNot started: backward.")
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("class MyBackend", "class Other", "must define `class MyBackend(minidl.Backend)`"),
+        ("(minidl.Backend)", "", "must define `class MyBackend(minidl.Backend)`"),
+        ("def im2col", "def im2cols", "has no method im2col of its own"),
+    ],
+)
+def test_the_inherited_kernel_is_no_answer(old, new, message, run, edited):
+    status, output = run("im2col", edited("im2col", old, new))
+    assert status == 1
+    assert message in output
+
+
+def test_prints_and_breakpoints_fire_on_the_smallest_input_only(run, edited, monkeypatch):
+    monkeypatch.setattr(sys, "breakpointhook", lambda: print("stopped"))
+    path = edited("col2im", "+= cols", "= cols", "return p", "print(H, W); breakpoint(); return p")
+    assert run("col2im", path)[1].startswith("Wrong: col2im.\n1 3\nstopped\nThe smallest")
+
+
+def test_a_missing_file_is_a_usage_error(run, tmp_path, capsys):
+    with pytest.raises(SystemExit, match="2"):
+        run("im2col", tmp_path / "absent.py")
+    assert "absent.py is not a file" in capsys.readouterr().err

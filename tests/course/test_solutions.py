@@ -1,0 +1,82 @@
+"""Each solution passes and trains the CNN, and each prepared file is reported as not started."""
+
+import re
+import subprocess
+import sys
+
+import pytest
+
+import minidl
+from minidl.data import Dataset
+
+METHODS = {
+    "softsign": ["forward", "backward"],
+    "scale": ["forward", "backward"],
+    "im2col": ["im2col"],
+    "col2im": ["col2im"],
+    "max_pool": ["max_pool", "max_pool_grad"],
+    "blocked_conv": ["conv"],
+}
+
+
+@pytest.fixture
+def few_digits(monkeypatch):
+    train, test = minidl.data.load("sample")
+    parts = [Dataset(part.images[:n], part.labels[:n]) for part, n in [(train, 600), (test, 200)]]
+    monkeypatch.setattr(minidl.data, "load", lambda _: parts)
+    return parts
+
+
+def accuracy_in(output):
+    return float(re.search(r"unseen digits: ([\d.]+)%", output)[1])
+
+
+def test_every_exercise_is_tested_here(check, course):
+    for folder in ("exercises", "solutions"):
+        assert {path.stem for path in (course / folder).glob("*.py")} == set(METHODS)
+    assert list(check.EXERCISES) == list(METHODS)
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_solution_passes_and_trains(name, run, course, few_digits):
+    status, output = run(name, course / "solutions" / f"{name}.py")
+    assert status == 0, output
+    assert accuracy_in(output) > 65
+    for method in METHODS[name]:
+        assert int(re.search(rf"Your {method} ran (\d+) times", output)[1]) >= 24
+
+
+@pytest.mark.parametrize("name", METHODS)
+def test_a_prepared_file_is_not_started(name, run):
+    status, output = run(name)
+    assert status == 1
+    assert output.startswith("Not started")
+    assert f"{name}.py, line" in output
+
+
+def test_training_uses_what_the_answer_returns(check, edited, few_digits):
+    exercise = check.EXERCISES["im2col"]
+    blind = check.load(exercise, edited("im2col", "return cols", "return np.zeros_like(cols)"))
+    assert check.training.train(exercise, blind, *few_digits).accuracy < 0.2
+
+
+def test_training_gives_up_on_a_slow_answer(check, run, course, monkeypatch):
+    monkeypatch.setattr(check.training, "PATIENCE", 0)
+    status, output = run("softsign", course / "solutions" / "softsign.py")
+    assert status == 0
+    assert "too slow to train with: stopped at step 1" in output
+    assert "Accuracy" not in output
+
+
+def test_the_command_needs_no_extra_and_prints_what_the_course_shows(course, tmp_path):
+    for extra in ("numba", "matplotlib", "PIL", "hypothesis", "pytest", "torch", "onnx"):
+        (tmp_path / f"{extra}.py").write_text("raise ImportError")
+    # With -c, the current folder comes first on the path, so those files hide the real packages.
+    launch = f"import sys; sys.path.append({str(course)!r}); import check; sys.exit(check.main())"
+    command = [sys.executable, "-c", launch, "col2im", course / "solutions" / "col2im.py"]
+    output = subprocess.run(
+        command, cwd=tmp_path, capture_output=True, text=True, check=True
+    ).stdout
+    readme = (course.parents[1] / "docs" / "course" / "README.md").read_text("utf-8")
+    assert output[: output.index("Accuracy")] in readme
+    assert accuracy_in(output) == pytest.approx(accuracy_in(readme), abs=2)
