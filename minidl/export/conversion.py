@@ -7,7 +7,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-import minidl
 from minidl.export import probing
 from minidl.export.graph import Dimensions, Graph
 from minidl.export.rules import translate
@@ -43,7 +42,7 @@ def to_onnx(
     with probing.same_random_state(), np.errstate(all="ignore"):  # probes may overflow a model
         graph = _build(*align(probing.probe(model, example)))
         probing.check_without_gradients(model, example)
-    content = graph.serialize(type(model).__name__, minidl.__version__, metadata)
+    content = graph.serialize(type(model).__name__, metadata)
     with atomic_write(path) as file:
         file.write(content)
 

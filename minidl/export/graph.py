@@ -107,7 +107,7 @@ class Graph:
             return x
         return self.node(f"Reduce{kind}", x, self.integers(axes), keepdims=int(keepdims))
 
-    def serialize(self, name: str, version: str, metadata: Mapping[str, str]) -> bytes:
+    def serialize(self, name: str, metadata: Mapping[str, str]) -> bytes:
         """The checked file, without the nodes and constants that no output needs."""
         helper = self.onnx.helper
         needed = {output.name for output in self._outputs}
@@ -123,7 +123,6 @@ class Graph:
             helper.make_graph(nodes, name, self._inputs, self._outputs, constants),
             opset_imports=[helper.make_opsetid("", OPSET)],
             producer_name="minidl",
-            producer_version=version,
         )
         helper.set_model_props(model, dict(metadata))
         content: bytes = model.SerializeToString()

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import assume, given
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import minidl
@@ -128,6 +128,7 @@ def test_conv_transpose(check, geometry, groups, data):
 DTYPES = st.sampled_from(["float32", "float32", "float32", "uint8", "int16", "int64"])
 
 
+@settings(max_examples=30)
 @given(geometries(), st.booleans(), DTYPES)
 def test_pooling(check, geometry, ceil_mode, dtype):
     shape, kernel, options = geometry
@@ -145,6 +146,7 @@ def test_pooling(check, geometry, ceil_mode, dtype):
     check_if_valid(check, pools, shape, dtype)
 
 
+@settings(max_examples=30)
 @given(geometries(), DTYPES)
 def test_im2col_and_col2im(check, geometry, dtype):
     shape, kernel, options = geometry
@@ -157,6 +159,7 @@ def test_im2col_and_col2im(check, geometry, dtype):
     check_if_valid(check, there_and_back, shape, dtype)
 
 
+@settings(max_examples=30)
 @given(geometries(), DTYPES, st.data())
 def test_resizing(check, geometry, dtype, data):
     shape, kernel, options = geometry

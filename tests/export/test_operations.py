@@ -29,6 +29,7 @@ FOLLOW_THE_BATCH = {
     "count": lambda x: x * len(x) + (2 * len(x) - 1),
     "stack": lambda x: [minidl.stack([x, -x], 1), minidl.concatenate([x, x]).flatten(1)],
     "slices": lambda x: [x[len(x) - 1], x[: len(x)], x[::-1], x[:2].flatten(), x[1:], x[::2]],
+    "backward slices": lambda x: [x[-2::-1], x[:0:-2], x[len(x) - 1 :: -1]],
     "in place": residual,
     "detach": lambda x: x - x.max(2, keepdims=True).detach(),
 }

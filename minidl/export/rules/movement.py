@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 
 from minidl.export.graph import Graph
-from minidl.export.steps import Step
+from minidl.export.steps import PerBatch, Step
 from minidl.ops import movement
 from minidl.tensor import Tensor
 
-_END = 2**62  # beyond any axis. ONNX clips a slice's bounds, as Python does
+_END = 2**62  # beyond any axis. ONNX clips a forward slice's bounds, as Python does
 
 
 def reshape(graph: Graph, step: Step, op: movement.Reshape, x: str) -> str:
@@ -103,28 +103,33 @@ def _plain_key(op: movement.Index, rank: int) -> list[Any]:
 def _slice(graph: Graph, step: Step, x: str, axis: int, read: Callable[[Any], slice]) -> str:
     stride = operator.index(step.fixed(lambda value: read(value).step) or 1)
 
-    def bound(name: str, default: int) -> Any:
+    def cut(x: str, start: int | PerBatch, stop: int | PerBatch, stride: int) -> str:
+        if (start, stop, stride) == (0, _END, 1):
+            return x
+        return graph.node("Slice", x, *(graph.integers([n]) for n in (start, stop, axis, stride)))
+
+    def bound(name: str, default: int) -> int | PerBatch:
         def read_bound(value: Any) -> int:
-            given = getattr(read(value), name)
-            return default if given is None else operator.index(given)
+            if (given := getattr(read(value), name)) is None:
+                return default
+            return operator.index(given) if stride > 0 else -1 - operator.index(given)
 
         return step.number(read_bound)
 
-    far = _END if stride > 0 else -_END
-    start, stop = bound("start", 0 if stride > 0 else -1), bound("stop", far)
+    # ONNX clips a backward slice in its own way. So reverse the axis, and mirror the bounds.
+    if stride < 0:
+        x = cut(x, -1, -_END, -1)
+    numbers = bound("start", 0), bound("stop", _END), abs(stride)
+
     source = step.inputs[0]
     longest = max(version.shape[axis] for version in source.versions)
-    if axis in source.free_axes():
-        if any(isinstance(n, int) and longest <= abs(n) < _END for n in (start, stop, stride)):
-            step.refuse(
-                "it slices the batch further out than the traced batches reach, so a larger batch "
-                "may run other ops. Export with an example that is longer than the slice"
-            )
-    elif isinstance(start, int) and stride < 0 and start < -longest:
-        start = stop = 0  # empty in Python, where ONNX would start from the first cell
-    if (start, stop, stride) == (0, _END, 1):
-        return x
-    return graph.node("Slice", x, *(graph.integers([n]) for n in (start, stop, axis, stride)))
+    reaches_far = any(isinstance(n, int) and longest <= abs(n) < _END for n in numbers)
+    if reaches_far and axis in source.free_axes():
+        step.refuse(
+            "it slices the batch further out than the traced batches reach, so a larger batch "
+            "may run other ops. Export with an example that is longer than the slice"
+        )
+    return cut(x, *numbers)
 
 
 RULES: dict[type, Callable[..., str]] = {
