@@ -1,6 +1,9 @@
-from minidl.backend.base import Backend
+"""The `cupy` backend: CuPy arrays on an NVIDIA GPU, with CUDA kernels for the hot steps.
 
+`startup.py` says why it cannot run, `arrays.py` makes the textbook kernels work on CuPy, and
+`kernels.py` replaces the hot ones with those of the `.cu` files, which `launch.py` starts.
+"""
 
-class CupyBackend(Backend):
-    def __init__(self) -> None:
-        raise RuntimeError("this backend is not written yet")
+from minidl.backend.cuda.kernels import CupyBackend
+
+__all__ = ["CupyBackend"]
