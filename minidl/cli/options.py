@@ -3,9 +3,12 @@
 import argparse
 import math
 import os
+import sys
+from pathlib import Path
 
 import minidl
 from minidl.backend.selection import BACKENDS
+from minidl.training import Run, load_run
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
@@ -22,6 +25,20 @@ def choose_backend(args: argparse.Namespace) -> str:
     """Activate `--backend`, and return the name of the backend that it stands for."""
     minidl.set_backend(args.backend)
     return minidl.get_backend().name
+
+
+def add_run(parser: argparse.ArgumentParser) -> None:
+    """Add the run's folder. `open_run` acts on it."""
+    parser.add_argument("folder", type=Path, metavar="DIR", help="a folder from `minidl train`")
+
+
+def open_run(args: argparse.Namespace) -> Run:
+    """Load the run, with a warning if its training was cut short."""
+    trained = load_run(args.folder)
+    if not trained.is_finished:
+        advice = f"minidl train --resume --out {args.folder}"
+        print(f"minidl: warning: this run is unfinished. To finish it: {advice}", file=sys.stderr)
+    return trained
 
 
 def count(text: str) -> int:

@@ -26,7 +26,7 @@ def read_parts(path: Path, shape: Shape | None, limit: int) -> dict[str, Part]:
     """What `path` holds, under "train", "test" and "validation"."""
     if path.is_dir():
         return _read_folder(path, shape, limit)
-    match _kind_of(path):
+    match kind_of(path):
         case "idx":
             return _read_idx_family(path, limit)
         case "npz":
@@ -44,7 +44,8 @@ def read_parts(path: Path, shape: Shape | None, limit: int) -> dict[str, Part]:
     raise ValueError(f"{path}: is in no known format. Expected {EXPECTED}")
 
 
-def _kind_of(path: Path) -> str:
+def kind_of(path: Path) -> str:
+    """One of idx, npz, zip, image, pickle, empty, text and unknown."""
     head = read_head(path, 512)
     if idx_rank(head):
         return "idx"
@@ -64,7 +65,7 @@ def _has_bom(head: bytes) -> bool:
     return head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"))
 
 
-def _files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
+def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
     """Every file that is not hidden. Links are followed, but not in circles."""
     if folder.resolve() in ancestors:
         return []
@@ -73,7 +74,7 @@ def _files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list
         if path.name.startswith(".") or path.name == "__MACOSX":
             continue
         if path.is_dir():
-            files += _files_under(path, ancestors | {folder.resolve()})
+            files += files_under(path, ancestors | {folder.resolve()})
         elif path.is_file():
             files.append(path)
     return files
@@ -81,8 +82,8 @@ def _files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list
 
 def _read_folder(root: Path, shape: Shape | None, limit: int) -> dict[str, Part]:
     kinds = defaultdict(list)
-    for path in _files_under(root):
-        kinds[_kind_of(path)].append(path)
+    for path in files_under(root):
+        kinds[kind_of(path)].append(path)
     if kinds["idx"]:
         return _read_idx_files(root, kinds["idx"], limit)
 
@@ -150,7 +151,7 @@ def _read_idx_family(path: Path, limit: int) -> dict[str, Part]:
     files = [
         other
         for other in sorted(path.parent.iterdir())
-        if _family_of(other) == _family_of(path) and other.is_file() and _kind_of(other) == "idx"
+        if _family_of(other) == _family_of(path) and other.is_file() and kind_of(other) == "idx"
     ]
     if split_of(path.name) not in (None, "train"):  # the test part was asked for by name
         files = [other for other in files if split_of(other.name) == split_of(path.name)]

@@ -2,8 +2,6 @@
 
 import functools
 import os
-import zlib
-from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +11,17 @@ from numpy.typing import NDArray
 
 from minidl import data, models, nn, optim, rng
 from minidl.data import Dataset, digits, images
+from minidl.data.catalog import CATALOG
 from minidl.models.catalog import recipe_for
 from minidl.nn import functional as F
 from minidl.serialization import load
 from minidl.training.checkpoint import Checkpoint
-from minidl.training.loop import CHECKPOINT_FILE, MODEL_FILE, Trainer
+from minidl.training.evaluation import predict
+from minidl.training.distributed import World
+from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE
+from minidl.training.loop import Trainer
+from minidl.training.resuming import fingerprint
+from minidl.training.saving import Saver
 from minidl.window import Shape
 
 VALIDATION_SHARE = 0.1  # held out when the data has no labelled test part
@@ -36,9 +40,7 @@ class Settings:
     batch_size: int
     lr: float
     seed: int
-    validation: float | None = (
-        None  # a share of the training data, to use in place of the test part
-    )
+    validation: float | None = None  # a share of the training data, in place of the test part
     shape: tuple[int, int, int] | None = None
 
     def load_data(self) -> tuple[Dataset, Dataset, str]:
@@ -72,10 +74,24 @@ class Run:
         """Whether training reached its last epoch."""
         return len(self.history) >= self._settings.epochs
 
+    @property
+    def held_out_name(self) -> str:
+        """What the "validation" figures in `history` were measured on: "test" or "validation"."""
+        return str(self._notes["held_out"])
+
+    def probabilities(self, dataset: Dataset) -> NDArray[Any]:
+        """Each image's probability of each class, `(N, classes)`."""
+        if dataset.input_shape != self.input_shape:
+            raise ValueError(
+                f"the model takes images of (channels, height, width) {self.input_shape}, "
+                f"but the data has {dataset.input_shape}"
+            )
+        return F.softmax(predict(self.model, dataset)).numpy()
+
     def held_out(self) -> tuple[Dataset, str]:
         """The data that training did not see, and its name: "test" or "validation"."""
         train, held_out, name = self._settings.load_data()
-        if name == "validation" and _fingerprint(train) != self._notes["fingerprint"]:
+        if name == "validation" and fingerprint(train) != self._notes["fingerprint"]:
             raise ValueError(f"{self.data} has changed, so its validation split is not the run's")
         return held_out, name
 
@@ -91,7 +107,7 @@ def load_run(folder: str | os.PathLike[str]) -> Run:
     """The run that `minidl train` left in `folder`, with its model on the active device."""
     folder = Path(folder)
     checkpoint = read_checkpoint(folder)
-    if not (checkpoint.position.epoch or checkpoint.position.batch):
+    if not checkpoint.position.has_trained:
         raise ValueError(f"the run in {folder} has not trained yet. Continue it with --resume")
     settings, notes = saved_settings(checkpoint), checkpoint.notes
     shape, names = tuple(notes["input_shape"]), tuple(notes["class_names"])
@@ -126,12 +142,7 @@ def saved_settings(checkpoint: Checkpoint) -> Settings:
 
 
 def make_trainer(
-    settings: Settings,
-    train: Dataset,
-    held_out: Dataset,
-    held_out_name: str,
-    out: Path,
-    on_epoch: Callable[[dict[str, Any]], None],
+    settings: Settings, train: Dataset, held_out: Dataset, held_out_name: str, world: World
 ) -> Trainer:
     """The recipe: standardised inputs, label smoothing, and AdamW on a one-cycle schedule."""
     class_names = _class_names(train, held_out)
@@ -144,30 +155,21 @@ def make_trainer(
     steps = settings.epochs * len(loader)
     schedule = optim.OneCycleLR(optimizer, settings.lr, steps, pct_start=0.2)
 
-    fingerprint = _fingerprint(train)
-    source = Path(settings.data)
-    where = str(source.resolve()) if source.exists() else settings.data
+    content = fingerprint(train)
+    is_name = settings.data in ("sample", *CATALOG)
+    where = settings.data if is_name else str(Path(settings.data).expanduser().resolve())
+    notes = {
+        "run": {**asdict(settings), "data": where},
+        "fingerprint": content,
+        "held_out": held_out_name,
+        "input_shape": train.input_shape,
+        "class_names": class_names,
+        "preprocessing": "digit" if digits.looks_like_digits(train) else "resize",
+    }
+    # The data may move between two sittings, but its content may not change.
+    saver = Saver(model, optimizer, schedule, world, {**asdict(settings), "data": content}, notes)
     return Trainer(
-        model,
-        loader,
-        optimizer,
-        settings.epochs,
-        smoothed_loss,
-        schedule,
-        held_out,
-        out,
-        on_epoch,
-        progress=True,
-        # The data may move between two sittings, but its content may not change.
-        settings={**asdict(settings), "data": fingerprint},
-        notes={
-            "run": {**asdict(settings), "data": where},
-            "fingerprint": fingerprint,
-            "held_out": held_out_name,
-            "input_shape": train.input_shape,
-            "class_names": class_names,
-            "preprocessing": "digit" if digits.looks_like_digits(train) else "resize",
-        },
+        model, loader, optimizer, settings.epochs, smoothed_loss, schedule, held_out, world, saver
     )
 
 
@@ -179,9 +181,3 @@ def _class_names(train: Dataset, held_out: Dataset) -> tuple[str, ...]:
             f"but the labels make {count:,}"
         )
     return train.class_names or tuple(map(str, range(count)))
-
-
-def _fingerprint(dataset: Dataset) -> str:
-    checksum = zlib.crc32(np.ascontiguousarray(dataset.images).data)
-    checksum = zlib.crc32(np.ascontiguousarray(dataset.labels).data, checksum)
-    return f"{len(dataset)} images with checksum {checksum:08x}"

@@ -1,0 +1,84 @@
+"""Score a trained model: its accuracy, figures for each class, and plots."""
+
+import argparse
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+
+from minidl import data
+from minidl.cli import options
+from minidl.explain import plots
+from minidl.explain.scorecard import Scorecard
+from minidl.extras import MissingExtraError
+from minidl.training import Run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_run(parser)
+    parser.add_argument(
+        "--data",
+        metavar="SOURCE",
+        help="other labelled data: its test part, or else all (default: what the run held out)",
+    )
+    parser.add_argument(
+        "--out", type=Path, metavar="DIR", help="for the plots (default: the run's)"
+    )
+    options.add_backend(parser)
+    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    backend = options.choose_backend(args)
+    trained = options.open_run(args)
+    dataset, part = _other_data(trained, args.data) if args.data else trained.held_out()
+    card = Scorecard(_labels(trained, dataset), trained.probabilities(dataset), trained.class_names)
+
+    source = args.data or trained.data
+    if args.json:
+        result = {"accuracy": card.accuracy, "samples": len(dataset), "data": source, "part": part}
+        print(json.dumps({**result, "backend": backend, "classes": card.per_class()}))
+    else:
+        print(
+            f"{part} accuracy {card.accuracy:.2%} on {len(dataset):,} images of {source}, "
+            f"on the {backend} backend\n\n{card}"
+        )
+
+    out = args.out or args.folder
+    try:
+        plots.learning_curves(trained.history, trained.held_out_name, out / "curves.png")
+        plots.confusion_matrix(card, out / "confusion.png")
+        plots.worst_mistakes(card, dataset.images, out / "mistakes.png")
+    except MissingExtraError as error:
+        print(f"No plots were drawn. {error}", file=sys.stderr)
+    else:
+        print(f"Drew curves.png, confusion.png and mistakes.png in {out}", file=sys.stderr)
+
+
+def _other_data(trained: Run, source: str) -> tuple[data.Dataset, str]:
+    channels, height, width = trained.input_shape
+    first, test = data.load(source, shape=(channels, height, width))
+    if test is not None and test.labels is not None:
+        return test, "test"
+    return first, "overall" if test is None else "training"
+
+
+def _labels(trained: Run, dataset: data.Dataset) -> np.ndarray:
+    """The labels in the run's numbering. Other data may lack a class, and so number differently."""
+    if dataset.labels is None or dataset.labels.dtype.kind != "i":
+        raise ValueError("the data has no class labels to score. Use `minidl predict` for it")
+    found, positions = np.unique(dataset.labels, return_inverse=True)
+    numbers = {name: number for number, name in enumerate(trained.class_names)}
+    is_numbered = all(name == str(number) for name, number in numbers.items())
+    if dataset.class_names is None or (is_numbered and not set(dataset.class_names) & set(numbers)):
+        names = [str(label) for label in found]  # one side has only numbers, so go by those
+        numbers = {str(number): number for number in numbers.values()}
+    else:
+        names = [dataset.class_names[label] for label in found]
+    if unknown := [name for name in names if name not in numbers]:
+        raise ValueError(
+            f"the data has the class {unknown[0]!r}, but the model knows only "
+            f"{', '.join(trained.class_names)}"
+        )
+    return np.array([numbers[name] for name in names])[positions]

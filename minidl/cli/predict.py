@@ -1,0 +1,95 @@
+"""Name the class of images, with the model's confidence.
+
+Give image files or folders of them; or one CSV, IDX or .npz file of pixels, for a CSV of
+predictions with a row for each of its images.
+"""
+
+import argparse
+import csv
+import io
+import json
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+
+from minidl import data
+from minidl.cli import options
+from minidl.files import atomic_write
+from minidl.training import Run
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    options.add_run(parser)
+    add = parser.add_argument
+    add("inputs", nargs="+", type=Path, metavar="IMAGE", help="images, folders, or one data file")
+    add("--out", type=Path, metavar="FILE", help="write the predictions to this new CSV file")
+    add("--kaggle", action="store_true", help="leave the Confidence column out of the CSV")
+    options.add_backend(parser)
+    add("--json", action="store_true", help="print the result as one JSON object")
+
+
+def run(args: argparse.Namespace) -> None:
+    from minidl.data.discovery import kind_of  # the readers are slow to import
+
+    if args.out and args.out.exists():
+        raise FileExistsError(f"{args.out} already exists. Remove it, or choose another --out")
+    backend = options.choose_backend(args)
+    trained, first = options.open_run(args), args.inputs[0]
+    is_table = (
+        len(args.inputs) == 1 and first.is_file() and kind_of(first) in ("text", "idx", "npz")
+    )
+    names, dataset = _read_table(trained, first) if is_table else _read_images(trained, args.inputs)
+
+    probabilities = trained.probabilities(dataset)
+    classes = [trained.class_names[best] for best in probabilities.argmax(axis=1)]
+    rows = list(zip(names, classes, probabilities.max(axis=1).tolist(), strict=True))
+    print(f"model {trained.model_name} of {args.folder}, backend {backend}", file=sys.stderr)
+    if args.out:
+        with atomic_write(args.out) as file:
+            file.write(_as_csv(rows, args.kaggle).encode(errors="replace"))
+        print(f"Wrote {len(rows):,} predictions to {args.out}", file=sys.stderr)
+    if args.json:
+        entries = [dict(zip(("image", "class", "confidence"), row, strict=True)) for row in rows]
+        print(json.dumps({"predictions": entries, "backend": backend}))
+    elif not args.out and is_table:
+        print(_as_csv(rows, args.kaggle), end="")
+    elif not args.out:
+        print("\n".join(f"{name}: {label} ({share:.1%})" for name, label, share in rows))
+
+
+def _read_table(trained: Run, path: Path) -> tuple[list[str], data.Dataset]:
+    channels, height, width = trained.input_shape
+    first, test = data.load(path, shape=(channels, height, width))
+    dataset = test or first
+    return [str(row) for row in range(1, len(dataset) + 1)], dataset
+
+
+def _read_images(trained: Run, paths: Sequence[Path]) -> tuple[list[str], data.Dataset]:
+    from minidl.data.discovery import files_under, kind_of
+
+    files = []
+    for path in paths:
+        found = [f for f in files_under(path) if kind_of(f) == "image"] if path.is_dir() else [path]
+        if not found:
+            raise ValueError(f"{path}: the folder holds no images")
+        files += found
+    return list(map(str, files)), data.Dataset(np.stack([trained.read_image(f) for f in files]))
+
+
+def _as_csv(rows: Sequence[tuple[str, str, float]], is_for_kaggle: bool) -> str:
+    table = [["ImageId", "Label", "Confidence"]]
+    table += [[_as_text(name), _as_text(label), f"{share:.4f}"] for name, label, share in rows]
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(
+        row[:2] if is_for_kaggle else row for row in table
+    )
+    return text.getvalue()
+
+
+def _as_text(cell: str) -> str:
+    """A leading quote keeps a spreadsheet from running a name as a formula."""
+    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell)
+    return "'" + cell if is_formula else cell
