@@ -149,6 +149,13 @@ def test_dtypes_are_kept(dtype):
     assert_cells(F.interpolate(x, (1, 3)), [[1, 1, 3]], dtype)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_plain_array_as_input_keeps_its_dtype(dtype):
+    x = np.ones((1, 1, 2), dtype)
+    for y in F.conv(x, [[[1, 2]]]), F.linear(x, np.ones((1, 2))), F.mse_loss(x, x), F.relu(x):
+        assert y.dtype == dtype
+
+
 def test_im2col_takes_a_mask():
     assert_cells(F.im2col(image([0, 0], bool), 1, 1, [(1, 0)], pad_value=True), [1, 0, 0], bool)
 

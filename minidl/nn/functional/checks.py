@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from minidl.tensor import Operand, Tensor, as_tensor, unify
+from minidl.tensor import Operand, Tensor, as_float, as_tensor, unify
 from minidl.window import MAX_CHANNEL_CELLS, MAX_NUMBER, Shape, is_integer
 
 _CHANNELS_LAST = {"NCHW": False, "channels_first": False, "NHWC": True, "channels_last": True}
@@ -89,15 +89,18 @@ def with_weights(op: str, x: Operand, weight: Operand, *more: Operand | None) ->
     """
     operands = [x, weight, *(other for other in more if other is not None)]
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
+    if not tensors:
+        return unify(as_float(x), *operands[1:])
+    wanted = tensors[-1].dtype
+    if wanted.kind != "f":
+        raise TypeError(f'{op}: needs floats, got a {wanted} tensor. Use .astype("float32")')
     for tensor in tensors:
-        wanted = tensors[-1].dtype
-        if tensor.dtype != wanted or wanted.kind != "f":
-            wanted = wanted if wanted.kind == "f" else "float32"  # type: ignore[assignment]
+        if tensor.dtype != wanted:
             fix = f'Convert it with x.astype("{wanted}")'
             if tensor.dtype.kind == "f":
                 fix += f', or the model with model.astype("{tensor.dtype}")'
             raise TypeError(f"{op}: got a {tensor.dtype} tensor for {wanted} weights. {fix}")
-    return tensors if len(tensors) == len(operands) else unify(*operands, force_float=True)
+    return tensors if len(tensors) == len(operands) else unify(*operands)
 
 
 def check_shape(op: str, name: str, tensor: Tensor, shape: Shape) -> None:

@@ -101,6 +101,7 @@ def col2im(
             f"col2im: kernel {window.kernel_size} on size {size} makes "
             f"{math.prod(window.output_size)} columns of {window.cells} cells a channel, "
             f"but shape {cols.shape} in {data_format} holds {count} columns of {rows} cells"
+            + ("" if lengths else f". For one spatial axis, write output_size=({output_size},)")
         )
     images = Images(batch, rows // window.cells, size, last)
     if last:

@@ -109,6 +109,8 @@ def _as_target(target: Operand, scores: Tensor) -> Tensor:
 
 
 def _same_shape(op: str, prediction: Operand, target: Operand) -> tuple[Tensor, Tensor]:
+    if not isinstance(prediction, Tensor) and not isinstance(target, Tensor):
+        prediction = Tensor(prediction)
     prediction, target = unify(prediction, target, force_float=True)
     if prediction.shape != target.shape:
         raise ValueError(

@@ -28,6 +28,7 @@ def batch_norm(
     place. Otherwise it uses the running ones.
     """
     op = "batch_norm"
+    _check_eps(op, eps)
     running = [tensor for tensor in (running_mean, running_var) if tensor is not None]
     if len(running) == 1 or not (running or training):
         raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
@@ -76,6 +77,7 @@ def layer_norm(
     eps: float = 1e-5,
 ) -> Tensor:
     """Normalise `(..., *normalized_shape)` over those last axes, then scale and shift each cell."""
+    _check_eps("layer_norm", eps)
     given = [other for other in (weight, bias) if other is not None]
     x, *tensors = checks.with_weights("layer_norm", x, *given) if given else [as_float(x)]
     shape = trailing_shape(normalized_shape, x.shape)
@@ -85,6 +87,11 @@ def layer_norm(
     y = (x - x.mean(axes, keepdims=True)) / (x.var(axes, keepdims=True) + eps).sqrt()
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
+
+
+def _check_eps(op: str, eps: float) -> None:
+    if not eps >= 0:
+        raise ValueError(f"{op}: eps must not be negative, got {eps}")
 
 
 def trailing_shape(normalized_shape: Sizes, input_shape: Shape | None = None) -> Shape:
