@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Sequence
 
+import numpy as np
+
 from minidl import tape
 from minidl.functions import zeros
-from minidl.tensor import Operand, Tensor, as_float, as_tensor
+from minidl.tensor import Operand, Tensor, as_float
 
 
 def grad(
@@ -25,6 +27,8 @@ def grad(
     >>> slope.item(), minidl.grad(slope, [x])[0].item()
     (12.0, 12.0)
     """
+    if not isinstance(y, Tensor):
+        raise TypeError(f"grad: y must be one Tensor, got {type(y).__name__}")
     inputs = [inputs] if isinstance(inputs, Tensor) else list(inputs)
     nodes = []
     for position, x in enumerate(inputs):
@@ -56,23 +60,24 @@ def jvp(
     if isinstance(inputs, Tensor) or isinstance(tangents, Tensor):
         raise TypeError("jvp: pass the inputs and the tangents as tuples: jvp(f, (x,), (v,))")
     xs = [as_float(x).detach() for x in inputs]
-    vs = [as_tensor(v) for v in tangents]
-    if [x.shape for x in xs] != [v.shape for v in vs]:
+    if not xs or [x.shape for x in xs] != [np.shape(v) for v in tangents]:
         raise ValueError(
-            f"jvp: the tangents have shapes {[v.shape for v in vs]}, "
+            f"jvp: the tangents have shapes {[np.shape(v) for v in tangents]}, "
             f"but the inputs have {[x.shape for x in xs]}"
         )
     with tape.enable_grad():
         for x in xs:
             x.requires_grad = True
         y = f(*xs)
+        if not isinstance(y, Tensor):
+            raise TypeError(f"jvp: f must return one Tensor, got {type(y).__name__}")
         if not y.requires_grad:
             return y, zeros_like(y)
         # Backward gives u J for any u. That is linear in u, so the gradient of u J v in u is J v.
         u = zeros_like(y)
         u.requires_grad = True
         rows = grad(y, xs, create_graph=True, gradient=u)
-        products = [(row * v).sum() for row, v in zip(rows, vs, strict=True)]
+        products = [(row * v).sum() for row, v in zip(rows, tangents, strict=True)]
         (tangent,) = grad(sum(products[1:], products[0]), [u])
     return y.detach(), tangent
 

@@ -41,6 +41,11 @@ def is_device_array(value: Any) -> bool:
     return hasattr(value, "__cuda_array_interface__")
 
 
+def is_float_array(value: Any) -> bool:
+    """Whether `value` is a Tensor or an array that holds floats."""
+    return getattr(getattr(value, "dtype", None), "kind", None) == "f"
+
+
 def common(tensor_dtypes: Sequence[DType], others: Sequence[Any], force_float: bool) -> DType:
     """The dtype in which Tensors and `others`, which are numbers or plain arrays, are combined."""
     floats = [dtype for dtype in tensor_dtypes if dtype.kind == "f"]
@@ -51,10 +56,15 @@ def common(tensor_dtypes: Sequence[DType], others: Sequence[Any], force_float: b
     dtype: DType = np.result_type(*tensor_dtypes, *types)
     if force_float or dtype.kind == "f":
         return FLOAT32
-    for value in others:
-        if type(value) is int and not np.iinfo(dtype).min <= value <= np.iinfo(dtype).max:
-            dtype = np.promote_types(dtype, np.min_scalar_type(value))
-    return checked(dtype)
+    integers = [value for value in others if type(value) is int]
+    for candidate in (dtype, np.promote_types(dtype, np.int64)):
+        if candidate.kind != "f" and all(_fits(value, candidate) for value in integers):
+            return checked(candidate)
+    return FLOAT32
+
+
+def _fits(value: int, dtype: DType) -> bool:
+    return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
 
 
 def _dtype_of(value: Any) -> DType:

@@ -53,20 +53,21 @@ class Probe:
             moved = self.evaluate().numpy()
         finally:
             x.adopt(start)
-        changed = moved != self.result  # a result that stays infinite has not moved
-        return np.subtract(moved, self.result, out=np.zeros_like(moved), where=changed)
+        change, has_moved = np.zeros_like(moved), moved != self.result
+        np.subtract(moved, self.result, out=change, where=has_moved)  # inf - inf would be NaN
+        return change
 
     def slopes(self, x: Tensor, cell: int) -> tuple[float, float]:
         """The measured slope to the left and to the right of one element of `x`."""
         move = np.zeros(x.size)
-        move[cell] = step = STEP * max(1, abs(x.numpy().flat[cell]))
+        move[cell] = step = STEP * _scale(x)[cell]
         left, right = (self.weights @ self.change(x, side * move) / step for side in (-1, 1))
         return -left, right
 
     def agrees(self, x: Tensor, gradient: Values, cells: range, step: float = STEP) -> bool:
         """Whether `gradient` predicts what happens when all of `cells` move a little at once."""
         direction = np.zeros(x.size)
-        direction[cells] = scattered(len(cells), seed=0) * abs(x.numpy().flat[cells]).clip(1, 1e300)
+        direction[cells] = scattered(len(cells), seed=0) * _scale(x)[cells]
         rise = self.change(x, step * direction) - self.change(x, -step * direction)
         measured = self.weights @ rise / (2 * step)
         shares = gradient.flat[cells] * direction[cells]
@@ -85,7 +86,14 @@ class Probe:
         return self.wrong_cell(x, gradient, cells[middle:]) if first is None else first
 
 
+def _scale(x: Tensor) -> Values:
+    """How far to stretch each element's step, so that rounding does not swallow it."""
+    sizes = abs(x.numpy().ravel())
+    return np.where(np.isfinite(sizes) & (sizes > 1), sizes, 1)
+
+
 def scattered(count: int, seed: int) -> Values:
     """Repeatable numbers of either sign. None is near zero, where it would hide a fault."""
     generator = np.random.default_rng(seed)
-    return generator.uniform(0.5, 1.5, count) * generator.choice([-1, 1], count)
+    signs: Values = generator.choice([-1, 1], count)
+    return signs * generator.uniform(0.5, 1.5, count)

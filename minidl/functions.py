@@ -26,6 +26,12 @@ def tensor(
 
 def from_dlpack(array: Any) -> Tensor:
     """A Tensor that shares the memory of another library's array, on the CPU or a CUDA GPU."""
+    if isinstance(array, Tensor):  # this way the tape knows that the memory is shared
+        return array.detach()
+    if not hasattr(array, "__dlpack_device__"):
+        raise TypeError(
+            f"from_dlpack: expected an array with __dlpack__, got {type(array).__name__}"
+        )
     is_on_cuda = array.__dlpack_device__()[0] == 2  # DLPack's number for CUDA
     shared = backend_for("cuda" if is_on_cuda else "cpu").xp.from_dlpack(array)
     dtypes.checked(shared.dtype)
@@ -141,7 +147,7 @@ def _parts(op: str, tensors: Iterable[Operand]) -> list[Tensor]:
 def where(condition: Operand, a: Operand, b: Operand) -> Tensor:
     """`a` where `condition` holds, and `b` elsewhere. All three broadcast."""
     if isinstance(condition, Tensor) and not (isinstance(a, Tensor) or isinstance(b, Tensor)):
-        a = Tensor(a, device=condition.device)
+        a = Tensor(a, dtypes.common([], [a, b], force_float=False), device=condition.device)
     a, b = unify(a, b)
     return a.where(condition, b)
 

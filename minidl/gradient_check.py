@@ -138,7 +138,7 @@ def _check_alone(op: tape.Op, inputs: list[Tensor], order: int) -> str | None:
     checked = {i: x for i, x in enumerate(inputs) if x.requires_grad}
     probes = _probes(lambda: [inputs[0].apply(op, *inputs[1:])], list(checked.values()), order)
     fault = first_fault(probes)
-    return fault and fault.describe(list(checked), fault.cause_in_op(inputs))
+    return fault.describe(list(checked), fault.cause_in_op(inputs)) if fault else None
 
 
 def _blame_f(fault: Fault, positions: list[int]) -> str:

@@ -11,7 +11,7 @@ import itertools
 import threading
 import weakref
 from collections.abc import Generator, Iterator, Sequence
-from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, NoReturn, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, Literal, NamedTuple, Self, TypeAlias
 
 from minidl.backend import Array, Backend
 from minidl.backend.selection import thread_choice
@@ -87,7 +87,7 @@ class Record:
         """Turn the result's gradient into the `wanted` gradients of the inputs."""
         assert self.op is not None
         saved = [
-            tensor.wrap(_Overwritten(self.name)) if written_since(tensor, self) else tensor
+            tensor.overwritten(self.name) if written_since(tensor, self) else tensor
             for tensor in self.saved
         ]
         if self.op.saves == "result":
@@ -124,6 +124,7 @@ class Record:
             raise RuntimeError(
                 f"{self.name}.backward returned a gradient of shape {grad.shape} "
                 f"for an input of shape {shape}"
+                + (". Is a transpose missing?" if grad.shape == shape[::-1] else "")
             )
         return grad.sum(axes).reshape(shape)
 
@@ -274,16 +275,3 @@ def written_since(tensor: Tensor, record: Record) -> bool:
 
 def _owner(array: Array) -> Array:
     return array.base if isinstance(array.base, type(array)) else array
-
-
-class _Overwritten:
-    """Stands in for a stale array. That is an error only if a needed gradient uses it."""
-
-    def __init__(self, op_name: str) -> None:
-        self.op_name = op_name
-
-    def __getattr__(self, _: str) -> NoReturn:
-        raise RuntimeError(
-            f"backward: a value that {self.op_name} saved was changed in place after the forward "
-            "pass. Call backward before the update, or change a copy"
-        )

@@ -6,6 +6,7 @@ import copy
 import math
 import operator
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, Self, TypeAlias, Union
 
@@ -151,7 +152,9 @@ class Tensor:
     @data.setter
     def data(self, value: Operand) -> None:
         if value is not self._data:  # `x.data -= step` hands the same array back
-            self._data = Tensor(value, device=self.device)._data
+            # An array of floats brings its dtype. Nothing else may turn floats into integers.
+            dtype = None if self.dtype.kind != "f" or dtypes.is_float_array(value) else self.dtype
+            self._data = Tensor(value, dtype, device=self.device)._data
         self.note_write()
 
     @property
@@ -252,8 +255,14 @@ class Tensor:
     def __floordiv__(self, other: Operand) -> Tensor:
         return combine(arithmetic.FloorDivide(), self, other)
 
+    def __rfloordiv__(self, other: Operand) -> Tensor:
+        return combine(arithmetic.FloorDivide(), other, self)
+
     def __mod__(self, other: Operand) -> Tensor:
         return combine(arithmetic.Remainder(), self, other)
+
+    def __rmod__(self, other: Operand) -> Tensor:
+        return combine(arithmetic.Remainder(), other, self)
 
     def __pow__(self, exponent: Operand) -> Tensor:
         if isinstance(exponent, int | float) and self.dtype.kind == "f":
@@ -320,12 +329,12 @@ class Tensor:
     # Comparisons and logic
 
     def __eq__(self, other: Any) -> Any:
-        if other is None or isinstance(other, str):
+        if not _is_operand(other):
             return NotImplemented
         return combine(arithmetic.Logic("equal"), self, other)
 
     def __ne__(self, other: Any) -> Any:
-        if other is None or isinstance(other, str):
+        if not _is_operand(other):
             return NotImplemented
         return combine(arithmetic.Logic("not_equal"), self, other)
 
@@ -349,7 +358,10 @@ class Tensor:
     def __or__(self, other: Operand) -> Tensor:
         return combine(arithmetic.Logic("bitwise_or"), self, other)
 
-    __rand__, __ror__ = __and__, __or__
+    def __xor__(self, other: Operand) -> Tensor:
+        return combine(arithmetic.Logic("bitwise_xor"), self, other)
+
+    __rand__, __ror__, __rxor__ = __and__, __or__, __xor__
 
     def __invert__(self) -> Tensor:
         return self.apply(arithmetic.Logic("invert"))
@@ -369,6 +381,8 @@ class Tensor:
 
     def var(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
         """The variance along `axis`. As in NumPy, it divides by `count - ddof`."""
+        if self.dtype == np.float16:
+            return self.astype(np.float32).var(axis, keepdims, ddof).astype(np.float16)
         deviation = self - self.mean(axis, keepdims=True)
         return (deviation * deviation).sum(axis, keepdims) / (self._count(axis) - ddof)
 
@@ -473,8 +487,10 @@ class Tensor:
         parts = []
         for part in key if isinstance(key, tuple) else (key,):
             if isinstance(part, Tensor | list | tuple | range | np.ndarray | type(self._data)):
-                indices = Tensor(part, device=self.device)._data
+                on_gpu = dtypes.is_device_array(part.data if isinstance(part, Tensor) else part)
+                indices = Tensor(part, device=self.device if on_gpu else "cpu")._data
                 part = indices if indices.size or indices.dtype == bool else indices.astype(int)
+                part = part if on_gpu else self.backend.table(part)  # checked without a wait
             parts.append(part)
         return tuple(parts)
 
@@ -488,7 +504,10 @@ class Tensor:
                 "keep the gradient, or write under minidl.no_grad()"
             )
         check_devices("x[...] = value", [self, value])
-        self._data[self._key(key)] = value._data
+        key = self._key(key)
+        if self.device != "cpu":
+            self.backend.gather(self._data, key)  # refuses the indices that a write would wrap
+        self._data[key] = value._data
         self.note_write()
 
     def __iadd__(self, other: Operand) -> Tensor:
@@ -502,6 +521,12 @@ class Tensor:
 
     def __itruediv__(self, other: Operand) -> Tensor:
         return self._update(operator.truediv, other)
+
+    def __ifloordiv__(self, other: Operand) -> Tensor:
+        return self._update(operator.floordiv, other)
+
+    def __imod__(self, other: Operand) -> Tensor:
+        return self._update(operator.mod, other)
 
     def __ipow__(self, other: Operand) -> Tensor:
         return self._update(operator.pow, other)
@@ -536,6 +561,11 @@ class Tensor:
         self.known_range = None
         tape.note_write(self)
 
+    @staticmethod
+    def overwritten(op_name: str) -> Tensor:
+        """What the tape hands to an op's backward for a saved value that has since changed."""
+        return _Overwritten(op_name)
+
     # Python's and NumPy's protocols
 
     def __len__(self) -> int:
@@ -543,6 +573,9 @@ class Tensor:
 
     def __iter__(self) -> Iterator[Tensor]:
         return (self[index] for index in range(len(self)))
+
+    def __contains__(self, value: Operand) -> bool:
+        return bool((self == value).any())
 
     def __bool__(self) -> bool:
         return bool(self.item())
@@ -574,6 +607,14 @@ class Tensor:
         host.flags.writeable = False  # a write through NumPy would escape the tape's checks
         return np.array(host, dtype, copy=copy)
 
+    def __array_function__(
+        self, function: Callable[..., Any], _: Any, args: Any, kwargs: dict[str, Any]
+    ) -> Any:
+        """NumPy's functions, such as `np.mean`, see plain arrays, and so leave the tape."""
+        if function in (np.shape, np.ndim, np.size) and args:  # no need to fetch from a GPU
+            return function(self._data, *args[1:], **kwargs)
+        return function(*_plain(args), **{name: _plain(x) for name, x in kwargs.items()})
+
     def __dlpack__(self, **options: Any) -> Any:
         return self._data.__dlpack__(**options)
 
@@ -583,9 +624,24 @@ class Tensor:
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         """A leaf with copies of the array and the gradient. The tape is not copied."""
         twin = object.__new__(type(self))
-        twin._data, twin._requires_grad = self._data.copy(), self.node is self
-        twin.grad = copy.deepcopy(self.grad, memo)
+        off_the_tape = {"record": None, "_requires_grad": self.node is self}
+        twin.__dict__ = copy.deepcopy(vars(self) | off_the_tape | {"_data": None}, memo)
+        twin._data = self._data.copy()
         return twin
+
+
+class _Overwritten(Tensor):
+    """A stale value. That is an error only if a needed gradient reads it."""
+
+    def __init__(self, op_name: str) -> None:
+        self.op_name = op_name
+
+    @property
+    def _data(self) -> Array:
+        raise RuntimeError(
+            f"backward: a value that {self.op_name} saved was changed in place after the forward "
+            "pass. Call backward before the update, or change a copy"
+        )
 
 
 def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
@@ -625,7 +681,11 @@ def as_float(x: Operand) -> Tensor:
 def as_shape(arguments: tuple[Any, ...]) -> Shape:
     """The integers of a call written as either `f(2, 3)` or `f((2, 3))`."""
     is_packed = len(arguments) == 1 and isinstance(arguments[0], Iterable)
-    return tuple(map(operator.index, arguments[0] if is_packed else arguments))
+    try:
+        return tuple(map(operator.index, arguments[0] if is_packed else arguments))
+    except TypeError:
+        got = arguments[0] if is_packed else arguments
+        raise TypeError(f"expected integers, as in f(2, 3) or f((2, 3)), got {got!r}") from None
 
 
 def accumulate(grads: dict[Node, Tensor]) -> None:
@@ -638,6 +698,17 @@ def accumulate(grads: dict[Node, Tensor]) -> None:
             if leaf.grad is not None:
                 total += leaf.grad.data
             leaf.grad = Tensor.wrap(total)
+
+
+def _plain(value: Any) -> Any:
+    """`value`, with each Tensor in it as a NumPy array."""
+    if isinstance(value, list | tuple | deque):
+        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
+    return np.asarray(value) if isinstance(value, Tensor) else value
+
+
+def _is_operand(value: Any) -> bool:
+    return isinstance(value, int | float | list | tuple | range) or hasattr(value, "dtype")
 
 
 def _run_forward(op: Op, inputs: Sequence[Tensor]) -> Array:
@@ -661,14 +732,11 @@ def check_devices(op_name: str, tensors: Sequence[Tensor]) -> None:
     """Refuse tensors that live on different devices."""
     first = tensors[0]
     for other in tensors[1:]:
-        if type(other._data) is not type(first._data):
-            for tensor in (first, other):
-                _ = tensor.dtype  # a value that was overwritten says so here
-            if other.device != first.device:
-                raise RuntimeError(
-                    f"{op_name}: got tensors on both {first.device} and {other.device}. "
-                    f'Move one with .to("{other.device}"), or the model with model.to(...)'
-                )
+        if type(other._data) is not type(first._data) and other.device != first.device:
+            raise RuntimeError(
+                f"{op_name}: got tensors on both {first.device} and {other.device}. "
+                f'Move one with .to("{other.device}"), or the model with model.to(...)'
+            )
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:

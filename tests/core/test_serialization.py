@@ -1,0 +1,55 @@
+"""`save` and `load`."""
+
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_array_equal
+
+import minidl
+from minidl.serialization import load_with_metadata
+
+
+def test_values_dtypes_and_order_come_back(tmp_path):
+    grid = np.arange(6).reshape(2, 3)
+    arrays = {name: grid.astype(name) for name in ["uint8", "int64", "bool", "float16", "float64"]}
+    arrays |= {"turned": grid.T, "größe": np.array(2.5), "empty": np.zeros((0, 3))}
+    minidl.save(arrays | {"turned": minidl.tensor(grid).T}, tmp_path / "w", {"note": "hello"})
+    loaded, metadata = load_with_metadata(str(tmp_path / "w"))
+    assert list(loaded) == list(arrays) and metadata == {"note": "hello"}
+    for name, array in arrays.items():
+        assert_array_equal(loaded[name].numpy(), array, strict=True)
+    loaded["int64"] += 1  # the arrays are writable
+
+
+def test_a_model_without_weights(tmp_path):
+    minidl.save(minidl.nn.ReLU().state_dict(), tmp_path / "w")
+    assert minidl.load(tmp_path / "w") == {}
+
+
+def test_bfloat16_is_widened(tmp_path):
+    header = b'{"w":{"dtype":"BF16","shape":[2],"data_offsets":[0,4]}}'
+    (tmp_path / "w").write_bytes(len(header).to_bytes(8, "little") + header + b"\xc0\x3f\x00\xc0")
+    assert_array_equal(minidl.load(tmp_path / "w")["w"].numpy(), np.float32([1.5, -2]), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("content", "words"),
+    [(minidl.nn.ReLU(), "state_dict"), ({"a": {"b": 1}}, "'a'"), ({3: [1.0]}, "3 cannot")],
+)
+def test_a_failed_save_keeps_the_old_file(tmp_path, content, words):
+    minidl.save({"old": [1.0]}, tmp_path / "w")
+    with pytest.raises(TypeError, match=words):
+        minidl.save(content, tmp_path / "w")
+    assert list(minidl.load(tmp_path / "w")) == ["old"] and len(list(tmp_path.iterdir())) == 1
+
+
+def test_other_files_are_refused_by_name(tmp_path):
+    minidl.save({"w": np.ones(9)}, path := tmp_path / "weights")
+    cases = [(path.read_bytes()[:-1], "whole"), (b"", "whole"), (pickle.dumps({}), "pickle")]
+    for content, words in cases:
+        path.write_bytes(content)
+        with pytest.raises(ValueError, match=f"weights.*{words}"):
+            minidl.load(path)
+    with pytest.raises(FileNotFoundError):
+        minidl.load(tmp_path / "missing")
