@@ -32,7 +32,8 @@ class Module:
     """A computation with the tensors and the other modules that it owns.
 
     It finds them in its attributes, inside lists, tuples and dicts too. A Parameter is trained.
-    Any other Tensor is a buffer, which is saved and moved, unless its attribute starts with `_`.
+    Any other Tensor is a buffer, which is saved and moved, unless its attribute starts with `_`
+    or was first filled by `forward`.
 
     >>> class Scale(nn.Module):
     ...     def __init__(self):
@@ -45,6 +46,9 @@ class Module:
 
     training = True
     _hooks: tuple[Hook, ...] = ()
+    _is_running = False
+    _filled_by_forward: frozenset[str] = frozenset()
+    _is_switching = False  # stops `train` from following a link back to an owner
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
         """The computation. Call the module itself, so that its hooks run too."""
@@ -54,7 +58,12 @@ class Module:
         for hook in self._hooks:
             if hook.runs_first and (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
-        output = self.forward(*args, **kwargs)
+        attributes = vars(self)
+        attributes["_is_running"] = True
+        try:
+            output = self.forward(*args, **kwargs)
+        finally:
+            attributes["_is_running"] = False
         for hook in self._hooks:
             if not hook.runs_first and (changed := hook.function(self, args, output)) is not None:
                 output = changed
@@ -72,12 +81,18 @@ class Module:
 
     # What a module owns
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # `self.hidden = ...` in forward must not add a key that a new model cannot load.
+        if self._is_running and not any(_find_members(name, vars(self).get(name))):
+            vars(self)["_filled_by_forward"] = self._filled_by_forward | {name}
+        super().__setattr__(name, value)
+
     def _members(self) -> Iterator[tuple[str, Member]]:
         """The tensors and modules that this one holds directly, in the order of assignment."""
-        for attribute, value in vars(self).items():
+        for attribute, value in list(vars(self).items()):
+            is_scratch = attribute.startswith("_") or attribute in self._filled_by_forward
             for name, member in _find_members(attribute, value):
-                is_scratch = attribute.startswith("_") or getattr(member, "record", None)
-                if isinstance(member, Module | Parameter) or not is_scratch:
+                if isinstance(member, Module | Parameter) or not (is_scratch or member.record):
                     yield name, member
 
     def _walk(self, owners: tuple[Module, ...] = ()) -> Iterator[tuple[str, Member]]:
@@ -86,7 +101,7 @@ class Module:
         for name, member in self._members():
             if isinstance(member, Tensor):
                 yield name, member
-            elif member not in owners:  # a link back to an owner is not ownership
+            elif all(member is not owner for owner in owners):  # a link back is not ownership
                 yield name, member
                 for inner_name, inner in member._walk(owners):
                     yield f"{name}.{inner_name}", inner
@@ -125,8 +140,15 @@ class Module:
 
     def train(self, mode: bool = True) -> Self:
         """Switch this module and all inside it to training, which Dropout and BatchNorm heed."""
-        for module in self.modules():
-            module.training = mode
+        if not isinstance(mode, bool | np.bool_):
+            raise TypeError(f"train: mode is True or False, got {mode!r}. To fit, use minidl.fit")
+        self.training, self._is_switching = bool(mode), True
+        try:
+            for _, member in self._members():
+                if isinstance(member, Module) and not member._is_switching:
+                    member.train(mode)  # which a subclass may override
+        finally:
+            self._is_switching = False
         return self
 
     def eval(self) -> Self:

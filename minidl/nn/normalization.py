@@ -47,12 +47,15 @@ class BatchNorm(Layer):
 
     def forward(self, x: Operand) -> Tensor:
         self.output_shape(np.shape(x))
-        seen = self.num_batches_tracked if self.training else None
+        is_tracking = self.training and self.track_running_stats
+        seen = self.num_batches_tracked if is_tracking else None
         momentum = self.momentum
         if momentum is None:
             momentum = 0 if seen is None else 1 / (seen.item() + 1)
-        tensors = self.running_mean, self.running_var, self.weight, self.bias
-        from_batch = self.training or not self.track_running_stats
+        from_batch = self.training or self.running_mean is None
+        is_read = is_tracking or not from_batch
+        running = (self.running_mean, self.running_var) if is_read else (None, None)
+        tensors = *running, self.weight, self.bias
         y = F.batch_norm(x, *tensors, from_batch, momentum, self.eps, data_format=self.data_format)
         if seen is not None:
             seen.data += 1

@@ -1,7 +1,7 @@
 """A chain of modules."""
 
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, Self
 
 from minidl.nn.module import Member, Module
 from minidl.window import Shape
@@ -11,18 +11,12 @@ class Sequential(Module):
     """Feeds each module's result to the next. The modules are named "0", "1" and so on."""
 
     def __init__(self, *modules: Module) -> None:
-        self.layers: list[Module] = []
-        for module in modules:
-            self.append(module)
+        self.layers = [_checked(module) for module in modules]
 
-    def append(self, module: Module) -> None:
+    def append(self, module: Module) -> Self:
         """Add `module` at the end."""
-        if not isinstance(module, Module):
-            raise TypeError(
-                f"Sequential: expected instances of Module, such as ReLU(), got {module!r}. "
-                "Unpack a list with Sequential(*modules)"
-            )
-        self.layers.append(module)
+        self.layers.append(_checked(module))
+        return self
 
     def forward(self, x: Any) -> Any:
         for layer in self.layers:
@@ -48,8 +42,17 @@ class Sequential(Module):
         return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
 
     def __setitem__(self, index: int, module: Module) -> None:
-        self.layers[index] = module
+        self.layers[index] = _checked(module)
 
     def _members(self) -> Iterator[tuple[str, Member]]:
         for name, member in super()._members():
             yield name.removeprefix("layers."), member
+
+
+def _checked(module: Any) -> Module:
+    if not isinstance(module, Module):
+        raise TypeError(
+            f"Sequential: expected instances of Module, such as ReLU(), got {module!r}. "
+            "Unpack a list with Sequential(*modules)"
+        )
+    return module
