@@ -27,9 +27,8 @@ def clip_grad_norm(
         if norm_type == math.inf:
             norm = stack([abs(grad).max() for grad in grads]).max()
         else:
-            norm = stack([(abs(grad) ** norm_type).sum() for grad in grads]).sum() ** (
-                1 / norm_type
-            )
+            powers = stack([(abs(grad) ** norm_type).sum() for grad in grads])
+            norm = powers.sum() ** (1 / norm_type)
         scale = (max_norm / (norm + 1e-6)).clip(max=1)
         for grad in grads:
             grad *= scale

@@ -2,13 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping
+from numbers import Real
 from typing import Any, TypeAlias
+
+import numpy as np
 
 from minidl.backend import Array
 from minidl.tensor import Tensor, check_devices
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
+
+# The usual settings lie between zero and these limits. Any others are a subclass's own affair.
+_LIMITS = dict.fromkeys(["lr", "eps", "weight_decay", "momentum", "dampening"], math.inf)
+_LIMITS |= dict.fromkeys(["betas", "alpha", "rho"], 1)
 
 
 class Optimizer:
@@ -19,7 +26,7 @@ class Optimizer:
     """
 
     def __init__(self, params: Params, **defaults: Any) -> None:
-        if isinstance(params, Tensor) or hasattr(params, "parameters"):
+        if isinstance(params, Tensor | set) or hasattr(params, "parameters"):
             raise TypeError(f"{self._name}: pass a list of Tensors, such as model.parameters()")
         entries: list[Any] = list(params)
         if not entries:
@@ -39,6 +46,8 @@ class Optimizer:
 
     def add_param_group(self, group: Group) -> None:
         """Also train `group["params"]`, with the group's settings."""
+        if not isinstance(group, dict) or isinstance(group.get("params"), set | None):
+            raise TypeError(f'{self._name}: a group is a dict with a list of Tensors as "params"')
         params = [group["params"]] if isinstance(group["params"], Tensor) else list(group["params"])
         for param in params:
             if not isinstance(param, Tensor):
@@ -56,11 +65,16 @@ class Optimizer:
 
     def check(self, group: Group) -> None:
         """Refuse settings that make no sense."""
-        for name in self.defaults:
+        if "betas" in self.defaults and np.shape(group["betas"]) != (2,):
+            raise ValueError(f"{self._name}: betas must be two numbers, got {group['betas']!r}")
+        for name in filter(_LIMITS.__contains__, self.defaults):
             for value in group[name] if name == "betas" else [group[name]]:
-                limit = 1 if name in ("betas", "alpha", "rho") else math.inf
-                if not 0 <= value < limit:
-                    raise ValueError(f"{self._name}: {name} must lie in [0, {limit}), got {value}")
+                if not isinstance(value, Real):
+                    raise TypeError(f"{self._name}: {name} must be a number, got {value!r}")
+                if not 0 <= float(value) < _LIMITS[name]:
+                    raise ValueError(
+                        f"{self._name}: {name} must lie in [0, {_LIMITS[name]}), got {value}"
+                    )
 
     def zero_grad(self) -> None:
         """Forget every parameter's gradient."""
@@ -71,6 +85,8 @@ class Optimizer:
         """Update each parameter that has a gradient, in place."""
         work = [(p, g) for g in self.param_groups for p in g["params"] if p.grad is not None]
         for param, _ in work:
+            if not isinstance(param.grad, Tensor):
+                raise TypeError(f"{self._name}: a .grad must be a Tensor. Use minidl.tensor(...)")
             check_devices(self._name, [param, param.grad])
             if param.grad.shape != param.shape:
                 raise ValueError(
@@ -128,7 +144,9 @@ def _copied(state: Mapping[str, Any], param: Tensor) -> dict[str, Any]:
     """One parameter's state, with copies of its arrays on the parameter's device."""
     copied = dict(state)
     for name, value in state.items():
-        if hasattr(value, "shape"):
+        if name == "step":
+            copied[name] = int(value)
+        elif hasattr(value, "shape"):
             if value.shape != param.shape:
                 raise ValueError(
                     f"optimiser state {name!r} has shape {value.shape}, "

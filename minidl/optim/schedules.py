@@ -1,8 +1,12 @@
-"""Learning-rate schedules. Call `schedule.step()` after the optimiser's step, or after an epoch."""
+"""Learning-rate schedules. Call `schedule.step()` after the optimiser's step, or after an epoch.
+
+StepLR and CosineAnnealingLR scale the rate that they find, so they combine with each other and
+with changes made by hand. OneCycleLR overwrites it.
+"""
 
 import copy
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from minidl.optim.optimizer import Group, Optimizer
@@ -10,14 +14,16 @@ from minidl.window import is_integer
 
 
 class Schedule:
-    """Sets each group's learning rate from the number of steps taken. A subclass defines `update`.
+    """Changes each group's learning rate from step to step. A subclass defines `update`.
 
-    `last_epoch` is that number, under PyTorch's name for it.
+    `last_epoch` is the number of steps taken, under PyTorch's name for it. `base_lrs` holds the
+    rates from before the first schedule was attached.
     """
 
     def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(self).__name__}: expected an optimiser, got {optimizer!r}")
         self.optimizer = optimizer
-        self.base_lrs = self.get_last_lr()
         self.last_epoch = 0
         self._apply()
 
@@ -31,23 +37,39 @@ class Schedule:
         self._apply()
 
     def _apply(self) -> None:
-        for index, group in enumerate(self.optimizer.param_groups[: len(self.base_lrs)]):
+        groups = self.optimizer.param_groups
+        for group in groups:
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs = [float(group["initial_lr"]) for group in groups]
+        for index, group in enumerate(groups):
             self.update(group, index)
 
     def get_last_lr(self) -> list[float]:
         """Each group's current learning rate."""
-        return [group["lr"] for group in self.optimizer.param_groups]
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
 
     def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the settings and the position, which JSON can hold."""
-        return {name: copy.copy(value) for name, value in vars(self).items() if name != "optimizer"}
+        """A snapshot of the settings, the position and the current rates, which JSON can hold."""
+        own = {name: value for name, value in vars(self).items() if name != "optimizer"}
+        return copy.deepcopy(own) | {"lrs": self.get_last_lr()}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Go back to a `state_dict`, and set the optimiser's rates to match."""
+        name, groups = type(self).__name__, self.optimizer.param_groups
         if saved.keys() != self.state_dict().keys():
-            raise ValueError(f"{type(self).__name__}: the state is of another kind of schedule")
-        vars(self).update(copy.deepcopy(dict(saved)))
-        self._apply()
+            raise ValueError(f"{name}: the state is of another kind of schedule")
+        if len(saved["lrs"]) != len(groups):
+            raise ValueError(
+                f"{name}: the state is of {len(saved['lrs'])} groups, not {len(groups)}"
+            )
+        own = copy.deepcopy(dict(saved))
+        rates = own.pop("lrs")
+        vars(self).update(own)
+        for group, base_lr in zip(groups, self.base_lrs, strict=False):
+            group["initial_lr"] = base_lr
+        self._apply()  # for what else a schedule sets, such as the momentum
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
 
     def _count(self, name: str, value: Any) -> int:
         if not is_integer(value) or value < 1:
@@ -59,23 +81,32 @@ class StepLR(Schedule):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        self.step_size, self.gamma = self._count("step_size", step_size), gamma
+        if not 0 <= gamma < math.inf:
+            raise ValueError(f"StepLR: gamma must be a number of 0 or more, got {gamma}")
+        self.step_size, self.gamma = self._count("step_size", step_size), float(gamma)
         super().__init__(optimizer)
 
     def update(self, group: Group, index: int) -> None:
-        group["lr"] = self.base_lrs[index] * self.gamma ** (self.last_epoch // self.step_size)
+        if self.last_epoch and self.last_epoch % self.step_size == 0:
+            group["lr"] *= self.gamma
 
 
 class CosineAnnealingLR(Schedule):
     """Lowers the rate to `eta_min` along half a cosine wave of `T_max` steps."""
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
-        self.T_max, self.eta_min = self._count("T_max", T_max), eta_min
+        self.T_max, self.eta_min = self._count("T_max", T_max), float(eta_min)
         super().__init__(optimizer)
 
     def update(self, group: Group, index: int) -> None:
-        progress = _cosine(self.last_epoch / self.T_max)
-        group["lr"] = _between(self.base_lrs[index], self.eta_min, progress)
+        if self.last_epoch == 0:
+            return
+        before = 1 - _cosine((self.last_epoch - 1) / self.T_max)  # the wave's height, from 1 to 0
+        now = 1 - _cosine(self.last_epoch / self.T_max)
+        if (self.last_epoch - 1) % (2 * self.T_max) == self.T_max:  # no ratio climbs out of zero
+            group["lr"] += (self.base_lrs[index] - self.eta_min) * now
+        else:
+            group["lr"] = _between(self.eta_min, group["lr"], now / before)
 
 
 class OneCycleLR(Schedule):
@@ -101,7 +132,8 @@ class OneCycleLR(Schedule):
         final_div_factor: float = 1e4,
     ) -> None:
         groups = len(optimizer.param_groups)
-        self.max_lrs = list(max_lr) if isinstance(max_lr, Sequence) else [max_lr] * groups
+        rates = max_lr if isinstance(max_lr, Iterable) else [max_lr] * groups
+        self.max_lrs = [float(rate) for rate in rates]
         if len(self.max_lrs) != groups or not all(0 <= lr < math.inf for lr in self.max_lrs):
             raise ValueError(f"OneCycleLR: max_lr must be a rate or {groups} rates, got {max_lr}")
         if total_steps is None:
@@ -114,10 +146,14 @@ class OneCycleLR(Schedule):
             raise ValueError(f"OneCycleLR: anneal_strategy is cos or linear, not {anneal_strategy}")
         if cycle_momentum and not optimizer.defaults.keys() & {"momentum", "betas"}:
             raise ValueError("OneCycleLR: this optimiser has no momentum. Use cycle_momentum=False")
+        if not (div_factor > 0 and final_div_factor > 0):
+            raise ValueError("OneCycleLR: div_factor and final_div_factor must be above zero")
         self.total_steps = self._count("total_steps", total_steps)
         self.pct_start, self.anneal_strategy = pct_start, anneal_strategy
         self.momenta = [max_momentum, base_momentum] if cycle_momentum else None
         self.div_factor, self.final_div_factor = div_factor, final_div_factor
+        for group, rate in zip(optimizer.param_groups, self.max_lrs, strict=True):
+            group["initial_lr"] = rate / div_factor
         super().__init__(optimizer)
 
     def step(self) -> None:
@@ -126,6 +162,8 @@ class OneCycleLR(Schedule):
         super().step()
 
     def update(self, group: Group, index: int) -> None:
+        if index >= len(self.max_lrs):  # a group that was added later has no peak to aim for
+            return
         peak_step, last_step = self.pct_start * self.total_steps - 1, self.total_steps - 1
         low_lr = self.max_lrs[index] / self.div_factor
         if self.last_epoch <= peak_step:
