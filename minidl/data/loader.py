@@ -7,7 +7,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl import rng
+from minidl import dtypes, rng
 from minidl.backend import Array, Backend, get_backend
 from minidl.data.dataset import Dataset
 from minidl.tensor import Tensor
@@ -95,7 +95,7 @@ def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -
 def _from_items(dataset: Any, plan: list[NDArray[Any]], backend: Backend) -> Iterator[_Arrays]:
     for rows in plan:
         items = [dataset[int(row)] for row in rows]
-        pairs = [item if isinstance(item, tuple) else (item, None) for item in items]
+        pairs = [item if _has_label(item) else (item, None) for item in items]
         if any(len(pair) != 2 for pair in pairs):
             raise ValueError("DataLoader: a sample must be an image or an (image, label) pair")
         images, labels = zip(*pairs, strict=True)
@@ -103,11 +103,24 @@ def _from_items(dataset: Any, plan: list[NDArray[Any]], backend: Backend) -> Ite
         yield backend.asarray(batch.images), _moved(batch.labels, backend), _range_of(batch.labels)
 
 
+def _has_label(item: Any) -> bool:
+    """A tuple is a pair. So is a list of two, unless it is a plain nested list of numbers."""
+    if isinstance(item, list) and len(item) == 2:
+        image, label = item
+        return np.shape(image) != np.shape(label) or getattr(image, "ndim", 0) > 0
+    return isinstance(item, tuple)
+
+
 def _stacked(samples: tuple[Any, ...]) -> NDArray[Any]:
-    arrays = [Tensor(sample, device="cpu").data for sample in samples]
+    try:
+        arrays = [Tensor(sample, device="cpu").data for sample in samples]
+    except TypeError as error:
+        kinds = " or ".join(sorted({type(sample).__name__ for sample in samples}))
+        raise TypeError(f"DataLoader: images and labels must hold numbers, got {kinds}") from error
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise ValueError(f"DataLoader: samples must have one shape, got {sorted(shapes)}")
-    return np.stack(arrays)
+    kinds_of_number = list({array.dtype for array in arrays})
+    return np.stack(arrays, dtype=dtypes.common(kinds_of_number, [], force_float=False))
 
 
 def _moved(labels: NDArray[Any] | None, backend: Backend) -> Array:
