@@ -57,12 +57,11 @@ class Probe:
         np.subtract(moved, self.result, out=change, where=has_moved)  # inf - inf would be NaN
         return change
 
-    def slopes(self, x: Tensor, cell: int) -> tuple[float, float]:
-        """The measured slope to the left and to the right of one element of `x`."""
+    def slopes(self, x: Tensor, cell: int) -> tuple[Values, Values]:
+        """Each result's measured slope to the left and to the right of one element of `x`."""
         move = np.zeros(x.size)
         move[cell] = step = STEP * _scale(x)[cell]
-        left, right = (self.weights @ self.change(x, side * move) / step for side in (-1, 1))
-        return -left, right
+        return -self.change(x, -move) / step, self.change(x, move) / step
 
     def agrees(self, x: Tensor, gradient: Values, cells: range, step: float = STEP) -> bool:
         """Whether `gradient` predicts what happens when all of `cells` move a little at once."""

@@ -29,15 +29,37 @@ class Fault:
         """The report. `positions` holds each variable's place among the function's inputs."""
         is_input = self.variable < len(positions)
         name = f"input {positions[self.variable]}" if is_input else "the incoming gradient"
-        element = tuple(map(int, np.unravel_index(self.cell, self.x.shape)))
+        output, from_tape, measured = self._wrong_slope()
+        shapes = [y.shape for y in self.probe.run()]
+        whole = "the result" if self.order == 1 else f"the gradient of order {self.order - 1}"
+        place = _element(output, shapes[0]) if len(shapes) == 1 and self.order == 1 else output
+        mode = " with create_graph" if self.create_graph else ""
         lines = [
-            f"has a wrong gradient of order {self.order}"
-            + " with create_graph" * self.create_graph,
-            f"{name}, of shape {self.x.shape}, at element {element}",
-            f"backward gives          {self.gradient.flat[self.cell]:.8g}",
-            f"finite differences give {np.mean(self.probe.slopes(self.x, self.cell)):.8g}",
+            f"has a wrong gradient of order {self.order}{mode}",
+            f"{name}, of shape {self.x.shape}, at element {_element(self.cell, self.x.shape)}",
+            f"the slope of {whole} at element {place}",
+            f"  by backward:           {from_tape:.6g}",
+            f"  by finite differences: {measured:.6g}",
         ]
         return "\n  ".join([*lines, f"likely cause: {cause}"] if cause else lines)
+
+    def _wrong_slope(self) -> tuple[int, float, float]:
+        """An output whose slope is wrong, found by halving, and that slope by both methods."""
+        measured = np.mean(self.probe.slopes(self.x, self.cell), axis=0)
+
+        def error(outputs: range) -> float:
+            weights = np.zeros_like(measured)
+            weights[outputs] = self.probe.weights[outputs]
+            gap = self._backward(weights).flat[self.cell] - weights[outputs] @ measured[outputs]
+            return np.inf if np.isnan(gap) else float(abs(gap))
+
+        outputs = range(measured.size)
+        while len(outputs) > 1:
+            middle = len(outputs) // 2
+            outputs = max(outputs[:middle], outputs[middle:], key=error)
+        one_hot = np.zeros_like(measured)
+        one_hot[outputs] = 1
+        return outputs[0], self._backward(one_hot).flat[self.cell], measured[outputs[0]]
 
     def cause_in_values(self) -> str | None:
         """A reason why no gradient could pass at this point."""
@@ -48,10 +70,10 @@ class Fault:
             return "two runs on the same inputs differ. Draw random numbers through minidl"
         if coarse := [y.dtype for y in self.probe.run() if y.dtype != np.float64]:
             return f"the result is rounded to {coarse[0]}, too coarse for finite differences"
-        if not np.isclose(left, right, rtol=1e-2, atol=1e-3):
+        if (is_bent := ~np.isclose(left, right, rtol=1e-2, atol=1e-3)).any():
             return (
-                f"a kink or a jump: the slope is {left:.4g} on the left and {right:.4g} on the "
-                "right. Move the inputs off it"
+                f"a kink or a jump: a slope is {left[is_bent][0]:z.4g} on the left and "
+                f"{right[is_bent][0]:.4g} on the right. Move the inputs off it"
             )
         return None
 
@@ -88,7 +110,7 @@ class Fault:
         return None
 
     def _backward(self, weights: Values) -> Values:
-        return self.probe.backward(weights)[self.variable].numpy()
+        return self.probe.backward(weights, self.create_graph)[self.variable].numpy()
 
     def _would_pass(self, gradient: Values) -> bool:
         return self.probe.agrees(self.x, gradient, range(self.x.size))
@@ -96,7 +118,7 @@ class Fault:
     def _constant_factor(self) -> float | None:
         """The one number by which every element is off. One element alone cannot tell."""
         largest = int(abs(self.gradient).argmax())
-        slope = np.mean(self.probe.slopes(self.x, largest))
+        slope = self.probe.weights @ np.mean(self.probe.slopes(self.x, largest), axis=0)
         if not slope:
             return None
         factor = float(self.gradient.flat[largest] / slope)
@@ -131,6 +153,10 @@ def first_fault(probes: Sequence[Probe]) -> Fault | None:
                 if (cell := probe.wrong_cell(x, values, range(x.size))) is not None:
                     return Fault(probe, order, variable, values, cell, create_graph)
     return None
+
+
+def _element(cell: int, shape: tuple[int, ...]) -> tuple[int, ...]:
+    return tuple(map(int, np.unravel_index(cell, shape)))
 
 
 def _is_square(x: Tensor) -> bool:

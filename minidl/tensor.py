@@ -132,7 +132,7 @@ class Tensor:
         if wanted and self.dtype.kind != "f":
             raise TypeError(
                 f"only float tensors can require a gradient, got {self.dtype}. "
-                'Write 1.0 for 1, or pass dtype="float32"'
+                'Write 1.0 for 1, or convert with astype("float32")'
             )
         if not wanted and self.record is not None:
             raise RuntimeError("a recorded result always requires a gradient. Use .detach()")

@@ -93,11 +93,13 @@ def test_the_report_names_the_op_the_element_and_both_values():
     mask = np.ones((20, 30))
     mask[17, 4] = 1.01
     wrong = op(lambda a, b: a * b, lambda g, a, b: (g * b, g * a * mask), "Product")
-    report = failure(lambda x: wrong(x.exp(), x.sin()).sum(), minidl.randn(20, 30))
+    x = minidl.randn(20, 30)
+    report = failure(lambda x: wrong(x.exp(), x.sin()).sum(), x)
     assert "Product, op 3 of f" in report
     assert "input 1, of shape (20, 30), at element (17, 4)" in report
-    tape_value, measured = (float(line.split()[-1]) for line in report.splitlines()[2:4])
-    assert tape_value / measured == pytest.approx(1.01)
+    assert "the result at element (17, 4)" in report
+    values = [float(line.split()[-1]) for line in report.splitlines()[3:5]]
+    assert values == pytest.approx(x[17, 4].exp().item() * np.array([1.01, 1]), rel=1e-5)
 
 
 MATRIX = np.arange(9.0).reshape(3, 3) ** 2
