@@ -25,7 +25,7 @@ UFUNCS = """
 # The keyword arguments that CuPy has, for each of the other functions.
 KEYWORDS = {
     **dict.fromkeys(["zeros", "ones", "full", "arange", "zeros_like", "ones_like"], "dtype"),
-    **dict.fromkeys(["where", "broadcast_to", "split", "shape", "ndim", "size"], ""),
+    **dict.fromkeys(["where", "broadcast_to", "split", "transpose", "shape", "ndim", "size"], ""),
     "clip": "out",
 }
 

@@ -6,9 +6,9 @@ That checks the arithmetic and the launch arguments. It cannot show races.
 import ctypes
 import functools
 import re
-import subprocess
 import tempfile
 from pathlib import Path
+from subprocess import run
 
 import numpy as np
 
@@ -43,7 +43,7 @@ def _library(source):
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
         path = Path(folder, "kernels.so")
         command = ["g++", "-std=c++17", "-O1", "-shared", "-fPIC", "-x", "c++", "-", "-o", path]
-        subprocess.run(command, input="\n".join(lines), text=True, check=True)
+        run(command, input="\n".join(lines), text=True, check=True)
         return ctypes.CDLL(str(path))
 
 

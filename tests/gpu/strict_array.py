@@ -51,6 +51,10 @@ class ndarray:
         )
 
     @property
+    def data(self):
+        return types.SimpleNamespace(ptr=self.memory.ctypes.data)
+
+    @property
     def T(self):
         return self.transpose()
 
@@ -198,7 +202,7 @@ for _name in ["shape", "dtype", "ndim", "size", "strides", "itemsize", "nbytes"]
     setattr(ndarray, _name, property(operator.attrgetter(f"memory.{_name}")))
 for _name, _keywords in METHODS.items():
     setattr(ndarray, _name, strict(getattr(np.ndarray, _name), _keywords))
-for _name in ["item", "tolist", "__bool__", "__int__", "__float__", "__repr__", "__format__"]:
+for _name in ["item", "tolist", "tobytes", "__bool__", "__int__", "__float__", "__repr__"]:
     setattr(ndarray, _name, _on_host(getattr(np.ndarray, _name)))
 for _name, _function in {"neg": np.negative, "abs": np.abs, "invert": np.invert}.items():
     setattr(ndarray, f"__{_name}__", ufunc(_function))

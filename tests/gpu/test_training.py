@@ -1,6 +1,10 @@
 """The whole training path on the `cupy` backend, and what it sends between host and GPU."""
 
 import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -145,3 +149,24 @@ def test_the_command_trains_on_the_gpu_and_evaluates_on_the_cpu(gpu, tmp_path, c
     assert trained["backend"] == "cupy" and trained["test_accuracy"] > 0.5
     evaluated = result_of("evaluate", out, "--backend", "numpy")
     assert evaluated["accuracy"] == trained["test_accuracy"]
+
+
+def test_the_gpu_check_trains_and_fails_on_a_missed_accuracy(double, tmp_path, monkeypatch, capsys):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "examples/benchmarks/gpu_check.py"))
+    commands, pixels = [], np.zeros((4, 28, 28), np.uint8)
+    data = str(tmp_path / "blank.npz")
+    np.savez(data, x_train=pixels, y_train=[0, 1, 0, 1], x_test=pixels, y_test=[0, 1, 0, 1])
+
+    def run(command, cwd, env):
+        commands.append((" ".join(command[1:]), env.get("MINIDL_BACKEND")))
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.delenv("MINIDL_BACKEND", raising=False)
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr(sys, "argv", ["gpu_check.py", "--data", data])
+    with pytest.raises(SystemExit, match="1"):
+        script["main"]()
+    output = capsys.readouterr().out
+    assert "test accuracy 50.00%" in output and "mnist: FAILED" in output
+    assert "On test double" in output and "steps at 512: passed" in output
+    assert ("-m pytest -q", "cupy") in commands
