@@ -1,0 +1,210 @@
+"""The pages for convolution, pooling and upsampling: their arguments, limits and settings."""
+
+import functools
+import itertools
+import numbers
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from minidl import window as windows
+from minidl.explain.pages import scenes
+from minidl.explain.pages.page import Page, build
+from minidl.functions import tensor
+from minidl.tape import enable_grad
+from minidl.tensor import Operand, Tensor
+from minidl.window import Padding, Shape, Sizes
+
+# A page holds every number of every setting, and a reader has to be able to take them in.
+MAX_CHANNELS = 4  # and filters
+MAX_SIDE = 8
+MAX_SETTING = 5  # kernel size, stride, padding and dilation
+MAX_SCALE = 4
+
+_WINDOW_CHOICES: dict[str, Sequence[Any]] = {
+    "kernel_size": [1, 2, 3],
+    "stride": [1, 2, 3],
+    "padding": [0, 1, 2, "same"],
+    "dilation": [1, 2, 3],
+}
+
+
+def conv(
+    x: Operand | None = None,
+    weight: Operand | None = None,
+    bias: Operand | None = None,
+    *,
+    kernel_size: Sizes | None = None,
+    stride: Sizes = 1,
+    padding: Padding = 1,
+    dilation: Sizes = 1,
+) -> Page:
+    """A page on convolution, forward and backward, that opens at the given setting.
+
+    `x` is `(H, W)`, `(C, H, W)` or `(1, C, H, W)`, with at most 4 channels of 8 by 8 cells.
+    `weight` is `(kH, kW)`, `(C, kH, kW)` or `(F, C, kH, kW)`, with at most 4 filters, and `bias` is
+    `(F,)`. Examples stand in for a missing `x` or `weight`. Your own `weight` fixes the kernel.
+    """
+    choices = dict(_WINDOW_CHOICES)
+    filters = None
+    if weight is not None:
+        filters = _small("conv", "weight", weight, (MAX_CHANNELS,) * 2 + (MAX_SETTING,) * 2)
+        own = filters.shape[2:]
+        asked = own if kernel_size is None else kernel_size
+        if windows.per_axis("conv", "kernel_size", asked, 2) != own:
+            raise ValueError(f"conv: kernel_size is {kernel_size}, but the weight's is {own}")
+        kernel_size, choices["kernel_size"] = own, []
+    if x is None:
+        channels = 1 if filters is None else filters.shape[1]
+        x = scenes.example((channels, 5, 5), [1, 2, 3, 4, 5, 6, 7, 8, 9], seed=0)
+    image = _image("conv", x)
+    biases = None if bias is None else _small("conv", "bias", bias, (MAX_CHANNELS,))
+
+    def weight_for(size: Sizes) -> Tensor:
+        if filters is not None:
+            return filters
+        count = 2 if biases is None else len(biases)
+        shape = (count, image.shape[1], *windows.per_axis("conv", "kernel_size", size, 2))
+        return tensor(scenes.example(shape, [-2, -1, 1, 2], seed=1), requires_grad=True)
+
+    kernel_size = 3 if kernel_size is None else kernel_size
+    start = _window_setting("conv", kernel_size, stride, padding, dilation)
+    scene = functools.partial(scenes.conv, image, weight_for, biases)
+    title = "Convolution is a matrix product"
+    return _page(title, ["windows.js", "conv.js"], scene, choices, start)
+
+
+def pool(
+    x: Operand | None = None,
+    *,
+    mode: str = "max",
+    kernel_size: Sizes = 3,
+    stride: Sizes = 2,
+    padding: Padding = 1,
+    dilation: Sizes = 1,
+) -> Page:
+    """A page on "max" and "average" pooling, forward and backward, that opens at the given setting.
+
+    `x` is `(H, W)`, `(C, H, W)` or `(1, C, H, W)`, with at most 4 channels of 8 by 8 cells.
+    """
+    modes = ["max", "average"]
+    if mode not in modes:
+        raise ValueError(f'pool: mode must be "max" or "average", got {mode!r}')
+    if x is None:
+        x = np.random.default_rng(3).permutation(36).reshape(6, 6)  # no ties
+    scene = functools.partial(scenes.pool, _image("pool", x))
+    choices = {"mode": modes, **_WINDOW_CHOICES}
+    start = {"mode": mode, **_window_setting("pool", kernel_size, stride, padding, dilation)}
+    title = "Pooling reduces each window to one number"
+    return _page(title, ["windows.js", "pool.js"], scene, choices, start)
+
+
+def upsample(
+    x: Operand | None = None,
+    *,
+    mode: str = "nearest",
+    scale_factor: float | Sequence[float] = 2,
+    align_corners: bool = False,
+) -> Page:
+    """A page on "nearest" and "bilinear" upsampling, forward and backward.
+
+    `x` is `(H, W)`, `(C, H, W)` or `(1, C, H, W)`, with at most 4 channels of 8 by 8 cells.
+    `scale_factor` is at most 4.
+    """
+    factors = np.ravel(scale_factor).tolist()
+    if any(isinstance(factor, numbers.Real) and float(factor) > MAX_SCALE for factor in factors):
+        raise ValueError(f"upsample: a page takes a scale_factor up to {MAX_SCALE}, got {factors}")
+    image = _image("upsample", [[16, 48, 0], [64, 32, 80]] if x is None else x)
+    choices: dict[str, Sequence[Any]] = {
+        "mode": ["nearest", "bilinear"],
+        "scale_factor": [1.5, 2, 3],
+        "align_corners": [False, True],
+    }
+    start = {
+        "mode": "bilinear" if mode == "linear" else mode,
+        "scale_factor": tuple(factors) if np.ndim(scale_factor) else factors[0],
+        "align_corners": bool(align_corners),
+    }
+    scene = functools.partial(scenes.upsample, image)
+    return _page("Upsampling copies or blends cells", ["upsample.js"], scene, choices, start)
+
+
+@enable_grad()
+def _page(
+    title: str,
+    scripts: list[str],
+    scene: Callable[..., scenes.Scene],
+    choices: dict[str, Sequence[Any]],
+    start: dict[str, Any],
+) -> Page:
+    """Work out a scene for each combination of `choices`, to which `start`'s values are added."""
+    scene(**start)  # a mistake in the caller's own setting is raised, not displayed
+    choices = {
+        name: values if start[name] in values else [*values, start[name]]
+        for name, values in choices.items()
+    }
+    found = {}
+    for values in itertools.product(*choices.values()):
+        key = ";".join(map(str, values))
+        try:
+            found[key] = scene(**dict(zip(choices, values, strict=True)))
+        except ValueError as error:
+            found[key] = {"error": str(error)}
+    settings = [
+        {"name": name, "choices": list(map(str, values)), "start": values.index(start[name])}
+        for name, values in choices.items()
+    ]
+    data = {"settings": settings, "scenes": found}
+    return build(title, data, "operator.css", ["board.js", *scripts, "operator.js"])
+
+
+def _window_setting(
+    op: str, kernel_size: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
+) -> dict[str, Any]:
+    """The checked arguments, each in its shortest spelling: 3 for (3, 3)."""
+    setting: dict[str, Any] = {
+        "kernel_size": windows.per_axis(op, "kernel_size", kernel_size, 2),
+        "stride": windows.per_axis(op, "stride", stride, 2),
+        "padding": windows.parse_padding(op, padding, 2),
+        "dilation": windows.per_axis(op, "dilation", dilation, 2),
+    }
+    for name, value in setting.items():
+        if value != "same":
+            setting[name] = _shortest(value)
+            if np.max(value) > MAX_SETTING:
+                raise ValueError(
+                    f"{op}: a page takes a {name} up to {MAX_SETTING}, got {setting[name]}"
+                )
+    return setting
+
+
+def _shortest(value: Any) -> Any:
+    if not isinstance(value, tuple):
+        return value
+    first, second = map(_shortest, value)
+    if isinstance(first, tuple) or isinstance(second, tuple):
+        return value
+    return first if first == second else (first, second)
+
+
+def _image(op: str, x: Operand) -> Tensor:
+    return _small(op, "x", x, (1, MAX_CHANNELS, MAX_SIDE, MAX_SIDE))
+
+
+def _small(op: str, name: str, value: Operand, limit: Shape) -> Tensor:
+    """A float64 copy of `value` with leading axes added, if no axis is longer than `limit`'s."""
+    given = np.shape(value)
+    shape = (1,) * (len(limit) - len(given)) + given
+    if not min(2, len(limit)) <= len(given) <= len(limit) or 0 in shape:
+        raise ValueError(
+            f"{op}: expected {name} with the last {min(2, len(limit))} or more axes of a shape "
+            f"such as {limit}, none of them empty, got shape {given}"
+        )
+    if any(length > most for length, most in zip(shape, limit, strict=True)):
+        raise ValueError(
+            f"{op}: a page takes {name} up to shape {limit}, channels first, got {given}. "
+            "Pass a slice of it"
+        )
+    array = value.numpy() if isinstance(value, Tensor) else tensor(value, "float64").numpy()
+    return tensor(array.reshape(shape), "float64", requires_grad=True)
