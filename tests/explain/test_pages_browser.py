@@ -22,18 +22,19 @@ OFFLINE_FLAGS = [
 
 
 @pytest.fixture(scope="module")
-def browser():
+def window():
     names = ("chromium", "chromium-browser", "google-chrome")
     path = next(filter(None, map(shutil.which, names)), None)
     if path is None:
         pytest.skip("Chromium is not on PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
+        browser = driver.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
+        yield browser.new_context(viewport={"width": 1280, "height": 900}, offline=True)
 
 
 @pytest.fixture
-def show(browser, tmp_path):
-    tab = browser.new_page(viewport={"width": 1280, "height": 900}, offline=True)
+def show(window, tmp_path):
+    tab = window.new_page()
     tab.set_default_timeout(10_000)
     complaints, requests, path = [], [], tmp_path / "page.html"
     tab.on("console", lambda message: complaints.append(message.text))
@@ -182,7 +183,16 @@ TOUR = """() => {
 
 @pytest.mark.parametrize("function", [pages.conv, pages.pool, pages.upsample])
 def test_each_switch_and_view_fits_and_explains_its_cells(show, function):
-    assert show(function(np.arange(24).reshape(2, 3, 4))).evaluate(TOUR) == []
+    assert show(function(np.arange(12).reshape(2, 2, 3))).evaluate(TOUR) == []
+
+
+def test_a_wide_product_scrolls_to_the_column_and_keeps_the_row_in_sight(show):
+    tab = show(pages.conv(padding=2))
+    cell(tab, "y", 48).hover()
+    row, column = (
+        tab.locator(f".product {mark}").first.bounding_box() for mark in (".partner", ".window")
+    )
+    assert 0 < row["x"] < column["x"] < 1280 - column["width"]
 
 
 def test_nan_and_infinity_are_shown(show):

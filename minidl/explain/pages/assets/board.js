@@ -150,7 +150,7 @@ function productLayout(text, left, top, result) {
   const layout = element("div.product", element("p.note", text), top, left, result);
   layout.classList.toggle("no-left", left === null);
   evenColumns(top, result);
-  if (left) evenColumns(left);
+  if (left) evenColumns(left)[0].classList.add("left");
   return layout;
 }
 

@@ -32,8 +32,15 @@ function draw() {
   );
   stage.replaceChildren(caption, element("div.stage", pictures, readout, matrices));
   // Smaller type keeps more of a large input in sight.
-  stage.classList.remove("dense");
-  stage.classList.toggle("dense", pictures.offsetHeight > 400);
+  stage.className = "";
+  for (const size of ["compact", "tiny"]) {
+    if (pictures.offsetHeight > 400) stage.className = size;
+  }
+  // The left matrix stays in place while the others scroll, unless it would hide most of them.
+  const left = matrices.querySelector(".left");
+  const pinned = left?.offsetWidth < 0.4 * matrices.offsetWidth ? left.offsetWidth : 0;
+  matrices.classList.toggle("pinned", pinned > 0);
+  matrices.style.setProperty("--pinned", `${pinned}px`);
 
   let current;
   function point(name, index) {
@@ -46,17 +53,17 @@ function draw() {
     readout.replaceChildren(line, element("p.note", note));
     // It never shrinks again, so that the tables below stay still under the pointer.
     readout.style.minHeight = `${readout.offsetHeight}px`;
-    if (!matrices.matches(":hover, :focus-within")) scrollToMarks(matrices);
+    if (!matrices.matches(":hover, :focus-within")) scrollToMarks(matrices, pinned);
   }
   point(...start);
 }
 
 /** Bring the marked column of a matrix that is wider than the window into view. */
-function scrollToMarks(matrices) {
-  const cell = matrices.querySelector(".picked") ?? matrices.querySelector(".window");
+function scrollToMarks(matrices, pinned) {
+  const cell = matrices.querySelector("section:not(.left) :is(.picked, .window)");
   if (!cell) return;
   const [box, frame] = [cell.getBoundingClientRect(), matrices.getBoundingClientRect()];
-  if (box.left < frame.left || box.right > frame.right) {
+  if (box.left < frame.left + pinned || box.right > frame.right) {
     matrices.scrollLeft += box.right - frame.right + 2 * box.width;
   }
 }
