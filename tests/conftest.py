@@ -36,5 +36,12 @@ def backend(request):
 
 
 @pytest.fixture
+def on_cpu():
+    """For a test that is about NumPy arrays, so that it passes with MINIDL_BACKEND=cupy too."""
+    if minidl.get_backend().device != "cpu":
+        minidl.set_backend("numpy")
+
+
+@pytest.fixture
 def rng():
     return np.random.default_rng(0)

@@ -21,6 +21,7 @@ class Counting(minidl.Backend):
         return super().col2im(cols, window)
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_a_record_keeps_its_backend_for_the_backward_pass():
     x, counting = minidl.randn(1, 1, 4, 4, requires_grad=True), Counting()
     with minidl.use_backend(counting):

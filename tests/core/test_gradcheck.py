@@ -125,6 +125,7 @@ MATRIX = np.arange(9.0).reshape(3, 3) ** 2
         (lambda x: x * np.random.default_rng().random(3), [(3,)], "two runs"),
     ],
 )
+@pytest.mark.usefixtures("on_cpu")
 def test_the_likely_cause_is_named(f, shapes, cause):
     assert cause in failure(f, [minidl.randn(shape) for shape in shapes])
 

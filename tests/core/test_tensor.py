@@ -162,6 +162,7 @@ def test_tensor_and_numpy_copy_but_detach_shares():
     assert x.detach().data is x.data and not x.detach().requires_grad
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_python_protocols():
     x = tensor([[1.5, 2.0]])
     assert (len(x), x.ndim, x.size, x.device) == (1, 2, 2, "cpu")
@@ -185,6 +186,7 @@ def test_numpy_functions_take_tensors_in_lists_and_keywords():
     assert np.average(CUBE, weights=abs(x)) == np.average(CUBE, weights=abs(CUBE))
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_asarray_is_a_view_that_cannot_be_written():
     x = tensor([1.0, 2.0], requires_grad=True)
     assert np.shares_memory(np.asarray(x), x.data) and not np.asarray(x).flags.writeable
@@ -192,6 +194,7 @@ def test_asarray_is_a_view_that_cannot_be_written():
     assert np.asarray(x, np.float64).dtype == np.float64
 
 
+@pytest.mark.usefixtures("on_cpu")
 def test_dlpack_shares_memory_with_numpy():
     x, array = tensor(CUBE), CUBE.copy()
     assert np.shares_memory(np.from_dlpack(x), x.data)
@@ -199,6 +202,7 @@ def test_dlpack_shares_memory_with_numpy():
 
 
 @pytest.mark.peers
+@pytest.mark.usefixtures("on_cpu")
 def test_dlpack_shares_memory_with_torch():
     torch = pytest.importorskip("torch")
     ours, theirs = minidl.zeros(2, 3), torch.zeros(2, 3)

@@ -12,6 +12,7 @@ each_chapter = pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda path: pat
 
 
 @each_chapter
+@pytest.mark.usefixtures("on_cpu")
 def test_the_output_shown_is_the_output(chapter, capsys):
     pattern = r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?"
     blocks, namespace = re.findall(pattern, chapter.read_text("utf-8"), re.DOTALL), {}
