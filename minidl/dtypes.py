@@ -26,6 +26,7 @@ def new_array(data: Any, dtype: DTypeLike | None, device: str | None) -> Array:
     """A copy of `data` on `device`. Arrays keep their dtype, and Python floats become float32."""
     backend = backend_for(device)
     if is_device_array(data):
+        data = backend_for("cuda").asarray(data)  # it may be another library's
         if backend.device == "cuda":
             return data.astype(checked(data.dtype if dtype is None else dtype), order="C")
         data = backend_for("cuda").to_host(data)

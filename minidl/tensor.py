@@ -504,10 +504,11 @@ class Tensor:
                 "keep the gradient, or write under minidl.no_grad()"
             )
         check_devices("x[...] = value", [self, value])
-        key = self._key(key)
-        if self.device != "cpu":
-            self.backend.gather(self._data, key)  # refuses the indices that a write would wrap
-        self._data[key] = value._data
+        key, source = self._key(key), value._data
+        if self.device != "cpu":  # where a write would wrap bad indices, and race on an overlap
+            self.backend.gather(self._data, key)
+            source = source.copy()
+        self._data[key] = source
         self.note_write()
 
     def __iadd__(self, other: Operand) -> Tensor:

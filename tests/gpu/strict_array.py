@@ -92,7 +92,13 @@ class ndarray:
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple | np.ndarray) and np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
-        self.memory[_host_key(key, self.shape)] = getattr(value, "memory", value)
+        key = _host_key(key, self.shape)
+        if isinstance(value, ndarray):
+            target, value = self.memory[key], value.memory
+            is_itself = target.__array_interface__ == value.__array_interface__  # x[...] += y
+            if np.shares_memory(target, value) and not is_itself:
+                raise RuntimeError("CuPy's copy between overlapping arrays is undefined")
+        self.memory[key] = value
 
     def argsort(self):
         return ndarray(self.memory.argsort(kind="stable"))

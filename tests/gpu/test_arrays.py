@@ -39,6 +39,12 @@ def test_indices_at_the_limits_work(gpu):
         assert_array_equal(minidl.tensor(host)[key].numpy(), host[key])
 
 
+def test_a_write_may_overlap_its_source(gpu):
+    x = minidl.arange(5)
+    x[1:] = x[:-1]
+    assert x.tolist() == [0, 0, 1, 2, 3]
+
+
 def test_only_indices_made_on_the_gpu_cost_a_wait(double):
     x = minidl.randn(2, 3, 5, 5, requires_grad=True)
     F.adaptive_max_pool(x, 3)
