@@ -5,6 +5,7 @@ Its tensors are "model.KEY" and "optimizer.NUMBER.NAME". The rest is JSON in the
 
 import json
 import os
+import zlib
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -13,7 +14,7 @@ from minidl.serialization import load_with_metadata, save
 from minidl.tensor import Tensor
 
 FORMAT_VERSION = 1
-_METADATA_KEY = "minidl.checkpoint"
+_METADATA_KEY, _CHECKSUM_KEY = "minidl.checkpoint", "minidl.checksum"
 
 
 @dataclass
@@ -21,15 +22,20 @@ class Position:
     """How far training has come."""
 
     history: list[dict[str, Any]] = field(default_factory=list)  # one entry per finished epoch
-    batch: int = 0  # the batches of the next epoch that are done, with their order and their sums
+    batch: int = 0  # the batches of the next epoch that are done. The rest is about those
     order_seed: int | None = None
-    totals: list[Any] = field(default_factory=list)
+    totals: list[list[Any]] = field(default_factory=list)  # each rank's Tally
     seconds: float = 0.0
 
     @property
     def epoch(self) -> int:
         """The number of finished epochs."""
         return len(self.history)
+
+    @property
+    def has_trained(self) -> bool:
+        """Whether any step was taken."""
+        return bool(self.history or self.batch)
 
 
 @dataclass
@@ -42,6 +48,7 @@ class Checkpoint:
     random_state: dict[str, Any]
     position: Position
     settings: dict[str, Any]  # what must be the same when training resumes
+    environment: dict[str, Any]  # what must be the same for it to go on bit for bit
     notes: dict[str, Any]  # whatever else the caller wants to keep
 
     def restore(
@@ -72,9 +79,11 @@ class Checkpoint:
             "random_state": self.random_state,
             "position": asdict(self.position),
             "settings": self.settings,
+            "environment": self.environment,
             "notes": self.notes,
         }
-        save(tensors, path, {_METADATA_KEY: json.dumps(document, default=_as_number)})
+        text = to_json(document)
+        save(tensors, path, {_METADATA_KEY: text, _CHECKSUM_KEY: _checksum(text, tensors)})
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> "Checkpoint":
@@ -82,13 +91,16 @@ class Checkpoint:
         tensors, metadata = load_with_metadata(path, "cpu")
         if _METADATA_KEY not in metadata:
             raise ValueError(f"{path} holds tensors, but is not a checkpoint")
+        text = metadata[_METADATA_KEY]
         try:
-            document = json.loads(metadata[_METADATA_KEY])
+            document = json.loads(text)
             version = document.pop("format_version")
             if version <= FORMAT_VERSION:
+                if metadata.get(_CHECKSUM_KEY) != _checksum(text, tensors):
+                    raise ValueError("its checksum does not match")
                 return cls._from_parts(tensors, document)
         except (ValueError, TypeError, KeyError, AttributeError) as error:
-            raise ValueError(f"{path} is a damaged checkpoint: {error!r}") from error
+            raise ValueError(f"{path} is a damaged checkpoint: {error}") from error
         raise ValueError(
             f"{path} has checkpoint format {version}, but this minidl reads formats up to "
             f"{FORMAT_VERSION}. Use a newer minidl"
@@ -107,16 +119,16 @@ class Checkpoint:
         return cls(weights, **{**document, "position": Position(**document["position"])})
 
 
-def check_same_settings(saved: dict[str, Any], wanted: dict[str, Any]) -> None:
-    """Refuse to resume with other settings, and name each difference."""
-    wanted = json.loads(json.dumps(wanted, default=_as_number))
-    differences = [
-        f"{name} was {saved.get(name)}, and is now {wanted.get(name)}"
-        for name in {**saved, **wanted}
-        if saved.get(name) != wanted.get(name)
-    ]
-    if differences:
-        raise ValueError(f"cannot resume with other settings: {'; '.join(differences)}")
+def _checksum(text: str, tensors: dict[str, Tensor]) -> str:
+    checksum = zlib.crc32(text.encode())
+    for key in sorted(tensors):
+        checksum = zlib.crc32(tensors[key].numpy().tobytes(), checksum)
+    return f"{checksum:08x}"
+
+
+def to_json(value: Any) -> str:
+    """`value` as a checkpoint holds it."""
+    return json.dumps(value, default=_as_number)
 
 
 def _as_number(value: Any) -> Any:

@@ -1,7 +1,7 @@
 """Running a model over a data set without training it."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -14,6 +14,7 @@ from minidl.data import DataLoader
 from minidl.nn import functional as F
 from minidl.tape import no_grad
 from minidl.tensor import Tensor
+from minidl.training.distributed import ALONE, World
 from minidl.training.progress import progress_bar
 
 Loss: TypeAlias = Callable[[Tensor, Tensor], Tensor]
@@ -34,23 +35,27 @@ class Metrics:
 
 
 class Tally:
-    """Sums over batches. They stay on the device until `totals` is called."""
+    """Sums over batches. They stay on the device until `totals` is called.
 
-    def __init__(self, loss: float = 0, correct: float = 0, judged: int = 0, samples: int = 0):
-        self.loss: Any = loss
-        self.correct: Any = correct
-        self.judged, self.samples = judged, samples
+    It starts from the sum of `parts`, which are the totals of other tallies.
+    """
+
+    def __init__(self, parts: Iterable[list[Any]] = ()) -> None:
+        sums: list[Any] = [sum(column) for column in zip([0, 0, 0, 0], *parts, strict=True)]
+        self.loss, self.correct, self.judged, self.samples = sums
 
     def add(self, mean_loss: Tensor, output: Tensor, target: Tensor) -> None:
         """Count one batch."""
-        self.loss = self.loss + mean_loss.data.astype(np.float64) * len(target)
+        if mean_loss.size != 1:
+            raise ValueError(f"the loss must be one mean for the batch, got {mean_loss.shape}")
+        self.loss = self.loss + mean_loss.data.astype(np.float64).reshape(()) * len(target)
         self.samples += len(target)
         if target.dtype.kind in "iu" and output.ndim == target.ndim + 1 and output.shape[1] > 1:
             self.correct = self.correct + (output.data.argmax(axis=1) == target.data).sum()
             self.judged += target.size
 
     def totals(self) -> list[Any]:
-        """The sums as Python numbers: the arguments that would rebuild this tally."""
+        """The sums as Python numbers: loss, correct labels, all labels, and samples."""
         return [float(self.loss), int(self.correct), self.judged, self.samples]
 
     def metrics(self) -> Metrics:
@@ -60,16 +65,27 @@ class Tally:
 
 
 def evaluate(
-    model: nn.Module, data: Any, loss: Loss = F.cross_entropy, *, progress: bool = True
+    model: nn.Module,
+    data: Any,
+    loss: Loss = F.cross_entropy,
+    *,
+    progress: bool = True,
+    world: World = ALONE,
 ) -> Metrics:
-    """The mean loss and the accuracy on `data`, a Dataset or a DataLoader, in inference mode."""
+    """The mean loss and the accuracy on `data`, a Dataset or a DataLoader, in inference mode.
+
+    The ranks of a `world` take the batches in turn, and each returns the result for all of them.
+    """
     loader, tally = as_loader("evaluate", data, BATCH_SIZE), Tally()
-    with _inference(model), progress_bar("evaluate", len(loader), progress) as bar:
-        for x, y in loader:
+    seed = world.epoch_seed(loader) if loader.shuffle else 0
+    plan = loader.plan(seed)[world.rank :: world.size]
+    shows_bar = progress and world.rank == 0
+    with _inference(model), progress_bar("evaluate", len(plan), shows_bar) as bar:
+        for x, y in loader.fetch(plan):
             output = model(x)
             tally.add(loss(output, labelled("evaluate", y)), output, y)
             bar.update()
-    return tally.metrics()
+    return Tally(world.gather(tally.totals())).metrics()
 
 
 def predict(model: nn.Module, data: Any) -> NDArray[Any]:

@@ -6,6 +6,10 @@ import threading
 from collections.abc import Iterator
 
 
+class CleanStop(KeyboardInterrupt):
+    """A Ctrl-C after which the state was saved, and at which all ranks stop together."""
+
+
 @contextlib.contextmanager
 def deferred_interrupt(wanted: bool) -> Iterator[threading.Event]:
     """Yield an event that the first Ctrl-C sets. A second one interrupts at once, as usual."""

@@ -1,4 +1,4 @@
-"""The training loop."""
+"""The training loop. One process is a World of size 1, so it is also the loop for many."""
 
 import math
 import os
@@ -12,20 +12,30 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl import nn, optim, rng
-from minidl.data import DataLoader
+from minidl import nn, optim
+from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
 from minidl.nn.normalization import BatchNorm
-from minidl.serialization import save
 from minidl.tape import enable_grad
 from minidl.tensor import Tensor
-from minidl.training.checkpoint import Checkpoint, Position, check_same_settings
-from minidl.training.evaluation import Loss, Tally, as_loader, evaluate, labelled, running
-from minidl.training.interrupts import deferred_interrupt
+from minidl.training import folder
+from minidl.training.checkpoint import Position
+from minidl.training.distributed import ALONE, World, running_statistics
+from minidl.training.evaluation import (
+    BATCH_SIZE,
+    Loss,
+    Tally,
+    as_loader,
+    evaluate,
+    labelled,
+    running,
+)
+from minidl.training.interrupts import CleanStop, deferred_interrupt
 from minidl.training.progress import progress_bar
+from minidl.training.resuming import settings_of
+from minidl.training.saving import Saver
 
-CHECKPOINT_FILE, MODEL_FILE = "checkpoint.safetensors", "model.safetensors"
 REPORT_SECONDS = 0.25  # reading the sums waits for the device, so it is done only this often
 
 
@@ -42,26 +52,41 @@ def fit(
     resume: bool = False,
     on_epoch: Callable[[dict[str, Any]], None] | None = None,
     progress: bool = True,
+    world: World = ALONE,
 ) -> list[dict[str, Any]]:
     """Train `model` on `data`: a DataLoader, or a Dataset to be shuffled into batches of 64.
 
     The optimiser is by default AdamW. `loss(output, target)` returns a batch's mean. A OneCycleLR
     `schedule` steps after each batch, and any other after each epoch. `validation` is evaluated
     after each epoch. With `out`, that folder gets the weights and a checkpoint after each epoch and
-    on Ctrl-C, and `resume` goes on from there.
+    on Ctrl-C, and `resume` goes on from there. The ranks of a `world` share each batch.
 
     Returns a dict for each epoch, which `on_epoch` gets too: "epoch", "loss", "accuracy", "seconds"
     and, with `validation`, "validation_loss" and "validation_accuracy".
     """
+    loader, epochs = as_loader("fit", data, 64, shuffle=True), positive("fit", "epochs", epochs)
+    if schedule is not None and schedule.optimizer is not optimizer:
+        raise ValueError("fit: pass the optimiser that the schedule was made for")
+    optimizer = optimizer or optim.AdamW(model.parameters())
+    if validation is not None:  # checked now, and not after an epoch of work
+        validation = as_loader("fit: validation", validation, BATCH_SIZE)
+        if isinstance(validation.dataset, Dataset) and validation.dataset.labels is None:
+            raise ValueError("fit: the validation data has no labels")
+
+    needs_settings = out is not None or world.size > 1
+    settings = settings_of(loader, optimizer, schedule) if needs_settings else {}
+    saver = Saver(model, optimizer, schedule, world, settings)
+    saver.out = None if out is None else Path(out)
     trainer = Trainer(
         model,
-        as_loader("fit", data, 64, shuffle=True),
-        optimizer or optim.AdamW(model.parameters()),
-        positive("fit", "epochs", epochs),
+        loader,
+        optimizer,
+        epochs,
         loss,
         schedule,
         validation,
-        None if out is None else Path(out),
+        world,
+        saver,
         on_epoch,
         progress,
     )
@@ -70,7 +95,7 @@ def fit(
 
 @dataclass
 class Trainer:
-    """What `fit` works with. `settings` and `notes` go into the checkpoint."""
+    """What `fit` works with."""
 
     model: nn.Module
     loader: DataLoader
@@ -79,58 +104,69 @@ class Trainer:
     loss: Loss
     schedule: optim.Schedule | None
     validation: Any
-    out: Path | None
-    on_epoch: Callable[[dict[str, Any]], None] | None
-    progress: bool
-    settings: dict[str, Any] = field(default_factory=dict)
-    notes: dict[str, Any] = field(default_factory=dict)
+    world: World
+    saver: Saver
+    on_epoch: Callable[[dict[str, Any]], None] | None = None
+    progress: bool = True
     position: Position = field(default_factory=Position)
 
     def run(self, resume: bool) -> list[dict[str, Any]]:
         """Train until the last epoch has ended, and return the history."""
-        self._start(resume)
+        out = self.saver.out
         with (
-            running(self.model, training=True),
-            enable_grad(),
-            deferred_interrupt(self.out is not None) as interrupted,
+            folder.claimed(out if self.world.rank == 0 else None),
+            deferred_interrupt(out is not None) as interrupted,
         ):
+            self.world.broadcast(self.model)
+            self.position = self.saver.start(resume, self.epochs)
             while self.position.epoch < self.epochs:
-                self._finish_epoch(self._train_epoch(interrupted))
+                with running(self.model, training=True), enable_grad():
+                    self._train_epoch(interrupted)
+                if self.position.batch == len(self.loader):
+                    self._finish_epoch()
+                else:
+                    self._save()
+                if any(self.world.gather(interrupted.is_set())):
+                    raise CleanStop(f"Training can resume from {out}")
         return self.position.history
 
-    def _step(self, x: Tensor, y: Tensor, tally: Tally) -> None:
+    def _step(self, x: Tensor, y: Tensor, share: float, tally: Tally) -> None:
         output = self.model(x)
         loss = self.loss(output, y)
         self.optimizer.zero_grad()
         loss.backward()
+        self.world.average_gradients(self.model, share)
         self.optimizer.step()
         if isinstance(self.schedule, optim.OneCycleLR):
             self.schedule.step()
-        tally.add(loss, output, y)
+        if share:
+            tally.add(loss, output, y)
 
-    def _train_epoch(self, interrupted: Event) -> Tally:
-        position, tally = self.position, Tally(*self.position.totals)
+    def _train_epoch(self, interrupted: Event) -> None:
+        """Move `position` on to the end of the epoch, or to the end of a step after Ctrl-C."""
+        position, world = self.position, self.world
         if position.order_seed is None:
-            position.order_seed = rng.draw_seed() if self.loader.shuffle else 0
+            position.order_seed = world.epoch_seed(self.loader)
         plan = self._plan(position.order_seed)
+        shards = world.fetch(self.loader, plan, position.order_seed, position.batch)
+        tally = Tally(position.totals[world.rank :: world.size])
+
         title = f"epoch {position.epoch + 1}/{self.epochs}"
-        reported = time.perf_counter()
-        started = reported - position.seconds
-        with progress_bar(title, len(plan), self.progress, position.batch) as bar:
-            for x, y in self.loader.fetch(plan[position.batch :]):
-                self._step(x, labelled("fit", y), tally)
+        started, next_report = time.perf_counter() - position.seconds, 0.0
+        shows_bar = self.progress and world.rank == 0
+        with progress_bar(title, len(plan), shows_bar, position.batch) as bar:
+            for x, y, share in shards:
+                self._step(x, labelled("fit", y), share, tally)
                 position.batch += 1
                 bar.update()
-                now, is_last = time.perf_counter(), position.batch == len(plan)
-                if is_last or interrupted.is_set() or now - reported > REPORT_SECONDS:
-                    position.totals, reported = tally.totals(), now
+                is_due = position.batch == len(plan) or time.perf_counter() > next_report
+                if any(world.gather(is_due or interrupted.is_set())):
+                    position.totals = world.gather(tally.totals())
                     position.seconds = time.perf_counter() - started
-                    self._require_finite("the loss", math.isfinite(position.totals[0]))
-                    bar.set_postfix_str(_describe(tally, position.seconds), refresh=False)
-                    if interrupted.is_set():
-                        self._save()
-                        raise KeyboardInterrupt(f"Training can resume from {self.out}")
-        return tally
+                    bar.set_postfix_str(self._report())
+                    next_report = time.perf_counter() + REPORT_SECONDS
+                    if any(world.gather(interrupted.is_set())):
+                        return
 
     def _plan(self, seed: int) -> list[NDArray[Any]]:
         plan = self.loader.plan(seed)
@@ -140,12 +176,21 @@ class Trainer:
             plan[-1] = np.concatenate([plan[0][:1], plan[-1]])
         return plan
 
-    def _finish_epoch(self, tally: Tally) -> None:
-        metrics, history = tally.metrics(), self.position.history
+    def _report(self) -> str:
+        metrics = Tally(self.position.totals).metrics()
+        self._require_finite("the loss", math.isfinite(metrics.loss))
+        accuracy = "" if metrics.accuracy is None else f"accuracy {metrics.accuracy:.2%}, "
+        speed = metrics.samples / self.position.seconds
+        return f"loss {metrics.loss:.4f}, {accuracy}{speed:,.0f} images/s"
+
+    def _finish_epoch(self) -> None:
+        metrics, history = Tally(self.position.totals).metrics(), self.position.history
         entry = {"epoch": len(history) + 1, "loss": metrics.loss, "accuracy": metrics.accuracy}
         entry["seconds"] = self.position.seconds
         if self.validation is not None:
-            held_out = evaluate(self.model, self.validation, self.loss, progress=self.progress)
+            held_out = evaluate(
+                self.model, self.validation, self.loss, progress=self.progress, world=self.world
+            )
             entry |= {"validation_loss": held_out.loss, "validation_accuracy": held_out.accuracy}
         if self.schedule is not None and not isinstance(self.schedule, optim.OneCycleLR):
             self.schedule.step()
@@ -153,63 +198,17 @@ class Trainer:
         if self.on_epoch is not None:
             self.on_epoch(entry)
 
+    def _save(self, position: Position | None = None) -> None:
+        """Save the state as that at `position`, which becomes the current one."""
+        learnt = [*self.model.parameters(), *running_statistics(self.model.modules())]
+        self._require_finite("a weight", all(np.isfinite(x.numpy()).all() for x in learnt))
+        self.position = position or self.position
+        self.saver.save(self.position)
+
     def _require_finite(self, what: str, is_finite: bool) -> None:
         if not is_finite:
-            kept = f" The last good checkpoint in {self.out} is whole." if self.out else ""
             raise RuntimeError(
-                f"{what} became NaN or infinite in epoch {self.position.epoch + 1}.{kept} "
-                "Try a lower learning rate, or find the op with minidl.detect_anomaly()"
+                f"{what} became NaN or infinite in epoch {self.position.epoch + 1}."
+                f"{folder.what_is_kept(self.saver.out)} Try a lower learning rate, "
+                "or find the op with minidl.detect_anomaly()"
             )
-
-    # Checkpoints
-
-    def _start(self, resume: bool) -> None:
-        """Go on from the checkpoint in `out`, or write a first one there."""
-        if self.out is None:
-            if resume:
-                raise ValueError("fit: resume=True needs the folder to resume from, as out")
-            return
-        self.settings = {
-            "samples": len(self.loader.dataset),
-            "batch_size": self.loader.batch_size,
-            "shuffle": self.loader.shuffle,
-            "optimizer": type(self.optimizer).__name__,
-            "lr": self.optimizer.defaults.get("lr"),
-            "schedule": self.schedule and type(self.schedule).__name__,
-            "schedule_steps": getattr(self.schedule, "total_steps", None),
-            **self.settings,
-        }
-        if resume and (self.out / CHECKPOINT_FILE).exists():
-            checkpoint = Checkpoint.read(self.out / CHECKPOINT_FILE)
-            check_same_settings(checkpoint.settings, self.settings)
-            checkpoint.restore(self.model, self.optimizer, self.schedule)
-            self.position = checkpoint.position
-            return
-        if any((self.out / name).exists() for name in (CHECKPOINT_FILE, MODEL_FILE)):
-            raise FileExistsError(
-                f"{self.out} already holds a run. Resume it, or choose another folder"
-            )
-        self.out.mkdir(parents=True, exist_ok=True)
-        self._save()
-
-    def _save(self, position: Position | None = None) -> None:
-        """Write the state as it is at `position`, which becomes the current one."""
-        position = position or self.position
-        if self.out is not None:
-            weights = self.model.state_dict()
-            finite = all(np.isfinite(p.numpy()).all() for p in self.model.parameters())
-            self._require_finite("a weight", finite)
-            schedule = None if self.schedule is None else self.schedule.state_dict()
-            states = self.optimizer.state_dict(), schedule, rng.get_rng_state()
-            checkpoint = Checkpoint(weights, *states, position, self.settings, self.notes)
-            # The weights go first, so that a finished checkpoint vouches for them.
-            if position.epoch or position.batch:
-                save(weights, self.out / MODEL_FILE)
-            checkpoint.write(self.out / CHECKPOINT_FILE)
-        self.position = position
-
-
-def _describe(tally: Tally, seconds: float) -> str:
-    metrics = tally.metrics()
-    accuracy = "" if metrics.accuracy is None else f"accuracy {metrics.accuracy:.2%}, "
-    return f"loss {metrics.loss:.4f}, {accuracy}{metrics.samples / seconds:,.0f} images/s"

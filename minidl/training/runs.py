@@ -6,7 +6,6 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from minidl import data, models, nn, optim, rng
@@ -16,8 +15,8 @@ from minidl.models.catalog import recipe_for
 from minidl.nn import functional as F
 from minidl.serialization import load
 from minidl.training.checkpoint import Checkpoint
-from minidl.training.evaluation import predict
 from minidl.training.distributed import World
+from minidl.training.evaluation import predict
 from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE
 from minidl.training.loop import Trainer
 from minidl.training.resuming import fingerprint

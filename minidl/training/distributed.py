@@ -1,0 +1,190 @@
+"""Data-parallel training on MPI.
+
+Each process, or rank, holds the whole model and takes a shard of every batch. The ranks average
+their gradients, so all take the same step, and their weights never need to be sent again.
+"""
+
+import contextlib
+import os
+import platform
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl import nn, rng
+from minidl.backend import get_backend, get_num_threads, set_num_threads
+from minidl.data import DataLoader
+from minidl.extras import require
+from minidl.nn.normalization import BatchNorm
+from minidl.tensor import Tensor
+from minidl.training.interrupts import CleanStop
+
+__all__ = ["World", "connect"]
+
+T = TypeVar("T")
+
+SMALLEST_SHARD = 2  # BatchNorm needs two samples
+LEADER_HEAD_START = 1.0  # seconds
+
+
+class World:
+    """The `size` processes that train together, of which this one is number `rank`.
+
+    `World()` is one process alone, and `connect()` gives all that `mpiexec` started. Rank 0 is the
+    leader. Every rank must call the same methods in the same order.
+    """
+
+    def __init__(self, communicator: Any = None) -> None:
+        self._communicator = communicator
+        self.rank: int = 0 if communicator is None else communicator.rank
+        self.size: int = 1 if communicator is None else communicator.size
+
+    # Talking
+
+    def print(self, *values: object, **options: Any) -> None:
+        """Print on the leader only."""
+        if self.rank == 0:
+            print(*values, **{"flush": True, **options})
+
+    def gather(self, value: T) -> list[T]:
+        """Every rank's `value`, in the order of the ranks."""
+        return [value] if self.size == 1 else list(self._communicator.allgather(value))
+
+    def on_leader(self, function: Callable[..., T], *args: Any) -> T:
+        """Call `function(*args)` on the leader only. All ranks wait for it, and get its result."""
+        if self.size == 1:
+            return function(*args)
+        result: T = self._communicator.bcast(function(*args) if self.rank == 0 else None)
+        return result
+
+    # Training
+
+    def broadcast(self, model: nn.Module) -> None:
+        """Give every rank the leader's parameters and buffers."""
+        if self.size > 1:
+            arrays = self.on_leader(lambda: {k: x.numpy() for k, x in model.state_dict().items()})
+            model.load_state_dict(arrays)
+
+    def shards(self, loader: DataLoader) -> Iterator[tuple[Tensor, Any, float]]:
+        """One epoch as `(x, y, share)`: this rank's shard of each batch, and its share of that.
+
+        A rank that a small batch leaves idle repeats the leader's shard, with a share of 0.
+        """
+        seed = self.epoch_seed(loader)
+        return self.fetch(loader, loader.plan(seed), seed)
+
+    def epoch_seed(self, loader: DataLoader) -> int:
+        """A seed for `loader.plan` that is the same on all ranks."""
+        return self.on_leader(rng.draw_seed) if loader.shuffle or self.size > 1 else 0
+
+    def fetch(
+        self, loader: DataLoader, plan: list[NDArray[Any]], seed: int, start: int = 0
+    ) -> Iterator[tuple[Tensor, Any, float]]:
+        """Like `shards`, for the batches `plan[start:]` of the epoch that has this `seed`."""
+        mine = [self._shard(rows) for rows in plan[start:]]
+        batches = loader.fetch([rows for rows, _ in mine])
+        for number, (_, share) in enumerate(mine, start):
+            if self.rank > 0:
+                # Dropout and augmentation differ by rank, yet all follow from the leader's
+                # random state. So that is the only one that a checkpoint needs.
+                rng.manual_seed(seed + 2**64 * (number * self.size + self.rank))
+            x, y = next(batches)
+            yield x, y, share
+
+    def _shard(self, rows: NDArray[Any]) -> tuple[NDArray[Any], float]:
+        busy_ranks = min(max(len(rows) // SMALLEST_SHARD, 1), self.size)
+        shards = np.array_split(rows, busy_ranks)
+        if self.rank >= busy_ranks:
+            return shards[0], 0.0
+        return shards[self.rank], len(shards[self.rank]) / len(rows)
+
+    def average_gradients(self, model: nn.Module, share: float) -> None:
+        """Turn the gradients of each shard's mean loss into those of the whole batch's.
+
+        BatchNorm's running statistics are averaged in the same all-reduce.
+        """
+        if self.size == 1:
+            return
+        parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
+        backend = parameters[0].backend
+        # Frozen statistics stay out, because averaging equal numbers can change their last bit.
+        statistics = running_statistics(x for x in model.modules() if x.training)
+        # A branch of the model may have run on some ranks only, or on none.
+        used = backend.asarray(np.array([p.grad is not None for p in parameters], np.float32))
+        grads = [
+            backend.xp.zeros_like(p.data) if p.grad is None else p.grad.data for p in parameters
+        ]
+        used, *averages = self._weighted_sum([used, *grads, *(x.data for x in statistics)], share)
+
+        for parameter, is_used, grad in zip(parameters, used.tolist(), averages, strict=False):
+            parameter.grad = Tensor.wrap(grad) if is_used else None
+        for statistic, average in zip(statistics, averages[len(parameters) :], strict=True):
+            statistic.data[...] = average
+            statistic.note_write()
+
+    def _weighted_sum(self, arrays: list[Any], weight: float) -> list[Any]:
+        """Each array's sum over the ranks. All travel as one buffer, through host memory."""
+        backend = Tensor.wrap(arrays[0]).backend
+        mine = backend.to_host(backend.xp.concatenate([x.ravel() for x in arrays]) * weight)
+        total = np.empty_like(mine)
+        self._communicator.Allreduce(mine, total)
+        edges = np.cumsum([x.size for x in arrays[:-1]]).tolist()
+        pieces = zip(backend.xp.split(backend.asarray(total), edges), arrays, strict=True)
+        return [piece.reshape(x.shape).astype(x.dtype, copy=False) for piece, x in pieces]
+
+    def divide_host(self) -> None:
+        """Give each rank on a host its part of the cores, and on a GPU backend its own GPU."""
+        if self.size == 1:
+            return
+        cores = _usable_cores()
+        everyone = self.gather((platform.node(), cores))
+        host = everyone[self.rank][0]
+        neighbours = [rank for rank, (name, _) in enumerate(everyone) if name == host]
+        # The launcher may have bound ranks to cores of their own, which they need not share.
+        rivals = sum(bool(cores & everyone[rank][1]) for rank in neighbours)
+        set_num_threads(min(get_num_threads(), max(len(cores) // rivals, 1)))
+        backend: Any = get_backend()
+        if backend.device != "cpu":
+            backend.select_device(neighbours.index(self.rank) % backend.device_count())
+
+
+ALONE = World()
+
+
+@contextlib.contextmanager
+def connect() -> Iterator[World]:
+    """Join the processes that `mpiexec` started. Choose the backend before, and the model after.
+
+    If an error leaves the `with` block on one rank, all ranks end when that one exits.
+    """
+    world = World(require("mpi4py.MPI", "mpi", "Training on several processes").COMM_WORLD)
+    try:
+        world.divide_host()
+        yield world
+    except CleanStop:
+        if world.rank > 0:
+            raise SystemExit(130) from None  # the leader speaks for all
+        raise
+    except BaseException as error:
+        if world.size > 1:
+            # The others would wait for this rank forever. So MPI aborts the job when Python exits,
+            # after the message. If all ranks fail alike, the leader's is the only one shown.
+            require("mpi4py.run", "mpi", "Ending a failed job").set_abort_status(error)
+            time.sleep(LEADER_HEAD_START if world.rank > 0 else 0)
+        raise
+
+
+def running_statistics(modules: Iterable[nn.Module]) -> list[Tensor]:
+    """The running means and variances of those modules that are BatchNorm layers."""
+    layers = [module for module in modules if isinstance(module, BatchNorm)]
+    statistics = [x for layer in layers for x in (layer.running_mean, layer.running_var)]
+    return [x for x in statistics if x is not None]
+
+
+def _usable_cores() -> set[int]:
+    if hasattr(os, "sched_getaffinity"):
+        return os.sched_getaffinity(0)
+    return set(range(os.cpu_count() or 1))

@@ -1,0 +1,60 @@
+"""What must stay the same for a resumed run to end where an unbroken one does."""
+
+import json
+import zlib
+from typing import Any
+
+import numpy as np
+
+from minidl import nn, optim
+from minidl.backend import get_num_threads
+from minidl.data import Augment, DataLoader, Dataset
+from minidl.training.checkpoint import to_json
+from minidl.training.distributed import World
+
+
+def settings_of(
+    loader: DataLoader, optimizer: optim.Optimizer, schedule: optim.Schedule | None
+) -> dict[str, Any]:
+    """The choices behind a call of `fit`, as far as they can be seen from outside."""
+    settings = {
+        "data": fingerprint(loader.dataset),
+        "batch_size": loader.batch_size,
+        "shuffle": loader.shuffle,
+        "drop_last": loader.drop_last,
+        "augment": vars(loader.transform) if isinstance(loader.transform, Augment) else None,
+        "optimizer": type(optimizer).__name__,
+        **optimizer.defaults,
+        "schedule": schedule and type(schedule).__name__,
+    }
+    # In a user's own schedule, we cannot tell a setting from a value that changes as it runs.
+    if schedule is not None and type(schedule).__module__ == optim.Schedule.__module__:
+        settings |= schedule.state_dict()
+        del settings["last_epoch"]
+    return settings
+
+
+def environment_of(model: nn.Module, world: World) -> dict[str, Any]:
+    """What decides the order of sums, and so their rounding."""
+    backend = model.parameters()[0].backend
+    return {"backend": backend.name, "threads": get_num_threads(), "processes": world.size}
+
+
+def fingerprint(dataset: Any) -> str:
+    """A short text that changes when the data does. Of a user's own class, it is only the size."""
+    if type(dataset) is not Dataset:
+        return f"{len(dataset)} samples"
+    checksum = 0
+    for array in (dataset.images, dataset.labels):
+        if array is not None:
+            checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
+    return f"{len(dataset)} images with checksum {checksum:08x}"
+
+
+def differences(
+    old: dict[str, Any], new: dict[str, Any], form: str = "was {}, and is now {}"
+) -> str:
+    """Each entry that differs, in words. The text is empty if none does."""
+    old, new = json.loads(to_json([old, new]))
+    changed = [name for name in old | new if old.get(name) != new.get(name)]
+    return "; ".join(f"{name} {form.format(old.get(name), new.get(name))}" for name in changed)
