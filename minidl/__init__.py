@@ -1,6 +1,6 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
-from minidl import data, nn, optim
+from minidl import data, explain, export, models, nn, optim, training
 from minidl.autograd import grad, jvp
 from minidl.backend import (
     Backend,
@@ -11,6 +11,7 @@ from minidl.backend import (
     set_num_threads,
     use_backend,
 )
+from minidl.explain import Tape, detect_anomaly, summary
 from minidl.functions import (
     arange,
     concatenate,
@@ -32,18 +33,25 @@ from minidl.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.serialization import load, save
 from minidl.tape import Op, enable_grad, no_grad
 from minidl.tensor import Tensor
+from minidl.training import evaluate, fit
 
 __version__ = "0.1.0"
 
 __all__ = [
     "Backend",
     "Op",
+    "Tape",
     "Tensor",
     "arange",
     "available_backends",
     "concatenate",
     "data",
+    "detect_anomaly",
     "enable_grad",
+    "evaluate",
+    "explain",
+    "export",
+    "fit",
     "from_dlpack",
     "full",
     "get_backend",
@@ -56,6 +64,7 @@ __all__ = [
     "manual_seed",
     "maximum",
     "minimum",
+    "models",
     "nn",
     "no_grad",
     "ones",
@@ -68,7 +77,9 @@ __all__ = [
     "set_num_threads",
     "set_rng_state",
     "stack",
+    "summary",
     "tensor",
+    "training",
     "use_backend",
     "where",
     "zeros",

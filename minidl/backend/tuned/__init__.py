@@ -1,5 +1,159 @@
-from minidl.backend.base import Backend
+"""The default backend: the textbook's kernels, rearranged for NumPy's speed.
+
+The methods here only translate between the ops' `(N, C, *size)` and channels-last memory. Empty
+arrays and other dtypes than float32 and float64 go to the textbook.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from minidl.backend.base import Array, Backend, other_axes
+from minidl.backend.tuned import blas, channels, convolution, elementwise, layout, pooling
+from minidl.backend.tuned.layout import channels_first, pixels
+from minidl.backend.tuned.memory import SMALLEST_BYTES, empty
+from minidl.window import Shape, Window
 
 
 class NumpyBackend(Backend):
+    """Channels-last memory, cache-sized blocks, reused buffers and a share for each thread."""
+
     name = "numpy"
+
+    def __init__(self) -> None:
+        families = channels, convolution, elementwise, pooling
+        self._tuned = {family.__name__.rpartition(".")[2]: family for family in families}
+
+    def _kernels(self, family: str, x: Array) -> Any:
+        """The module that runs one `family` of kernels on `x`. A subclass may know a faster one."""
+        return self._tuned[family]
+
+    def copy(self, x: Array) -> Array:
+        return layout.copy(x)
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        is_flattening = len(shape) == 2 and x.ndim > 2 and min(x.shape[1:]) > 1
+        if is_flattening and shape[0] == len(x) and layout.is_channels_last(x):
+            x = layout.copy(x)  # NumPy would have to copy too, but on one thread
+        return x.reshape(shape)
+
+    def conv(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+    ) -> Array:
+        if not _suits(x):
+            return super().conv(x, weight, bias, window, groups)
+        y = self._kernels("convolution", x).conv(pixels(x), weight, bias, window, groups)
+        return channels_first(y)
+
+    def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
+        if not _suits(grad):
+            return super().conv_input_grad(grad, weight, window, groups)
+        x = self._kernels("convolution", grad).conv_input_grad(pixels(grad), weight, window, groups)
+        return channels_first(x)
+
+    def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
+        if not _suits(x):
+            return super().conv_weight_grad(x, grad, window, groups)
+        return self._kernels("convolution", x).conv_weight_grad(
+            pixels(x), pixels(grad), window, groups
+        )
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        found = self._kernels("pooling", x).max_pool(pixels(x), window) if _suits(x) else None
+        if found is None:
+            return super().max_pool(x, window)
+        return channels_first(found[0]), channels_first(found[1])
+
+    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
+        if not _suits(grad):
+            return super().max_pool_grad(grad, winners, window)
+        x = self._kernels("pooling", grad).max_pool_grad(pixels(grad), pixels(winners), window)
+        return channels_first(x)
+
+    def sum_pool(self, x: Array, window: Window) -> Array:
+        if not _suits(x):
+            return super().sum_pool(x, window)
+        return channels_first(self._kernels("pooling", x).sum_pool(pixels(x), window))
+
+    def spread(self, y: Array, window: Window) -> Array:
+        if not _suits(y):
+            return super().spread(y, window)
+        return channels_first(self._kernels("pooling", y).spread(pixels(y), window))
+
+    def channel_moments(self, x: Array) -> tuple[Array, Array]:
+        if not _suits(x):
+            return super().channel_moments(x)
+        mean, variance = self._kernels("channels", x).moments(pixels(x))
+        return mean, variance
+
+    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
+        if not _suits(x):
+            return super().batch_norm(x, mean, scale, bias)
+        return channels_first(self._kernels("channels", x).batch_norm(pixels(x), mean, scale, bias))
+
+    def batch_norm_grad(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
+    ) -> tuple[Array, Array, Array]:
+        if not _suits(x):
+            return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
+        x_grad, weight_grad, bias_grad = self._kernels("channels", x).batch_norm_grad(
+            pixels(grad), pixels(x), mean, inverse_std, weight
+        )
+        return channels_first(x_grad), weight_grad, bias_grad
+
+    def sum(self, x: Array, axes: Shape) -> Array:
+        if _is_large(x) and axes == other_axes(x) and layout.is_channels_last(x):
+            return self._kernels("channels", x).sums(pixels(x))
+        return super().sum(x, axes)
+
+    def relu(self, x: Array) -> Array:
+        if not _is_large(x):
+            return super().relu(x)
+        return _cell_by_cell(self._kernels("elementwise", x).relu, x)
+
+    def relu_grad(self, grad: Array, y: Array) -> Array:
+        if not _is_large(y):
+            return super().relu_grad(grad, y)
+        return _cell_by_cell(self._kernels("elementwise", y).relu_grad, grad, y)
+
+    def erf(self, x: Array) -> Array:
+        return super().erf(x) if x.dtype == np.float64 else elementwise.erf(x)
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        if a.ndim == b.ndim == 2 and a.dtype == b.dtype and _suits(a):
+            return blas.matmul(a, b)
+        return super().matmul(a, b)
+
+    def adam_step(
+        self,
+        param: Array,
+        grad: Array,
+        moments: Sequence[Array],
+        betas: Sequence[float],
+        step_size: float,
+        eps: float,
+        shrink: float,
+    ) -> None:
+        step = super().adam_step
+        if _suits(param) and all(array.flags.c_contiguous for array in (param, *moments)):
+            step = self._kernels("elementwise", param).adam_step
+            param, grad, *moments = (array.reshape(-1) for array in (param, grad, *moments))
+        step(param, grad, moments, betas, step_size, eps, shrink)
+
+
+def _suits(x: Array) -> bool:
+    return bool(x.size) and x.dtype.char in "fd"
+
+
+def _is_large(x: Array) -> bool:
+    return x.nbytes >= SMALLEST_BYTES and _suits(x)
+
+
+def _cell_by_cell(kernel: Any, *arrays: Array) -> Array:
+    """Run `kernel(*flat arrays, out)` in the last array's memory order, and keep that order."""
+    is_channels_last = layout.is_channels_last(arrays[-1])
+    dense = [pixels(x) if is_channels_last else layout.dense(x) for x in arrays]
+    out = empty(dense[0].shape, dense[0].dtype)
+    kernel(*(x.reshape(-1) for x in dense), out.reshape(-1))
+    return channels_first(out) if is_channels_last else out

@@ -1,0 +1,158 @@
+"""Pooling of dense `(N, *size, C)` in one pass, with the lanes over the channels; and im2col."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minidl.backend.base import Array
+from minidl.backend.compiled.jit import kernel
+from minidl.backend.compiled.lanes import WIDTH, if_beats, if_equal, load, single, store
+from minidl.backend.compiled.tables import pixels_of_cells
+from minidl.backend.tuned import layout
+from minidl.backend.tuned.blocks import in_shares
+from minidl.backend.tuned.memory import empty
+from minidl.window import Window
+
+
+def _run(function: Any, arrays: list[Array], window: Window, *options: Any) -> None:
+    """Share the images out, each as one flat row."""
+    rows, table = [array.reshape(len(array), -1) for array in arrays], pixels_of_cells(window)
+    in_shares(
+        lambda part: function(*[array[part] for array in rows], table, *options),
+        len(rows[0]),
+        sum(array.nbytes for array in rows) // len(rows[0]),
+    )
+
+
+def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
+    """The maxima, and their cells' numbers: as floats, so that they fit the same lanes."""
+    shape = (len(x), *window.output_size, x.shape[-1])
+    y, winners = empty(shape, np.float32), empty(shape, np.float32)
+    _run(_max_pool, [x, y, winners], window)
+    return y, winners
+
+
+@kernel
+def _max_pool(x: Array, y: Array, winners: Array, table: Array) -> None:
+    zero, channels = single(0), y.shape[1] // len(table)
+    for n in range(len(x)):
+        image, maxima, numbers = x[n], y[n], winners[n]
+        for window in range(len(table)):
+            first = 0
+            while table[window, first] < 0:
+                first += 1
+            for c in range(0, channels, WIDTH):
+                count = channels - c
+                best = load(zero, image, table[window, first] * channels + c, count)
+                winner = single(first)
+                for cell in range(first + 1, table.shape[1]):
+                    pixel = table[window, cell]
+                    if pixel >= 0:
+                        value = load(zero, image, pixel * channels + c, count)
+                        winner = if_beats(value, best, single(cell), winner)
+                        best = if_beats(value, best, value, best)
+                store(best, maxima, window * channels + c, count)
+                store(winner, numbers, window * channels + c, count)
+
+
+def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
+    """`(N, *O, C)` to `(N, *I, C)`."""
+    return _place(grad, winners.astype(np.float32, copy=False), window, only_winners=True)
+
+
+def spread(y: Array, window: Window) -> Array:
+    """`(N, *O, C)` to `(N, *I, C)`."""
+    return _place(y, y, window, only_winners=False)
+
+
+def _place(y: Array, winners: Array, window: Window, only_winners: bool) -> Array:
+    x = empty((len(y), *window.input_size, y.shape[-1]), np.float32)
+    _run(_add_to_cells, [y, winners, x], window, only_winners, layout.tiles_input(window))
+    return x
+
+
+@kernel
+def _add_to_cells(
+    y: Array, winners: Array, x: Array, table: Array, only_winners: bool, tiles: bool
+) -> None:
+    zero, channels = single(0), y.shape[1] // len(table)
+    for n in range(len(x)):
+        values, numbers, out = y[n], winners[n], x[n]
+        if not tiles:
+            out[:] = 0
+        for window in range(len(table)):
+            for c in range(0, channels, WIDTH):
+                count = channels - c
+                value = load(zero, values, window * channels + c, count)
+                winner = load(zero, numbers, window * channels + c, count)
+                for cell in range(table.shape[1]):
+                    pixel = table[window, cell]
+                    if pixel >= 0:
+                        share = (
+                            if_equal(winner, single(cell), value, zero) if only_winners else value
+                        )
+                        if not tiles:
+                            share = share + load(zero, out, pixel * channels + c, count)
+                        store(share, out, pixel * channels + c, count)
+
+
+def sum_pool(x: Array, window: Window) -> Array:
+    """`(N, *I, C)` to `(N, *O, C)`."""
+    y = empty((len(x), *window.output_size, x.shape[-1]), np.float32)
+    _run(_sum_pool, [x, y], window)
+    return y
+
+
+@kernel
+def _sum_pool(x: Array, y: Array, table: Array) -> None:
+    zero, channels = single(0), y.shape[1] // len(table)
+    for n in range(len(x)):
+        image, sums = x[n], y[n]
+        for window in range(len(table)):
+            for c in range(0, channels, WIDTH):
+                total = zero
+                for cell in range(table.shape[1]):
+                    pixel = table[window, cell]
+                    if pixel >= 0:
+                        total = total + load(zero, image, pixel * channels + c, channels - c)
+                store(total, sums, window * channels + c, channels - c)
+
+
+def im2col(x: Array, window: Window, pad_value: float) -> Array:
+    """Dense, channels-first `(N, C, *I)` to `(N, C, K, *O)`."""
+    cols = empty((*x.shape[:2], window.cells, *window.output_size), np.float32)
+    planes = math.prod(x.shape[:2])
+    _run(_im2col, [x.reshape(planes, -1), cols.reshape(planes, -1)], window, float(pad_value))
+    return cols
+
+
+@kernel
+def _im2col(x: Array, cols: Array, table: Array, pad_value: float) -> None:
+    for plane in range(len(x)):
+        for cell in range(table.shape[1]):
+            for window in range(len(table)):
+                pixel = table[window, cell]
+                cols[plane, cell * len(table) + window] = (
+                    x[plane, pixel] if pixel >= 0 else pad_value
+                )
+
+
+def col2im(cols: Array, window: Window) -> Array:
+    """Dense, channels-first `(N, C, K, *O)` to `(N, C, *I)`."""
+    x = empty((*cols.shape[:2], *window.input_size), np.float32)
+    planes = math.prod(x.shape[:2])
+    _run(_col2im, [cols.reshape(planes, -1), x.reshape(planes, -1)], window)
+    return x
+
+
+@kernel
+def _col2im(cols: Array, x: Array, table: Array) -> None:
+    for plane in range(len(x)):
+        values, image = cols[plane], x[plane]
+        image[:] = 0
+        for cell in range(table.shape[1]):
+            for window in range(len(table)):
+                pixel = table[window, cell]
+                if pixel >= 0:
+                    image[pixel] += values[cell * len(table) + window]

@@ -1,0 +1,93 @@
+"""A matrix product whose left matrix is never built.
+
+Entry `(i, k)` of im2col's matrix is `x[start of window i + offset of cell k]`. Given those two
+tables, the product can read the image itself. Six rows of the result, each two registers wide,
+stay in registers while `k` runs.
+"""
+
+import numpy as np
+
+from minidl.backend.base import Array
+from minidl.backend.compiled.jit import kernel
+from minidl.backend.compiled.lanes import WIDTH, double, load, multiply_add, repeat, single, store
+
+DEPTH = 6144 // (2 * WIDTH)  # rows of the right matrix at a time: 24 KB, for the first-level cache
+
+
+@kernel
+def new_panel() -> Array:
+    """Scratch memory for `add_product`, starting on a cache line."""
+    memory = np.empty(DEPTH * 2 * WIDTH + 16, np.float32)
+    return memory[(16 - memory.ctypes.data // 4 % 16) % 16 :]
+
+
+@kernel
+def add_product(
+    a: Array,
+    rows: Array,
+    cells: Array,
+    b: Array,
+    b_step: int,
+    width: int,
+    out: Array,
+    out_rows: Array,
+    initial: Array,
+    panel: Array,
+) -> None:
+    """`out[out_rows[i] + j] += sum(a[rows[i] + cells[k]] * b[k * b_step + j] for k)`, j < `width`.
+
+    Unless `initial` is empty, the sums are added to `initial[j]`, and `out` is overwritten.
+    """
+    chunks = -(-len(cells) // DEPTH)
+    depth = -(-len(cells) // chunks)
+    for k in range(0, len(cells), depth):
+        some = cells[k : k + depth]
+        for j in range(0, width, 2 * WIDTH):
+            start = initial[j:] if k == 0 else initial[:0]
+            rest = a, rows, some, b[k * b_step + j :], b_step, width - j, out[j:], out_rows
+            if width - j > WIDTH:
+                _tiles(double(0), 2 * WIDTH, *rest, start, panel)
+            else:
+                _tiles(single(0), WIDTH, *rest, start, panel)
+
+
+@kernel
+def _tiles(
+    zero: Array,
+    lanes: int,
+    a: Array,
+    rows: Array,
+    cells: Array,
+    b: Array,
+    b_step: int,
+    width: int,
+    out: Array,
+    out_rows: Array,
+    initial: Array,
+    panel: Array,
+) -> None:
+    """The first `lanes` columns of `add_product`."""
+    for k in range(len(cells)):  # a dense copy of these columns, which every tile will read
+        store(load(zero, b, k * b_step, width), panel, k * lanes, 2 * WIDTH)
+    overwrites, last = len(initial) > 0, len(rows) - 1
+    start = load(zero, initial, 0, width) if overwrites else zero
+
+    for i in range(0, len(rows), 6):
+        # A last tile that is short computes its last row several times, and stores it once.
+        r0, r1, r2 = rows[i], rows[min(i + 1, last)], rows[min(i + 2, last)]
+        r3, r4, r5 = rows[min(i + 3, last)], rows[min(i + 4, last)], rows[min(i + 5, last)]
+        s0 = s1 = s2 = s3 = s4 = s5 = start
+        for k in range(len(cells)):
+            cell, right = cells[k], load(zero, panel, k * lanes, 2 * WIDTH)
+            s0 = multiply_add(repeat(zero, a, r0 + cell), right, s0)
+            s1 = multiply_add(repeat(zero, a, r1 + cell), right, s1)
+            s2 = multiply_add(repeat(zero, a, r2 + cell), right, s2)
+            s3 = multiply_add(repeat(zero, a, r3 + cell), right, s3)
+            s4 = multiply_add(repeat(zero, a, r4 + cell), right, s4)
+            s5 = multiply_add(repeat(zero, a, r5 + cell), right, s5)
+        sums = s0, s1, s2, s3, s4, s5
+        for row in range(6):
+            if i + row <= last:
+                position = out_rows[i + row]
+                total = sums[row] if overwrites else sums[row] + load(zero, out, position, width)
+                store(total, out, position, width)

@@ -1,0 +1,84 @@
+"""Matrix products on our own threads, with BLAS kept to one thread in each.
+
+BLAS's own threads spin for a while after each product, and would take the cores from ours.
+"""
+
+import functools
+import threading
+from typing import Any
+
+import numpy as np
+
+from minidl.backend.base import Array
+from minidl.backend.threads import reset_after_fork
+from minidl.backend.tuned.blocks import in_shares
+from minidl.backend.tuned.memory import empty
+
+SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few.
+
+
+@functools.cache
+def _libraries() -> list[Any]:
+    from threadpoolctl import ThreadpoolController
+
+    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+
+
+class _SingleThreaded:
+    """BLAS's thread count belongs to the process, so the last thread to leave puts it back."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.users: set[int] = set()
+        self.counts: list[tuple[Any, int]] = []
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.users.add(threading.get_ident())
+            if not self.counts:
+                self.counts = [(library, library.get_num_threads()) for library in _libraries()]
+                for library, _ in self.counts:
+                    library.set_num_threads(1)
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.users.discard(threading.get_ident())
+            if not self.users:
+                self._restore()
+
+    def _restore(self) -> None:
+        for library, count in self.counts:
+            library.set_num_threads(count)
+        self.counts = []
+
+    def after_fork(self) -> None:
+        self.lock, self.users = threading.Lock(), set()
+        self._restore()
+
+
+single_threaded = _SingleThreaded()
+reset_after_fork(single_threaded.after_fork)
+
+
+def matmul(a: Array, b: Array) -> Array:
+    """`(n, k) @ (k, m)`, with the longest of the three axes divided among the threads."""
+    (rows, depth), columns = a.shape, b.shape[1]
+    products = rows * depth * columns
+    if products <= SMALL_PRODUCT:
+        return a @ b
+    # A core does about two multiply-adds in the time that it takes to stream one byte.
+    cost = products // 2 + a.nbytes + b.nbytes
+    with single_threaded:
+        if depth > 4 * max(rows, columns):
+            return in_shares(lambda part: a[:, part] @ b[part], depth, cost // depth)
+        out = empty((rows, columns), a.dtype)
+
+        def some_rows(part: slice) -> None:
+            np.matmul(a[part], b, out=out[part])
+
+        def some_columns(part: slice) -> None:
+            np.matmul(a, b[:, part], out=out[:, part])
+
+        work, count = (some_rows, rows) if rows >= columns else (some_columns, columns)
+        in_shares(work, count, cost // count)
+    return out

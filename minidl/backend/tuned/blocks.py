@@ -1,0 +1,51 @@
+"""Cuts a batch into a share for each thread, and each share into blocks that fit in cache.
+
+The cuts depend only on the sizes and on the number of threads, so results repeat bit for bit.
+"""
+
+from collections.abc import Callable
+
+from minidl.backend.base import Array
+from minidl.backend.threads import get_num_threads, run_parts
+from minidl.window import ceil_div
+
+BLOCK_BYTES = 1 << 20
+SHARE_BYTES = 1 << 19  # for less work than this, waking a thread costs more than it saves
+
+
+def in_blocks(
+    work: Callable[[slice], Array], count: int, item_bytes: int, block_bytes: int | None = None
+) -> Array:
+    """Call `work(items)` on slices that cover `count` items, each of which touches `item_bytes`.
+
+    If `work` returns new arrays, the result is their sum.
+    """
+    threads = max(1, min(get_num_threads(), count, count * item_bytes // SHARE_BYTES))
+    per_block = max(1, (block_bytes or BLOCK_BYTES) // max(item_bytes, 1))
+    if threads == 1 and count <= per_block:
+        return work(slice(0, count))
+
+    def run_share(thread: int) -> Array:
+        start, stop = count * thread // threads, count * (thread + 1) // threads
+        size = ceil_div(stop - start, ceil_div(stop - start, per_block))  # even blocks
+        total = None
+        for first in range(start, stop, size):
+            total = _add(total, work(slice(first, min(first + size, stop))))
+        return total
+
+    total = None
+    for share in run_parts(run_share, threads):
+        total = _add(total, share)
+    return total
+
+
+def in_shares(work: Callable[[slice], Array], count: int, item_bytes: int) -> Array:
+    """Like `in_blocks`, with one block for each thread: for work that needs no scratch memory."""
+    return in_blocks(work, count, item_bytes, count * item_bytes)
+
+
+def _add(total: Array, term: Array) -> Array:
+    if total is None:
+        return term
+    total += term
+    return total

@@ -1,0 +1,115 @@
+"""Channels-last memory behind channels-first views.
+
+The ops see `(N, C, *size)`. We keep the memory as `(N, *size, C)`, where a window's cells are a few
+long runs, and the result of im2col's matrix product needs no transpose.
+"""
+
+import numpy as np
+
+from minidl.backend.base import Array
+from minidl.backend.tuned.blocks import in_shares
+from minidl.backend.tuned.memory import SMALLEST_BYTES, empty
+from minidl.window import Shape, Window, span
+
+
+def channels_last(x: Array) -> Array:
+    """A view of `(N, C, ...)` as `(N, ..., C)`."""
+    return x.transpose(0, *range(2, x.ndim), 1)
+
+
+def channels_first(x: Array) -> Array:
+    """A view of `(N, ..., C)` as `(N, C, ...)`."""
+    return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
+
+
+def copy(x: Array) -> Array:
+    """A copy of `x` in row-major order."""
+    if x.nbytes < SMALLEST_BYTES:
+        return x.copy()
+    out = empty(x.shape, x.dtype)
+    in_shares(lambda part: np.copyto(out[part], x[part]), len(x), 2 * out[0].nbytes)
+    return out
+
+
+def dense(x: Array) -> Array:
+    """`x` in row-major order; no copy if it already is."""
+    return x if x.flags.c_contiguous else copy(x)
+
+
+def pixels(x: Array) -> Array:
+    """`(N, C, ...)` as a dense `(N, ..., C)`."""
+    return dense(channels_last(x))
+
+
+def is_channels_last(x: Array) -> bool:
+    """Whether `x` is a channels-first view of dense channels-last memory."""
+    return x.ndim > 2 and bool(channels_last(x).flags.c_contiguous)
+
+
+def have_overlaps(window: Window) -> bool:
+    """Whether two windows may share a cell."""
+    return any(axis.stride < span(axis.kernel, axis.dilation) for axis in window.axes)
+
+
+def tiles_input(window: Window) -> bool:
+    """Whether every input cell lies in exactly one window."""
+    return all(
+        axis.stride == axis.kernel
+        and axis.dilation == 1
+        and axis.windows * axis.kernel >= axis.before + axis.size
+        for axis in window.axes
+    )
+
+
+def padded_size(window: Window) -> Shape:
+    """The spatial size that holds every cell of every window."""
+    return tuple(n + sum(pair) for n, pair in zip(window.input_size, window.margins, strict=True))
+
+
+def unpadded(images: Array, window: Window) -> Array:
+    """A view of the real cells of padded `(N, *size, C)`."""
+    sides = zip(window.input_size, window.margins, strict=True)
+    return images[:, *(slice(before, before + size) for size, (before, _) in sides)]
+
+
+def padded(images: Array, window: Window, value: float = 0) -> Array:
+    """Dense `(N, *size, C)` with the window's margins around it; no copy if there are none."""
+    if not window.is_padded:
+        return images
+    out = empty((len(images), *padded_size(window), images.shape[-1]), images.dtype)
+    out.fill(value)
+    unpadded(out, window)[...] = images
+    return out
+
+
+def windows_of(images: Array, window: Window) -> Array:
+    """A view of dense, padded `(N, *size, C)` as `(N, *output_size, *kernel_size, C)`."""
+    batch_step, *steps, channel_step = _dense_strides(images)
+    return np.ndarray(  # unlike as_strided, this refuses a view that reaches outside the memory
+        (len(images), *window.output_size, *window.kernel_size, images.shape[-1]),
+        images.dtype,
+        images,
+        strides=(
+            batch_step,
+            *(step * axis.stride for step, axis in zip(steps, window.axes, strict=True)),
+            *(step * axis.dilation for step, axis in zip(steps, window.axes, strict=True)),
+            channel_step,
+        ),
+    )
+
+
+def _dense_strides(x: Array) -> list[int]:
+    """The strides of a dense array. NumPy's own are arbitrary on an axis of length one."""
+    strides = [x.itemsize]
+    for size in x.shape[:0:-1]:
+        strides.insert(0, strides[0] * size)
+    return strides
+
+
+def copy_runs(target: Array, source: Array) -> None:
+    """`target[...] = source`, for arrays whose last axis is short and dense.
+
+    NumPy pays for each start of its innermost loop. Seen as one opaque item, a run costs less.
+    """
+    run = np.dtype((np.void, target.shape[-1] * target.itemsize))
+    np.copyto(target.view(run), source.view(run))
