@@ -1,0 +1,102 @@
+"""One contender in a process of its own: reads a job on each line, and answers with its seconds."""
+
+import functools
+import json
+import statistics
+import sys
+import time
+
+import numpy as np
+from contenders import contender
+from networks import NETWORKS, OPERATORS
+
+SECONDS_A_ROUND = 0.35
+
+
+@functools.cache
+def digits():
+    from minidl.data import load
+
+    train, _ = load("sample")
+    return (train.images[:, None] / np.float32(255) - 0.13) / 0.31, train.labels
+
+
+def batch_for(us, network, size, zoom=1):
+    images, labels = (array[:size] for array in digits())
+    images = images.repeat(NETWORKS[network][0][1], 1).repeat(zoom, 2)
+    x = us.tensor(np.ascontiguousarray(images))
+    return x, x if network == "autoencoder" else us.tensor(labels)
+
+
+def training_step(us, network, size, zoom=1):
+    """Forward, loss, backward and Adam."""
+    model, (x, target) = us.model(NETWORKS[network]), batch_for(us, network, size, zoom)
+    optimizer = us.optimizer("Adam", model)
+    loss = us.functional.mse_loss if network == "autoencoder" else us.functional.cross_entropy
+
+    def run():
+        optimizer.zero_grad()
+        loss(model(x), target).backward()
+        optimizer.step()
+
+    return run
+
+
+def inference(us, network):
+    """One image through the model in inference mode."""
+    model, (x, _) = us.model(NETWORKS[network]).eval(), batch_for(us, network, 1)
+
+    def run():
+        with us.library.no_grad():
+            model(x)
+
+    return run
+
+
+def operator(us, name, size):
+    """One layer's forward and backward pass. A first layer needs no gradient for its input."""
+    layer, shape = OPERATORS[name]
+    model, random = us.model([layer]), np.random.default_rng(0)
+    x = us.tensor(random.standard_normal((size, *shape), np.float32))
+    gradient = us.tensor(random.standard_normal(tuple(model(x).shape), np.float32))
+    x.requires_grad = shape[0] > 1
+
+    def run():
+        x.grad = None
+        model.zero_grad()
+        model(x).backward(gradient)
+
+    return run
+
+
+def gemm(us, size):
+    """A large square matrix product."""
+    a = us.tensor(np.random.default_rng(0).standard_normal((size, size), np.float32))
+    return lambda: a @ a
+
+
+def median_seconds(us, run):
+    times, deadline = [], time.perf_counter() + SECONDS_A_ROUND
+    while len(times) < 3 or time.perf_counter() < deadline:
+        start = time.perf_counter()
+        run()
+        us.synchronize()
+        times.append(time.perf_counter() - start)
+    return statistics.median(times)
+
+
+def main(name, threads, device):
+    us = contender(name, int(threads), device)
+    us.library.manual_seed(0)
+    jobs = {job.__name__: job for job in (training_step, inference, operator, gemm)}
+    current = None
+    for line in sys.stdin:
+        if line != current:
+            job, *arguments = json.loads(line)
+            current, run = line, jobs[job](us, *arguments)
+            median_seconds(us, run)  # warm up
+        print(median_seconds(us, run), flush=True)
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
