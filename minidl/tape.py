@@ -93,7 +93,7 @@ class Record:
         if self.op.saves == "result":
             saved = [grad.wrap(saved[0].data, self)]
         grads = self.op.backward(grad, *saved)
-        grads = grads if isinstance(grads, tuple | list) else [grads]
+        grads = grads if isinstance(grads, (tuple, list)) else [grads]
         if len(grads) != len(wanted):
             raise RuntimeError(
                 f"{self.name}.backward returned {len(grads)} gradients for {len(wanted)} inputs"
@@ -153,7 +153,7 @@ def replay(
         # Everything that used this result is newer and has had its turn: the sum is complete.
         grad = grads.get(record) if targets and record in targets else grads.pop(record, None)
         if grad is not None:
-            with _backward_mode(record, create_graph):
+            with _BackwardMode(record, create_graph):
                 outgoing = record.input_grads(grad, [node in needed for node in record.sources])
                 for node, share in zip(record.sources, outgoing, strict=True):
                     if node is not None and share is not None:
@@ -240,17 +240,19 @@ def enable_grad() -> contextlib._GeneratorContextManager[None]:
     return _recording(True)
 
 
-@contextlib.contextmanager
-def _backward_mode(record: Record, create_graph: bool) -> Iterator[None]:
-    """Run a gradient on its op's backend. Its ops go on the tape only for `create_graph`."""
-    assert record.op is not None
-    previous = thread_choice.backend, state.recording, state.observers
-    thread_choice.backend, state.recording = record.op.backend, create_graph
-    state.observers = state.observers if create_graph else ()
-    try:
-        yield
-    finally:
-        thread_choice.backend, state.recording, state.observers = previous
+class _BackwardMode:
+    """Runs a gradient on its op's backend. Its ops go on the tape only for `create_graph`."""
+
+    def __init__(self, record: Record, create_graph: bool) -> None:
+        assert record.op is not None
+        self.mode = record.op.backend, create_graph, state.observers if create_graph else ()
+
+    def __enter__(self) -> None:
+        self.previous = thread_choice.backend, state.recording, state.observers
+        thread_choice.backend, state.recording, state.observers = self.mode
+
+    def __exit__(self, *_: object) -> None:
+        thread_choice.backend, state.recording, state.observers = self.previous
 
 
 # In-place changes. Records and writes take their numbers from one clock, so a saved value is stale

@@ -7,7 +7,7 @@ import math
 import operator
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, Self, TypeAlias, Union
 
 import numpy as np
@@ -15,7 +15,7 @@ from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from minidl import dtypes, tape
-from minidl.backend import Array, Backend, backend_for, device_of
+from minidl.backend import Array, Backend, backend_for, backend_of, device_of
 from minidl.ops import arithmetic, elementwise, movement, reduction
 from minidl.tape import Node, Op, Record
 from minidl.window import Shape
@@ -23,6 +23,7 @@ from minidl.window import Shape
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 Axes: TypeAlias = int | Sequence[int] | None
 
+_array_of, _needs_grad = operator.attrgetter("_data"), operator.attrgetter("_requires_grad")
 _grad_lock = threading.Lock()  # two threads may add to one leaf's gradient
 
 
@@ -69,14 +70,16 @@ class Tensor:
         """Run `op` on this tensor and `others`, and put it on the tape."""
         if not isinstance(op, Op):
             raise TypeError(f"apply: expected an instance of Op, such as Square(), got {op!r}")
-        inputs = [self, *(x if isinstance(x, Tensor) else unify(self, x)[1] for x in others)]
+        inputs = [self]
+        for other in others:
+            inputs.append(other if isinstance(other, Tensor) else unify(self, other)[1])
         if hasattr(op, "backend"):  # an earlier record may still need what forward left on it
             op = copy.copy(op)
-        op.backend = self.backend
+        op.backend = backend_of(self._data)
         result = Tensor.wrap(_run_forward(op, inputs))
 
         state = tape.state
-        if state.recording and result.dtype.kind == "f" and any(x._requires_grad for x in inputs):
+        if state.recording and result._data.dtype.kind == "f" and any(map(_needs_grad, inputs)):
             result._requires_grad = True
             result.record = Record(op, inputs, result)
         if state.observers:
@@ -187,7 +190,7 @@ class Tensor:
     @property
     def backend(self) -> Backend:
         """The backend that would now run an op on this tensor."""
-        return backend_for(device_of(self._data))
+        return backend_of(self._data)
 
     def numpy(self) -> NDArray[Any]:
         """A copy as a NumPy array."""
@@ -419,6 +422,8 @@ class Tensor:
     def _axes(self, axis: Axes) -> Shape:
         if axis is None:
             return tuple(range(self.ndim))
+        if type(axis) is int:
+            return (normalize_axis_index(axis, self.ndim),)
         return tuple(sorted(normalize_axis_tuple(axis, self.ndim)))
 
     def _count(self, axis: Axes) -> int:
@@ -466,7 +471,7 @@ class Tensor:
     @property
     def T(self) -> Tensor:
         """The axes in reverse order."""
-        return self.transpose()
+        return self.apply(movement.Transpose(tuple(range(self.ndim))[::-1]))
 
     def swapaxes(self, axis1: int, axis2: int) -> Tensor:
         """With two axes exchanged."""
@@ -648,6 +653,8 @@ class _Overwritten(Tensor):
 def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
     """Tensors, numbers and plain arrays as Tensors of their common dtype."""
     tensors = [x for x in operands if isinstance(x, Tensor)]
+    if len(tensors) == len(operands) and len({x.dtype for x in tensors}) == 1 and not force_float:
+        return tensors
     others = [x for x in operands if not isinstance(x, Tensor)]
     dtype = dtypes.common([x.dtype for x in tensors], others, force_float)
     backend = tensors[0].backend if tensors else backend_for(None)
@@ -664,6 +671,8 @@ def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
 
 def combine(op: Op, a: Operand, b: Operand, force_float: bool = False) -> Tensor:
     """Apply `op` to two operands in their common dtype."""
+    if isinstance(a, Tensor) and isinstance(b, int | float) and a.dtype.kind == "f":
+        return a.apply(op, Tensor.wrap(a.backend.xp.full((), b, a.dtype)))  # common, so kept short
     a, b = unify(a, b, force_float=force_float)
     return a.apply(op, b)
 
@@ -681,7 +690,7 @@ def as_float(x: Operand) -> Tensor:
 
 def as_shape(arguments: tuple[Any, ...]) -> Shape:
     """The integers of a call written as either `f(2, 3)` or `f((2, 3))`."""
-    is_packed = len(arguments) == 1 and isinstance(arguments[0], Iterable)
+    is_packed = len(arguments) == 1 and hasattr(arguments[0], "__iter__")
     try:
         return tuple(map(operator.index, arguments[0] if is_packed else arguments))
     except TypeError:
@@ -714,19 +723,20 @@ def _is_operand(value: Any) -> bool:
 
 def _run_forward(op: Op, inputs: Sequence[Tensor]) -> Array:
     name = type(op).__name__
-    check_devices(name, inputs)
+    if len(inputs) > 1:
+        check_devices(name, inputs)
     try:
-        result = op.forward(*[x._data for x in inputs])
+        result = op.forward(*map(_array_of, inputs))
     except (ValueError, IndexError) as error:
         if type(error) not in (ValueError, IndexError):
             raise
         shapes = " and ".join(str(x.shape) for x in inputs)
         raise type(error)(f"{name} of shape {shapes}: {error}") from error
+    if isinstance(result, np.ndarray) or dtypes.is_device_array(result):
+        return result
     if isinstance(result, np.generic | float | int):  # NumPy turns a 0-d result into a scalar
         return op.xp.asarray(result)
-    if not (isinstance(result, np.ndarray) or dtypes.is_device_array(result)):
-        raise TypeError(f"{name}.forward must return one array, got {type(result).__name__}")
-    return result
+    raise TypeError(f"{name}.forward must return one array, got {type(result).__name__}")
 
 
 def check_devices(op_name: str, tensors: Sequence[Tensor]) -> None:

@@ -7,6 +7,7 @@ from minidl.backend.base import Array, Backend
 from minidl.backend.selection import (
     available_backends,
     backend_for,
+    backend_of,
     device_of,
     get_backend,
     set_backend,
@@ -19,6 +20,7 @@ __all__ = [
     "Backend",
     "available_backends",
     "backend_for",
+    "backend_of",
     "device_of",
     "get_backend",
     "get_num_threads",

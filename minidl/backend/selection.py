@@ -104,3 +104,11 @@ def backend_for(device: str | None) -> Backend:
     if device not in ("cpu", "cuda"):
         raise ValueError(f'unknown device {device!r}: choose "cpu" or "cuda"')
     return load_backend("numpy" if device == "cpu" else "cupy")
+
+
+def backend_of(array: Array) -> Backend:
+    """The backend that runs ops on `array`."""
+    active = thread_choice.backend or _default
+    if active is not None and type(array) is active.xp.ndarray:
+        return active
+    return backend_for(device_of(array))

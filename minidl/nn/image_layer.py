@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.nn.module import Layer
@@ -32,7 +30,7 @@ class ImageLayer(Layer):
 
     def _checked(self, x: Operand) -> Operand:
         """`x`, if it has this layer's rank. The functions would accept any."""
-        shape = np.shape(x)
+        shape = checks.shape_of(x)
         if len(shape) != self.rank + 2:
             self._images(shape)
         return x

@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from typing import ClassVar
 
-import numpy as np
-
 from minidl.functions import ones, zeros
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
@@ -46,7 +44,9 @@ class BatchNorm(Layer):
         self.num_batches_tracked = zeros((), dtype="int64") if track_running_stats else None
 
     def forward(self, x: Operand) -> Tensor:
-        self.output_shape(np.shape(x))
+        shape = checks.shape_of(x)
+        if len(shape) - 2 not in self.ranks or self.weight is None:  # else the function checks it
+            self.output_shape(shape)
         is_tracking = self.training and self.track_running_stats
         seen = self.num_batches_tracked if is_tracking else None
         momentum = self.momentum

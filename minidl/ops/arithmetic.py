@@ -133,4 +133,4 @@ class Linear(Op):
         return y + bias[0] if bias else y
 
     def backward(self, grad: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Any:
-        return lambda: grad @ weight, lambda: grad.T @ x, *[grad for _ in bias]
+        return lambda: grad @ weight, lambda: grad.T @ x, *[lambda: grad.sum(0) for _ in bias]

@@ -77,7 +77,8 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
         if window.is_padded:
             target = empty((len(target), *layout.padded_size(window), channels), np.float32)
         sizes = channels, filters, groups
-        _scatter(_flat(grad[images]), matrix, _flat(target), *sizes, *tables[:3], tables.runs)
+        geometry = tables.images, tables.scattered_starts, tables.scattered_outputs, tables.runs
+        _scatter(_flat(grad[images]), matrix, _flat(target), *sizes, *geometry)
         if window.is_padded:
             x[images] = layout.unpadded(target, window)
 

@@ -59,6 +59,20 @@ def _call(builder: Any, name: str, result: Any, arguments: list[Any]) -> Any:
     return builder.call(cgutils.get_or_insert_function(builder.module, signature, name), arguments)
 
 
+def _store_some(builder: Any, vector: Any, address: Any, count: Any) -> None:
+    """Store one piece for each bit of `count`. A masked store is far slower on some processors."""
+    while (half := vector.type.count // 2) > 0:
+        lower, upper = (
+            builder.shuffle_vector(vector, vector, ir.VectorType(_INT, half)(list(lanes)))
+            for lanes in (range(half), range(half, 2 * half))
+        )
+        step = builder.and_(count, count.type(half))
+        has_piece = builder.icmp_signed("!=", step, count.type(0))
+        with builder.if_then(has_piece):
+            builder.store(lower, builder.bitcast(address, lower.type.as_pointer()), align=4)
+        vector, address = builder.select(has_piece, upper, lower), builder.gep(address, [step])
+
+
 def _filled(length: int) -> Any:
     @intrinsic
     def fill(_: Any, value: Any) -> Any:
@@ -113,13 +127,11 @@ def store(_: Any, value: Any, array: Any, position: Any, count: Any) -> Any:
     def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
         vector, array_value, position, count = arguments
         address = _address(context, builder, array, array_value, position)
-        address = builder.bitcast(address, vector.type.as_pointer())
         with builder.if_else(builder.icmp_signed(">=", count, count.type(value.length))) as (a, b):
             with a:
-                builder.store(vector, address, align=4)
+                builder.store(vector, builder.bitcast(address, vector.type.as_pointer()), align=4)
             with b:
-                operands = [vector, address, _INT(4), _first(builder, count, value.length)]
-                _call(builder, f"llvm.masked.store.v{value.length}f32.p0", ir.VoidType(), operands)
+                _store_some(builder, vector, address, count)
         return context.get_dummy_value()
 
     return types.none(value, array, types.intp, types.intp), emit

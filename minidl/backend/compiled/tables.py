@@ -28,6 +28,10 @@ class Offsets(NamedTuple):
     outputs: Array  # (n * L,) each window's first filter
     cells: Array  # (K * C / groups,) each entry of a column, from the window's start
     runs: Array  # where each stretch of `cells` that is dense in memory begins
+    scattered_starts: (
+        Array  # `starts` and `outputs`, in an order in which neighbours do not overlap
+    )
+    scattered_outputs: Array
     weight_rows: Array  # each entry's row in a weight (K * C / groups, F)
 
 
@@ -43,4 +47,9 @@ def offsets(window: Window, channels: int, filters: int, groups: int) -> Offsets
     has_dense_rows = groups == 1 and window.dilation[-1] == 1
     run = channels * window.kernel_size[-1] if has_dense_rows else channels // groups
     outputs, weight_rows = np.arange(len(starts)) * filters, np.arange(len(cells)) * filters
-    return Offsets(images, starts, outputs, cells, cells[::run].copy(), weight_rows)
+    # Adding onto cells that were just stored stalls the processor, so go down bands of 12 rows.
+    row, column = np.divmod(np.arange(len(starts)), window.output_size[-1])
+    image, row = np.divmod(row, math.prod(window.output_size[:-1]))
+    order = np.lexsort((row, column, row // 12, image))
+    runs = cells[::run].copy()
+    return Offsets(images, starts, outputs, cells, runs, starts[order], outputs[order], weight_rows)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array, Backend, other_axes
-from minidl.backend.tuned import blas, channels, convolution, elementwise, layout, pooling
+from minidl.backend.tuned import blas, channels, convolution, elementwise, layout, mirror, pooling
 from minidl.backend.tuned.layout import channels_first, pixels
 from minidl.backend.tuned.memory import SMALLEST_BYTES, empty
 from minidl.window import Shape, Window
@@ -43,18 +43,27 @@ class NumpyBackend(Backend):
     ) -> Array:
         if not _suits(x):
             return super().conv(x, weight, bias, window, groups)
-        y = self._kernels("convolution", x).conv(pixels(x), weight, bias, window, groups)
-        return channels_first(y)
+        kernels = self._kernels("convolution", x)
+        if not mirror.pays(x.shape[1], len(weight), window, groups):
+            return channels_first(kernels.conv(pixels(x), weight, bias, window, groups))
+        y = kernels.conv_input_grad(
+            pixels(x), mirror.of_weight(weight), mirror.of_window(window), 1
+        )
+        return channels_first(y if bias is None else np.add(y, bias, out=y))
 
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _suits(grad):
             return super().conv_input_grad(grad, weight, window, groups)
+        if mirror.pays(weight.shape[1], len(weight), window, groups):
+            return self.conv(grad, mirror.of_weight(weight), None, mirror.of_window(window), 1)
         x = self._kernels("convolution", grad).conv_input_grad(pixels(grad), weight, window, groups)
         return channels_first(x)
 
     def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         if not _suits(x):
             return super().conv_weight_grad(x, grad, window, groups)
+        if mirror.pays(x.shape[1], grad.shape[1], window, groups):
+            return mirror.of_weight(self.conv_weight_grad(grad, x, mirror.of_window(window), 1))
         return self._kernels("convolution", x).conv_weight_grad(
             pixels(x), pixels(grad), window, groups
         )
@@ -143,7 +152,7 @@ class NumpyBackend(Backend):
 
 
 def _suits(x: Array) -> bool:
-    return bool(x.size) and x.dtype.char in "fd"
+    return x.dtype.char in "fd" and x.size > 0
 
 
 def _is_large(x: Array) -> bool:

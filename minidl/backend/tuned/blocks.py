@@ -9,8 +9,8 @@ from minidl.backend.base import Array
 from minidl.backend.threads import get_num_threads, run_parts
 from minidl.window import ceil_div
 
-BLOCK_BYTES = 1 << 20
-SHARE_BYTES = 1 << 19  # for less work than this, waking a thread costs more than it saves
+BLOCK_BYTES = 1 << 22
+SHARE_BYTES = 1 << 20  # for less work than this, waking a thread costs more than it saves
 
 
 def in_blocks(
@@ -20,10 +20,11 @@ def in_blocks(
 
     If `work` returns new arrays, the result is their sum.
     """
-    threads = max(1, min(get_num_threads(), count, count * item_bytes // SHARE_BYTES))
-    per_block = max(1, (block_bytes or BLOCK_BYTES) // max(item_bytes, 1))
-    if threads == 1 and count <= per_block:
+    block_bytes, total_bytes = block_bytes or BLOCK_BYTES, count * item_bytes
+    if count == 1 or (total_bytes <= block_bytes and total_bytes < 2 * SHARE_BYTES):
         return work(slice(0, count))
+    threads = max(1, min(get_num_threads(), count, total_bytes // SHARE_BYTES))
+    per_block = max(1, block_bytes // item_bytes)
 
     def run_share(thread: int) -> Array:
         start, stop = count * thread // threads, count * (thread + 1) // threads

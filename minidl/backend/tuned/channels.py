@@ -8,6 +8,7 @@ import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.tuned.blocks import in_blocks
+from minidl.backend.tuned.layout import for_each_pixel
 from minidl.backend.tuned.memory import empty
 
 
@@ -22,7 +23,7 @@ def moments(x: Array) -> tuple[Array, Array]:
     """Each channel's mean and biased variance."""
     count = x.size // x.shape[-1]
     rows, mean = _rows(x), sums(x) / count
-    means = _repeat(mean, x)
+    means = for_each_pixel(mean, x)
 
     def block(part: slice) -> Array:
         centred = np.subtract(rows[part], means, out=empty(rows[part].shape, x.dtype))
@@ -34,7 +35,7 @@ def moments(x: Array) -> tuple[Array, Array]:
 def batch_norm(x: Array, mean: Array, scale: Array, bias: Array) -> Array:
     """`(x - mean) * scale + bias`."""
     rows, y = _rows(x), empty(x.shape, x.dtype)
-    means, scales, biases = (_repeat(values, x) for values in (mean, scale, bias))
+    means, scales, biases = (for_each_pixel(values, x) for values in (mean, scale, bias))
 
     def block(part: slice) -> None:
         out = np.subtract(rows[part], means, out=_rows(y)[part])
@@ -50,7 +51,7 @@ def batch_norm_grad(
 ) -> tuple[Array, Array, Array]:
     """The gradients for `x`, the weight and the bias."""
     count, x_grad = x.size // x.shape[-1], empty(x.shape, x.dtype)
-    grads, rows, out, means = _rows(grad), _rows(x), _rows(x_grad), _repeat(mean, x)
+    grads, rows, out, means = _rows(grad), _rows(x), _rows(x_grad), for_each_pixel(mean, x)
 
     def correlate(part: slice) -> Array:
         centred = np.subtract(rows[part], means, out=out[part])
@@ -59,7 +60,7 @@ def batch_norm_grad(
     products, totals = in_blocks(correlate, len(x), 3 * rows[0].nbytes)
     weight_grad, bias_grad = _fold(products, x) * inverse_std, _fold(totals, x)
     per_channel = -weight_grad * inverse_std / count, bias_grad / count, weight * inverse_std
-    slopes, shifts, scales = (_repeat(values, x) for values in per_channel)
+    slopes, shifts, scales = (for_each_pixel(values, x) for values in per_channel)
 
     def combine(part: slice) -> None:
         block = out[part]  # still holds x - mean
@@ -74,10 +75,6 @@ def batch_norm_grad(
 
 def _rows(x: Array) -> Array:
     return x.reshape(len(x), -1)
-
-
-def _repeat(values: Array, x: Array) -> Array:
-    return values[None].repeat(x[0].size // len(values), axis=0).reshape(-1)
 
 
 def _fold(row: Array, x: Array) -> Array:

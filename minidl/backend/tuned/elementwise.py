@@ -5,17 +5,21 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.tuned.blocks import in_blocks, in_shares
+from minidl.backend.tuned.blocks import in_blocks
 from minidl.backend.tuned.memory import empty
+
+_ZEROS = np.zeros(1 << 20, np.uint8)
 
 
 def relu(x: Array, out: Array) -> None:
     """Fill `out` with `max(x, 0)`."""
 
-    def share(part: slice) -> None:
-        np.maximum(x[part], 0, out=out[part])
+    zeros = _ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
 
-    in_shares(share, len(x), 2 * x.itemsize)
+    def block(part: slice) -> None:
+        np.maximum(x[part], zeros[: part.stop - part.start], out=out[part])
+
+    in_blocks(block, len(x), 2 * x.itemsize, 2 * zeros.nbytes)
 
 
 def relu_grad(grad: Array, y: Array, out: Array) -> None:

@@ -4,6 +4,8 @@ The ops see `(N, C, *size)`. We keep the memory as `(N, *size, C)`, where a wind
 long runs, and the result of im2col's matrix product needs no transpose.
 """
 
+import functools
+
 import numpy as np
 
 from minidl.backend.base import Array
@@ -11,15 +13,19 @@ from minidl.backend.tuned.blocks import in_shares
 from minidl.backend.tuned.memory import SMALLEST_BYTES, empty
 from minidl.window import Shape, Window, span
 
+MAX_AXES = 64  # NumPy's limit
+_TO_LAST = [(0, *range(2, ndim), 1) for ndim in range(MAX_AXES + 1)]
+_TO_FIRST = [(0, ndim - 1, *range(1, ndim - 1)) for ndim in range(MAX_AXES + 1)]
+
 
 def channels_last(x: Array) -> Array:
     """A view of `(N, C, ...)` as `(N, ..., C)`."""
-    return x.transpose(0, *range(2, x.ndim), 1)
+    return x.transpose(_TO_LAST[x.ndim])
 
 
 def channels_first(x: Array) -> Array:
     """A view of `(N, ..., C)` as `(N, C, ...)`."""
-    return x.transpose(0, x.ndim - 1, *range(1, x.ndim - 1))
+    return x.transpose(_TO_FIRST[x.ndim])
 
 
 def copy(x: Array) -> Array:
@@ -38,7 +44,8 @@ def dense(x: Array) -> Array:
 
 def pixels(x: Array) -> Array:
     """`(N, C, ...)` as a dense `(N, ..., C)`."""
-    return dense(channels_last(x))
+    view = x.transpose(_TO_LAST[x.ndim])
+    return view if view.flags.c_contiguous else copy(view)
 
 
 def is_channels_last(x: Array) -> bool:
@@ -46,11 +53,13 @@ def is_channels_last(x: Array) -> bool:
     return x.ndim > 2 and bool(channels_last(x).flags.c_contiguous)
 
 
+@functools.lru_cache(maxsize=256)
 def have_overlaps(window: Window) -> bool:
     """Whether two windows may share a cell."""
     return any(axis.stride < span(axis.kernel, axis.dilation) for axis in window.axes)
 
 
+@functools.lru_cache(maxsize=256)
 def tiles_input(window: Window) -> bool:
     """Whether every input cell lies in exactly one window."""
     return all(
@@ -61,6 +70,7 @@ def tiles_input(window: Window) -> bool:
     )
 
 
+@functools.lru_cache(maxsize=256)
 def padded_size(window: Window) -> Shape:
     """The spatial size that holds every cell of every window."""
     return tuple(n + sum(pair) for n, pair in zip(window.input_size, window.margins, strict=True))
@@ -68,8 +78,12 @@ def padded_size(window: Window) -> Shape:
 
 def unpadded(images: Array, window: Window) -> Array:
     """A view of the real cells of padded `(N, *size, C)`."""
-    sides = zip(window.input_size, window.margins, strict=True)
-    return images[:, *(slice(before, before + size) for size, (before, _) in sides)]
+    return images[_real_cells(window)]
+
+
+@functools.lru_cache(maxsize=256)
+def _real_cells(window: Window) -> tuple[slice, ...]:
+    return slice(None), *(slice(axis.before, axis.before + axis.size) for axis in window.axes)
 
 
 def padded(images: Array, window: Window, value: float = 0) -> Array:
@@ -107,9 +121,16 @@ def _dense_strides(x: Array) -> list[int]:
 
 
 def copy_runs(target: Array, source: Array) -> None:
-    """`target[...] = source`, for arrays whose last axis is short and dense.
+    """`target[...] = source`, for arrays of one shape whose last axis is short.
 
     NumPy pays for each start of its innermost loop. Seen as one opaque item, a run costs less.
     """
-    run = np.dtype((np.void, target.shape[-1] * target.itemsize))
-    np.copyto(target.view(run), source.view(run))
+    if target.strides[-1] == source.strides[-1] == target.itemsize:
+        run = np.dtype((np.void, target.shape[-1] * target.itemsize))
+        target, source = target.view(run), source.view(run)
+    np.copyto(target, source)
+
+
+def for_each_pixel(values: Array, images: Array) -> Array:
+    """`(C,)` repeated to the length of one flat image: a long row, along which NumPy is fast."""
+    return values[None].repeat(images[0].size // len(values), axis=0).reshape(-1)

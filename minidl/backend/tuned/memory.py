@@ -71,6 +71,8 @@ reset_after_fork(_pool.__init__)  # type: ignore[misc]
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
     """Like `np.empty`."""
     count = math.prod(shape)
+    if count * 8 < SMALLEST_BYTES:  # small in any dtype
+        return np.empty(shape, dtype)
     nbytes = count * np.dtype(dtype).itemsize
     if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 4:
         return np.empty(shape, dtype)

@@ -1,4 +1,7 @@
-"""Pooling of dense `(N, *size, C)`: a few passes for each kernel cell, on one block at a time."""
+"""Pooling of dense `(N, *size, C)`, one block of images at a time.
+
+A block's cells are first copied apart, as `(K, n * L * C)`, so that every pass is one long run.
+"""
 
 import math
 from collections.abc import Callable
@@ -16,62 +19,17 @@ def max_pool(x: Array, window: Window) -> tuple[Array, Array] | None:
     """The maxima and their cells; None if one is NaN or -inf, which need the textbook's care."""
     y = empty((len(x), *window.output_size, x.shape[-1]), x.dtype)
     winners = empty(y.shape, np.min_scalar_type(window.cells - 1))
-    rank = window.rank
+    countdown = np.arange(window.cells, dtype=winners.dtype)[::-1, None]
 
     def block(images: slice) -> int:
-        view = layout.windows_of(layout.padded(x[images], window, -math.inf), window)
-        view = view.transpose(*range(rank + 1, 2 * rank + 1), *range(rank + 1), -1)
-        cells = empty(view.shape, x.dtype)  # (*kernel, n, *O, C): now each pass is one long run
-        layout.copy_runs(cells, view)
-        cells = cells.reshape(window.cells, -1)
-        best, winner = y[images].reshape(-1), winners[images].reshape(-1)
+        cells, best = _gather(x[images], window, -math.inf), y[images].reshape(-1)
         np.maximum.reduce(cells, out=best)
-        # The winner's number is how many cells lose before the first one wins.
-        loses = np.not_equal(cells[:-1], best).view(np.uint8)
-        winner.fill(0)
-        for lost in loses[::-1]:
-            winner += 1
-            winner *= lost
+        # Of the cells that hold the maximum, the first has the highest number in a countdown.
+        ranks = np.equal(cells, best).view(np.uint8) * countdown
+        np.subtract(countdown[0, 0], ranks.max(axis=0), out=winners[images].reshape(-1))
         return not best.min() > -math.inf
 
     return None if in_blocks(block, len(x), (window.cells + 2) * y[0].nbytes) else (y, winners)
-
-
-def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
-    """`(N, *O, C)` to `(N, *I, C)`."""
-    bits = grad.view(f"i{grad.itemsize}")  # as integers, times zero is zero even for NaN
-
-    def share(images: slice, cell: int) -> Array:
-        out = empty(bits[images].shape, bits.dtype)
-        np.multiply(bits[images], winners[images] == cell, out=out)
-        return out.view(grad.dtype)
-
-    return _place(share, grad, window)
-
-
-def spread(y: Array, window: Window) -> Array:
-    """`(N, *O, C)` to `(N, *I, C)`."""
-    return _place(lambda images, _: y[images], y, window)
-
-
-def _place(values: Callable[[slice, int], Array], y: Array, window: Window) -> Array:
-    """Add `values(images, cell)`, which is shaped like `y[images]`, onto that cell's positions."""
-    x = empty((len(y), *window.input_size, y.shape[-1]), y.dtype)
-    overlap = layout.have_overlaps(window)
-
-    def block(images: slice) -> None:
-        target = x[images]
-        if not layout.tiles_input(window):
-            target.fill(0)
-        for cell, (windows, positions) in enumerate(window.overlaps):
-            covered, source = target[:, *positions], values(images, cell)[:, *windows]
-            if overlap:
-                covered += source
-            else:
-                layout.copy_runs(covered, source)
-
-    in_blocks(block, len(x), x[0].nbytes + 2 * y[0].nbytes)
-    return x
 
 
 def sum_pool(x: Array, window: Window) -> Array:
@@ -79,11 +37,60 @@ def sum_pool(x: Array, window: Window) -> Array:
     y = empty((len(x), *window.output_size, x.shape[-1]), x.dtype)
 
     def block(images: slice) -> None:
-        total = y[images]
-        total.fill(0)
-        for windows, positions in window.overlaps:
-            covered = total[:, *windows]
-            covered += x[images, *positions]
+        np.add.reduce(_gather(x[images], window, 0), out=y[images].reshape(-1))
 
-    in_blocks(block, len(x), x[0].nbytes + y[0].nbytes)
+    in_blocks(block, len(x), (window.cells + 1) * y[0].nbytes)
     return y
+
+
+def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:
+    """`(N, *O, C)` to `(N, *I, C)`."""
+    bits = grad.view(f"i{grad.itemsize}")  # as integers, times zero is zero even for NaN
+    numbers = np.arange(window.cells, dtype=winners.dtype).reshape(-1, *[1] * grad.ndim)
+
+    def shares(images: slice) -> Array:
+        cells = empty((window.cells, *bits[images].shape), bits.dtype)
+        return np.multiply(bits[images], winners[images] == numbers, out=cells).view(grad.dtype)
+
+    return _scatter(shares, grad, window)
+
+
+def spread(y: Array, window: Window) -> Array:
+    """`(N, *O, C)` to `(N, *I, C)`."""
+    cells = np.broadcast_to(y, (window.cells, *y.shape))
+    return _scatter(lambda images: cells[:, images], y, window)
+
+
+def _by_cell(images: Array, window: Window) -> Array:
+    """A view of padded images as `(*kernel, n, *O, C)`."""
+    rank = window.rank
+    order = *range(rank + 1, 2 * rank + 1), *range(rank + 1), -1
+    return layout.windows_of(images, window).transpose(order)
+
+
+def _gather(images: Array, window: Window, pad_value: float) -> Array:
+    view = _by_cell(layout.padded(images, window, pad_value), window)
+    cells = empty(view.shape, images.dtype)
+    layout.copy_runs(cells, view)
+    return cells.reshape(window.cells, -1)
+
+
+def _scatter(cells_of: Callable[[slice], Array], y: Array, window: Window) -> Array:
+    """Add `cells_of(images)`, which is `(K, n, *O, C)`, onto the cells' positions."""
+    x = empty((len(y), *window.input_size, y.shape[-1]), y.dtype)
+
+    def block(images: slice) -> None:
+        target, cells = x[images], cells_of(images)
+        if window.is_padded or layout.have_overlaps(window):
+            target.fill(0)
+            for values, (windows, positions) in zip(cells, window.overlaps, strict=True):
+                covered = target[:, *positions]
+                covered += values[:, *windows]
+            return
+        if not layout.tiles_input(window):
+            target.fill(0)
+        view = _by_cell(target, window)
+        layout.copy_runs(view, cells.reshape(view.shape))
+
+    in_blocks(block, len(x), (window.cells + 2) * y[0].nbytes)
+    return x

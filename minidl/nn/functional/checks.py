@@ -1,14 +1,35 @@
 """Argument checks that functions and layers share. They look at shapes and dtypes only."""
 
+import functools
 import math
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+import numpy as np
 
 from minidl.tensor import Operand, Tensor, as_float, as_tensor, unify
 from minidl.window import MAX_CHANNEL_CELLS, MAX_NUMBER, Shape, is_integer
 
 _CHANNELS_LAST = {"NCHW": False, "channels_first": False, "NHWC": True, "channels_last": True}
 _MAX_NEW_LENGTH = 2**26  # resizing keeps a table with a row for each cell of an axis
+
+
+Result = TypeVar("Result")
+
+
+def remembered(check: Callable[..., Result]) -> Callable[..., Result]:
+    """Cache a function of shapes and settings: a network asks the same at every step."""
+    cached = functools.lru_cache(maxsize=512, typed=True)(check)
+
+    @functools.wraps(check)
+    def lookup(*arguments: Any) -> Result:
+        try:
+            hash(arguments)
+        except TypeError:  # a list, such as padding=[1, 2]
+            return check(*arguments)
+        return cached(*arguments)
+
+    return lookup
 
 
 class Images(NamedTuple):
@@ -87,7 +108,7 @@ def with_weights(op: str, x: Operand, weight: Operand, *more: Operand | None) ->
 
     Plain arrays are converted. Tensors are not: two dtypes among them are nearly always a mistake.
     """
-    operands = [x, weight, *(other for other in more if other is not None)]
+    operands = [x, weight, *[other for other in more if other is not None]]
     tensors = [operand for operand in operands if isinstance(operand, Tensor)]
     if not tensors:
         return unify(as_float(x), *operands[1:])
@@ -107,6 +128,11 @@ def check_shape(op: str, name: str, tensor: Tensor, shape: Shape) -> None:
     """Refuse a tensor of any other shape."""
     if tensor.shape != shape:
         raise ValueError(f"{op}: expected {name} of shape {shape}, got {tensor.shape}")
+
+
+def shape_of(x: Operand) -> Shape:
+    """The shape of a Tensor, an array or nested lists."""
+    return x.shape if isinstance(x, Tensor) else np.shape(x)
 
 
 def check_new_size(op: str, old: Shape, new: Shape) -> None:

@@ -128,17 +128,32 @@ def conv(
     `(N, C, *size)` with weight `(F, C / groups, *kernel)` and bias `(F,)` gives `(N, F, *output)`.
     """
     x, weight, *biases = checks.with_weights("conv", x, weight, bias)
-    images = checks.images_of("conv", x.shape, data_format)
-    groups = checks.positive("conv", "groups", groups)
-    _check_filters("conv", images, weight.shape, groups)
-    images.check_channels(f"conv with weight {weight.shape}", weight.shape[1] * groups)
+    options = stride, padding, dilation, groups, data_format
+    images, window = _conv_geometry(x.shape, weight.shape, *options)
     for bias in biases:
         checks.check_shape("conv", "a bias", bias, weight.shape[:1])
-    op = f"conv of {x.shape}"
-    window = windows.sliding(op, images.size, weight.shape[2:], stride, padding, dilation)
-    window.check_size(op)
-    y = images.to_channels_first(x).apply(convolution.Conv(window, groups), weight, *biases)
+    y = images.to_channels_first(x).apply(convolution.Conv(window, int(groups)), weight, *biases)
     return images.from_channels_first(y)
+
+
+@checks.remembered
+def _conv_geometry(
+    shape: Shape,
+    weight_shape: Shape,
+    stride: Sizes,
+    padding: Padding,
+    dilation: Sizes,
+    groups: int,
+    data_format: str,
+) -> tuple[Images, windows.Window]:
+    images = checks.images_of("conv", shape, data_format)
+    groups = checks.positive("conv", "groups", groups)
+    _check_filters("conv", images, weight_shape, groups)
+    images.check_channels(f"conv with weight {weight_shape}", weight_shape[1] * groups)
+    op = f"conv of {shape}"
+    window = windows.sliding(op, images.size, weight_shape[2:], stride, padding, dilation)
+    window.check_size(op)
+    return images, window
 
 
 def conv2d(

@@ -34,16 +34,19 @@ def batch_norm(
         raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
     if training and not all(isinstance(average, Tensor) for average in running):
         raise TypeError(f"{op}: training updates running_mean and running_var: pass Tensors")
-    given = [other for other in (weight, bias, *running) if other is not None]
-    x = checks.with_weights(op, x, *given)[0] if given else as_float(x)
-    images = checks.images_of(op, x.shape, data_format, ranks=(0, 1, 2, 3))
-    weight = full(images.channels, 1, x.dtype, device=x.device) if weight is None else weight
-    bias = full(images.channels, 0, x.dtype, device=x.device) if bias is None else bias
-    _, *per_channel = checks.with_weights(op, x, weight, bias, *running)
+    images = checks.images_of(op, checks.shape_of(x), data_format, ranks=(0, 1, 2, 3))
+    if weight is None or bias is None:
+        given = [other for other in (weight, bias, *running) if other is not None]
+        x = checks.with_weights(op, x, *given)[0] if given else as_float(x)
+        weight = full(images.channels, 1, x.dtype, device=x.device) if weight is None else weight
+        bias = full(images.channels, 0, x.dtype, device=x.device) if bias is None else bias
+    x, *per_channel = checks.with_weights(op, x, weight, bias, *running)
     for tensor in per_channel:
-        images.check_channels(op, tensor.size)
-        checks.check_shape(op, "weights and statistics", tensor, (images.channels,))
-    check_devices(op, [x, *per_channel])
+        if tensor.shape != (images.channels,):
+            images.check_channels(op, tensor.size)
+            checks.check_shape(op, "weights and statistics", tensor, (images.channels,))
+    if training:  # the running statistics are no inputs of that op, which would check them
+        check_devices(op, [x, *per_channel])
 
     x = images.to_channels_first(x)
     if not training:

@@ -32,10 +32,8 @@ def max_pool(
     `return_indices`, returns the maxima and their flat positions in one channel's unpadded image.
     """
     x = checks.numeric("max_pool", x)
-    images = checks.images_of("max_pool", x.shape, data_format)
-    geometry = kernel_size, stride, padding, dilation, ceil_mode
-    window = windows.pooling(f"max_pool of {x.shape}", images.size, *geometry)
-    window.check_size("max_pool")
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    images, window = _geometry("max_pool", x.shape, data_format, *options)
     x = images.to_channels_first(x)
     y = images.from_channels_first(x.apply(pooling.MaxPool(window)))
     if return_indices:
@@ -61,14 +59,22 @@ def avg_pool(
     padded cells; or `divisor_override`. Integers keep their dtype, and round half to even.
     """
     x = checks.numeric("avg_pool", x)
-    images = checks.images_of("avg_pool", x.shape, data_format)
-    geometry = kernel_size, stride, padding, dilation, ceil_mode
-    window = windows.pooling(f"avg_pool of {x.shape}", images.size, *geometry)
-    window.check_size("avg_pool")
+    options = kernel_size, stride, padding, dilation, ceil_mode
+    images, window = _geometry("avg_pool", x.shape, data_format, *options)
     if divisor_override is not None:
         divisor_override = checks.positive("avg_pool", "divisor_override", divisor_override)
     op = pooling.AvgPool(window, exclusive, divisor_override)
     return images.from_channels_first(images.to_channels_first(x).apply(op))
+
+
+@checks.remembered
+def _geometry(
+    op: str, shape: Shape, data_format: str, *options: Any
+) -> tuple[checks.Images, windows.Window]:
+    images = checks.images_of(op, shape, data_format)
+    window = windows.pooling(f"{op} of {shape}", images.size, *options)
+    window.check_size(op)
+    return images, window
 
 
 def max_pool2d(

@@ -2,12 +2,13 @@
 
 import math
 import numbers
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
 from minidl import taps
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.ops import pooling
+from minidl.tape import Op
 from minidl.tensor import Operand, Tensor
 from minidl.window import MAX_NUMBER, Shape, Sizes
 
@@ -27,26 +28,36 @@ def interpolate(
     the corner cells' centres stay in place, and without it the image's outer edges do.
     """
     x, mode = checks.numeric("interpolate", x), checked_mode("interpolate", mode, align_corners)
-    images = checks.images_of("interpolate", x.shape, data_format)
+    images, make_op = _plan(x.shape, size, scale_factor, mode, align_corners, data_format)
     if mode == "linear" and x.dtype.kind != "f":
         raise TypeError(
             f'interpolate: linear mode needs floats, got {x.dtype}. Use x.astype("float32")'
         )
+    return images.from_channels_first(images.to_channels_first(x).apply(make_op()))
+
+
+@checks.remembered
+def _plan(
+    shape: Shape,
+    size: Sizes | None,
+    scale_factor: float | Sequence[float] | None,
+    mode: str,
+    align_corners: bool,
+    data_format: str,
+) -> tuple[checks.Images, Callable[[], Op]]:
+    images = checks.images_of("interpolate", shape, data_format)
     size, factors = _new_size(images.size, size, scale_factor)
     checks.check_new_size("interpolate", images.size, size)
     axes = list(zip(images.size, size, factors or [None] * len(size), strict=True))
-
-    op: pooling.Upsample | pooling.Interpolate
     if mode == "linear":
         tables = [taps.linear(*axis, align_corners) for axis in axes]
-        op = pooling.Interpolate(tables, mode, align_corners, factors)
     elif all(new % old == 0 and factor in (None, new // old) for old, new, factor in axes):
-        repeats = [new // old for old, new, _ in axes]
-        op = pooling.Upsample(windows.pooling("interpolate", size, repeats))
-        op.window.check_size("interpolate")
+        window = windows.pooling("interpolate", size, [new // old for old, new, _ in axes])
+        window.check_size("interpolate")
+        return images, lambda: pooling.Upsample(window)
     else:
-        op = pooling.Interpolate([taps.nearest(*axis) for axis in axes], mode, False, factors)
-    return images.from_channels_first(images.to_channels_first(x).apply(op))
+        tables = [taps.nearest(*axis) for axis in axes]
+    return images, lambda: pooling.Interpolate(tables, mode, align_corners, factors)
 
 
 def checked_mode(op: str, mode: str, align_corners: bool) -> str:
