@@ -194,6 +194,11 @@ class Backend:
         log_probabilities = self.xp.where(targets == 0, 0, self.log_softmax(logits, 1))
         return -(targets * log_probabilities).sum(axis=1)
 
+    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
+        """The gradient for the scores, `(N, classes)`: their probabilities less the targets."""
+        probabilities = self.xp.exp(self.log_softmax(logits, 1))
+        return grad[:, None] * (probabilities * targets.sum(axis=1, keepdims=True) - targets)
+
     # General array work
 
     def matmul(self, a: Array, b: Array) -> Array:

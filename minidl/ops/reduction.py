@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from minidl.backend import Array
-from minidl.tape import Op
+from minidl.tape import Op, state
 from minidl.window import Shape
 
 if TYPE_CHECKING:
@@ -29,7 +29,9 @@ class Sum(Op):
         return self.backend.sum(x, self.axes)
 
     def backward(self, grad: Tensor) -> Tensor:
-        return grad.reshape(kept_shape(self.input_shape, self.axes)).broadcast_to(self.input_shape)
+        if grad.ndim:
+            grad = grad.reshape(kept_shape(self.input_shape, self.axes))
+        return grad.broadcast_to(self.input_shape)
 
 
 @dataclass(eq=False)
@@ -84,6 +86,11 @@ class CrossEntropy(Op):
         return self.backend.cross_entropy(logits, targets)
 
     def backward(self, grad: Tensor, logits: Tensor, targets: Tensor) -> Any:
+        if not (state.recording or targets.requires_grad):  # the common case, in one kernel
+            return grad.wrap(
+                self.backend.cross_entropy_grad(grad.data, logits.data, targets.data)
+            ), None
+
         log_probabilities, grad = logits.apply(LogSoftmax(1)), grad.reshape(len(grad), 1)
         # With class weights, a row of targets need not sum to one.
         return (

@@ -5,7 +5,7 @@ import numpy as np
 from minidl.backend.base import Array
 from minidl.backend.compiled.jit import kernel
 from minidl.backend.compiled.lanes import WIDTH, load, multiply_add, single, store
-from minidl.backend.tuned.blocks import in_shares
+from minidl.backend.tuned.blocks import in_shares, share_rows
 from minidl.backend.tuned.memory import empty
 
 ROWS = 64  # summed in float32 at a time; their sums are added in float64
@@ -13,8 +13,26 @@ ROWS = 64  # summed in float32 at a time; their sums are added in float64
 
 def sums(x: Array) -> Array:
     """Each channel's sum, `(C,)`."""
-    zeros = np.zeros(x.shape[-1], np.float32)
-    return _correlate(x, zeros, x, zeros)[0].astype(np.float32)
+    rows = x.reshape(-1, x.shape[-1])
+    return in_shares(lambda part: _column_sums(rows[part]), len(rows), rows[0].nbytes)
+
+
+@kernel
+def _column_sums(x: Array) -> Array:
+    """Adds up long rows of `ROWS` pixels, which any number of channels vectorises along."""
+    channels = x.shape[1]
+    flat, partial = x.reshape(-1), np.zeros(ROWS * channels, np.float32)
+    totals = np.zeros(channels)
+    for step, start in enumerate(range(0, len(flat), len(partial))):
+        row = flat[start : start + len(partial)]
+        for i in range(len(row)):
+            partial[i] += row[i]
+        if step % ROWS == ROWS - 1 or start + len(partial) >= len(flat):
+            for pixel in range(ROWS):
+                for c in range(channels):
+                    totals[c] += partial[pixel * channels + c]
+            partial[:] = 0
+    return totals.astype(np.float32)
 
 
 def moments(x: Array) -> tuple[Array, Array]:
@@ -69,13 +87,12 @@ def _sums(a: Array, a_mean: Array, b: Array, b_mean: Array) -> Array:
 def _combine(x: Array, other: Array, numbers: Array) -> Array:
     """`(x - numbers[0]) * numbers[1] + numbers[2]`, plus `other * numbers[3]` if there is one."""
     out = empty(x.shape, np.float32)
-    a, b, rows = (array.reshape(-1, x.shape[-1]) for array in (x, other, out))
-    in_shares(lambda part: _affine(a[part], b[part], numbers, rows[part]), len(a), 2 * a[0].nbytes)
+    share_rows(_affine, [array.reshape(-1, x.shape[-1]) for array in (x, other, out)], numbers)
     return out
 
 
 @kernel
-def _affine(x: Array, other: Array, numbers: Array, out: Array) -> None:
+def _affine(x: Array, other: Array, out: Array, numbers: Array) -> None:
     zero, channels = single(0), x.shape[1]
     for row in range(len(x)):
         for c in range(0, channels, WIDTH):

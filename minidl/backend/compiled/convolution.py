@@ -9,12 +9,14 @@ from collections.abc import Callable
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.compiled import depthwise
+from minidl.backend.compiled import depthwise, sparse
+from minidl.backend.compiled.channels import sums
 from minidl.backend.compiled.jit import kernel
 from minidl.backend.compiled.product import add_product, new_panel
 from minidl.backend.compiled.tables import offsets
+from minidl.backend.tuned import convolution as blocked
 from minidl.backend.tuned import layout
-from minidl.backend.tuned.blocks import in_blocks, in_shares
+from minidl.backend.tuned.blocks import in_blocks
 from minidl.backend.tuned.memory import empty
 from minidl.window import Window
 
@@ -23,7 +25,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
     """`(N, *I, channels)` to `(N, *O, filters)`."""
     filters = len(weight)
     matrix = weight.transpose(*range(2, weight.ndim), 1, 0).copy().reshape(-1)  # (K, C, filters)
-    bias = np.zeros(filters, np.float32) if bias is None else bias.copy()
+    bias = np.zeros(filters, np.float32) if bias is None else layout.dense(bias)
     if 1 < groups == filters == x.shape[-1]:
         return depthwise.conv(x, matrix, bias, window)
     y = empty((len(x), *window.output_size, filters), np.float32)
@@ -68,17 +70,23 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
     filters, channels = len(weight), weight.shape[1] * groups
     if 1 < groups == filters == channels:
         return depthwise.conv_input_grad(grad, weight, window)
+    if channels < blocked.THIN and len(grad) > 1:  # rows too short to fill a register
+        return blocked.conv_input_grad(grad, weight, window, groups)
     matrix = layout.channels_last(weight).copy().reshape(-1)  # (filters, K, C)
     x = empty((len(grad), *window.input_size, channels), np.float32)
     tables = offsets(window, channels, filters, groups)
+    skips_zeros = sparse.pays(grad, tables.run_length, groups) and np.isfinite(matrix).all()
 
     def block(images: slice) -> None:
         target = x[images]
         if window.is_padded:
             target = empty((len(target), *layout.padded_size(window), channels), np.float32)
-        sizes = channels, filters, groups
-        geometry = tables.images, tables.scattered_starts, tables.scattered_outputs, tables.runs
-        _scatter(_flat(grad[images]), matrix, _flat(target), *sizes, *geometry)
+        arrays = _flat(grad[images]), matrix, _flat(target)
+        if skips_zeros:
+            sparse.scatter(*arrays, filters, tables.images, tables.starts, tables.runs)
+        else:
+            order = tables.scattered_starts, tables.scattered_outputs
+            _scatter(*arrays, channels, filters, groups, tables.images, *order, tables.runs)
         if window.is_padded:
             x[images] = layout.unpadded(target, window)
 
@@ -120,17 +128,26 @@ def conv_weight_grad(x: Array, grad: Array, window: Window, groups: int) -> Arra
     shape = (*window.kernel_size, channels // groups, filters)
     tables = offsets(window, channels, filters, groups)
 
+    skips_zeros = sparse.pays(grad, tables.run_length, groups) and np.isfinite(sums(x)).all()
+
     def block(images: slice) -> Array:
         total = np.zeros(math.prod(shape), np.float32)
         if 1 < groups == filters == channels:
             depthwise.add_weight_grad(x[images], grad[images], window, total)
             return total
         source, slopes = _flat(layout.padded(x[images], window)), _flat(grad[images])
-        geometry = tables.images, tables.starts, tables.cells, tables.weight_rows
-        _correlate(source, slopes, total, channels, filters, groups, *geometry)
+        if skips_zeros:
+            sparse.correlate(
+                source, slopes, total, filters, tables.images, tables.starts, tables.runs
+            )
+        else:
+            geometry = tables.images, tables.starts, tables.cells, tables.weight_rows
+            _correlate(source, slopes, total, channels, filters, groups, *geometry)
         return total
 
     total = _in_parts(block, len(x), math.prod(shape), window)
+    if skips_zeros:
+        return layout.channels_first(total.reshape(filters, *shape[:-1]))
     return total.reshape(shape).transpose(-1, -2, *range(window.rank))
 
 
@@ -153,7 +170,7 @@ def _correlate(
         depth = starts[: (len(x) - n) * windows]
         for group in range(groups):
             source, first = x[n, group * (channels // groups) :], group * width
-            right, out = grad[n, first:], total[first:]
+            right, out = grad[n:].reshape(-1)[first:], total[first:]
             add_product(
                 source, cells, depth, right, filters, width, out, weight_rows, panel[:0], panel
             )
@@ -166,8 +183,4 @@ def _flat(images: Array) -> Array:
 def _in_parts(block: Callable[[slice], Array], batch: int, weights: int, window: Window) -> Array:
     """Share the batch out by its multiply-adds. Padded copies are made 32 images at a time."""
     cost = weights * math.prod(window.output_size)
-    return (
-        in_blocks(block, batch, cost, 32 * cost)
-        if window.is_padded
-        else in_shares(block, batch, cost)
-    )
+    return in_blocks(block, batch, cost, cost * (32 if window.is_padded else batch))

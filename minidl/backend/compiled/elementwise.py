@@ -7,25 +7,17 @@ import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.compiled.jit import kernel
-from minidl.backend.tuned.blocks import in_shares
-
-
-def _run(function: Any, arrays: Sequence[Array], *numbers: float) -> None:
-    in_shares(
-        lambda part: function(*[array[part] for array in arrays], *numbers),
-        len(arrays[0]),
-        4 * len(arrays),
-    )
+from minidl.backend.tuned.blocks import share_rows
 
 
 def relu(x: Array, out: Array) -> None:
     """Fill `out` with `max(x, 0)`."""
-    _run(_gate, [x, x, out])
+    share_rows(_gate, [x, x, out])
 
 
 def relu_grad(grad: Array, y: Array, out: Array) -> None:
     """Fill `out` with `grad`, but with zero where `y` is zero."""
-    _run(_gate, [grad, y, out])
+    share_rows(_gate, [grad, y, out])
 
 
 @kernel
@@ -39,7 +31,7 @@ def sgd_step(
     param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
 ) -> None:
     """The textbook's step."""
-    _run(_sgd, [param, grad, velocity], lr, momentum, share)
+    share_rows(_sgd, [param, grad, velocity], lr, momentum, share)
 
 
 @kernel
@@ -60,7 +52,7 @@ def adam_step(
     shrink: float,
 ) -> None:
     """The textbook's step."""
-    _run(_adam, [param, grad, *moments], 1 - betas[0], 1 - betas[1], step_size, eps, shrink)
+    share_rows(_adam, [param, grad, *moments], 1 - betas[0], 1 - betas[1], step_size, eps, shrink)
 
 
 @kernel

@@ -6,12 +6,13 @@ are flat, and nothing checks them. A `count` below the vector's length touches o
 """
 
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import binding, ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import models, register_model
 
 
 def _register_width() -> int:
@@ -20,6 +21,9 @@ def _register_width() -> int:
     except RuntimeError:  # LLVM cannot tell on some systems
         return 8
 
+
+intrinsic: Callable[[Any], Any] = extending.intrinsic
+overload: Callable[[Any], Callable[[Any], Any]] = extending.overload
 
 WIDTH = _register_width()
 _FLOAT, _INT = ir.FloatType(), ir.IntType(32)
@@ -84,7 +88,8 @@ def _filled(length: int) -> Any:
     return fill
 
 
-single, double = _filled(WIDTH), _filled(2 * WIDTH)  # one value in every lane of 1 or 2 registers
+# One value in every lane of one, two, four or eight registers
+single, double, quadruple, octuple = (_filled(registers * WIDTH) for registers in (1, 2, 4, 8))
 
 
 @intrinsic
@@ -168,6 +173,27 @@ def if_beats(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
         return builder.select(beats, *arguments[2:])
 
     return a(a, a, a, a), emit
+
+
+@intrinsic
+def nonzero_bits(_: Any, a: Any) -> Any:
+    """An integer whose bit `i` is set if lane `i` is not zero. For up to 64 lanes."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        flags = builder.fcmp_unordered("!=", arguments[0], arguments[0].type(None))
+        return builder.zext(builder.bitcast(flags, ir.IntType(a.length)), ir.IntType(64))
+
+    return types.uint64(a), emit
+
+
+@intrinsic
+def lowest_bit(_: Any, bits: Any) -> Any:
+    """The number of the lowest bit that is set."""
+
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.cttz(arguments[0], cgutils.true_bit)
+
+    return types.uint64(types.uint64), emit
 
 
 def _define(python_operator: Any, instruction: str) -> None:

@@ -10,19 +10,15 @@ from minidl.backend.compiled.jit import kernel
 from minidl.backend.compiled.lanes import WIDTH, if_beats, if_equal, load, single, store
 from minidl.backend.compiled.tables import pixels_of_cells
 from minidl.backend.tuned import layout
-from minidl.backend.tuned.blocks import in_shares
+from minidl.backend.tuned.blocks import share_rows
 from minidl.backend.tuned.memory import empty
 from minidl.window import Window
 
 
 def _run(function: Any, arrays: list[Array], window: Window, *options: Any) -> None:
     """Share the images out, each as one flat row."""
-    rows, table = [array.reshape(len(array), -1) for array in arrays], pixels_of_cells(window)
-    in_shares(
-        lambda part: function(*[array[part] for array in rows], table, *options),
-        len(rows[0]),
-        sum(array.nbytes for array in rows) // len(rows[0]),
-    )
+    rows = [array.reshape(len(array), -1) for array in arrays]
+    share_rows(function, rows, pixels_of_cells(window), *options)
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array]:
@@ -43,17 +39,18 @@ def _max_pool(x: Array, y: Array, winners: Array, table: Array) -> None:
             while table[window, first] < 0:
                 first += 1
             for c in range(0, channels, WIDTH):
-                count = channels - c
-                best = load(zero, image, table[window, first] * channels + c, count)
-                winner = single(first)
+                # Lanes beyond the channels are junk, which the next window's results overwrite.
+                position = table[window, first] * channels + c
+                best, winner = load(zero, image, position, len(image) - position), single(first)
                 for cell in range(first + 1, table.shape[1]):
-                    pixel = table[window, cell]
-                    if pixel >= 0:
-                        value = load(zero, image, pixel * channels + c, count)
+                    position = table[window, cell] * channels + c
+                    if position >= 0:
+                        value = load(zero, image, position, len(image) - position)
                         winner = if_beats(value, best, single(cell), winner)
                         best = if_beats(value, best, value, best)
-                store(best, maxima, window * channels + c, count)
-                store(winner, numbers, window * channels + c, count)
+                position = window * channels + c
+                store(best, maxima, position, len(maxima) - position)
+                store(winner, numbers, position, len(maxima) - position)
 
 
 def max_pool_grad(grad: Array, winners: Array, window: Window) -> Array:

@@ -11,6 +11,7 @@ from minidl.backend.base import Array
 from minidl.backend.compiled.jit import kernel
 from minidl.backend.compiled.lanes import WIDTH, double, load, multiply_add, repeat, single, store
 
+ALL = 2 * WIDTH  # a count that covers every lane
 DEPTH = 6144 // (2 * WIDTH)  # rows of the right matrix at a time: 24 KB, for the first-level cache
 
 
@@ -68,9 +69,12 @@ def _tiles(
 ) -> None:
     """The first `lanes` columns of `add_product`."""
     for k in range(len(cells)):  # a dense copy of these columns, which every tile will read
-        store(load(zero, b, k * b_step, width), panel, k * lanes, 2 * WIDTH)
+        store(load(zero, b, k * b_step, width), panel, k * lanes, ALL)
     overwrites, last = len(initial) > 0, len(rows) - 1
     start = load(zero, initial, 0, width) if overwrites else zero
+    # Whole vectors are stored fastest. Where narrow rows follow each other without a gap, the next
+    # rows overwrite what a whole vector spills.
+    last_whole = last if width >= lanes else last - lanes if width == b_step else -1
 
     for i in range(0, len(rows), 6):
         # A last tile that is short computes its last row several times, and stores it once.
@@ -78,7 +82,7 @@ def _tiles(
         r3, r4, r5 = rows[min(i + 3, last)], rows[min(i + 4, last)], rows[min(i + 5, last)]
         s0 = s1 = s2 = s3 = s4 = s5 = start
         for k in range(len(cells)):
-            cell, right = cells[k], load(zero, panel, k * lanes, 2 * WIDTH)
+            cell, right = cells[k], load(zero, panel, k * lanes, ALL)
             s0 = multiply_add(repeat(zero, a, r0 + cell), right, s0)
             s1 = multiply_add(repeat(zero, a, r1 + cell), right, s1)
             s2 = multiply_add(repeat(zero, a, r2 + cell), right, s2)
@@ -86,8 +90,16 @@ def _tiles(
             s4 = multiply_add(repeat(zero, a, r4 + cell), right, s4)
             s5 = multiply_add(repeat(zero, a, r5 + cell), right, s5)
         sums = s0, s1, s2, s3, s4, s5
-        for row in range(6):
-            if i + row <= last:
+        if i + 5 <= last and width >= lanes and not overwrites:
+            for row in range(6):
                 position = out_rows[i + row]
-                total = sums[row] if overwrites else sums[row] + load(zero, out, position, width)
-                store(total, out, position, width)
+                store(sums[row] + load(zero, out, position, ALL), out, position, ALL)
+        elif i + 5 <= last_whole and overwrites:
+            for row in range(6):
+                store(sums[row], out, out_rows[i + row], ALL)
+        else:
+            for row in range(6):
+                if i + row <= last:
+                    position, total = out_rows[i + row], sums[row]
+                    total = total if overwrites else total + load(zero, out, position, width)
+                    store(total, out, position, width)

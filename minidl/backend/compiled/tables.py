@@ -34,6 +34,11 @@ class Offsets(NamedTuple):
     scattered_outputs: Array
     weight_rows: Array  # each entry's row in a weight (K * C / groups, F)
 
+    @property
+    def run_length(self) -> int:
+        """How many entries of a column lie next to each other in the image."""
+        return len(self.cells) // len(self.runs)
+
 
 @functools.lru_cache(maxsize=64)
 def offsets(window: Window, channels: int, filters: int, groups: int) -> Offsets:

@@ -12,7 +12,7 @@ import numpy as np
 from minidl.backend.base import Array, Backend, other_axes
 from minidl.backend.tuned import blas, channels, convolution, elementwise, layout, mirror, pooling
 from minidl.backend.tuned.layout import channels_first, pixels
-from minidl.backend.tuned.memory import SMALLEST_BYTES, empty
+from minidl.backend.tuned.memory import empty
 from minidl.window import Shape, Window
 
 
@@ -54,7 +54,7 @@ class NumpyBackend(Backend):
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _suits(grad):
             return super().conv_input_grad(grad, weight, window, groups)
-        if mirror.pays(weight.shape[1], len(weight), window, groups):
+        if mirror.pays_for_input_grad(weight.shape[1], len(weight), window, groups):
             return self.conv(grad, mirror.of_weight(weight), None, mirror.of_window(window), 1)
         x = self._kernels("convolution", grad).conv_input_grad(pixels(grad), weight, window, groups)
         return channels_first(x)
@@ -145,9 +145,9 @@ class NumpyBackend(Backend):
         shrink: float,
     ) -> None:
         step = super().adam_step
-        if _suits(param) and all(array.flags.c_contiguous for array in (param, *moments)):
+        if _suits(param) and all(map(layout.is_dense, (param, *moments))):
             step = self._kernels("elementwise", param).adam_step
-            param, grad, *moments = (array.reshape(-1) for array in (param, grad, *moments))
+            param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, betas, step_size, eps, shrink)
 
 
@@ -156,13 +156,14 @@ def _suits(x: Array) -> bool:
 
 
 def _is_large(x: Array) -> bool:
-    return x.nbytes >= SMALLEST_BYTES and _suits(x)
+    """Whether `x` repays the few microseconds that it takes to reach a tuned kernel."""
+    return x.size >= 4096 and _suits(x)
 
 
 def _cell_by_cell(kernel: Any, *arrays: Array) -> Array:
     """Run `kernel(*flat arrays, out)` in the last array's memory order, and keep that order."""
     is_channels_last = layout.is_channels_last(arrays[-1])
-    dense = [pixels(x) if is_channels_last else layout.dense(x) for x in arrays]
+    dense = list(map(pixels if is_channels_last else layout.dense, arrays))
     out = empty(dense[0].shape, dense[0].dtype)
-    kernel(*(x.reshape(-1) for x in dense), out.reshape(-1))
+    kernel(*map(np.ndarray.ravel, dense), out.ravel())
     return channels_first(out) if is_channels_last else out

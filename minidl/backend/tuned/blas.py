@@ -4,24 +4,41 @@ BLAS's own threads spin for a while after each product, and would take the cores
 """
 
 import functools
+import itertools
 import threading
-from typing import Any
+from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.threads import reset_after_fork
-from minidl.backend.tuned.blocks import in_shares
+from minidl.backend.tuned.blocks import SHARE_BYTES, in_shares
 from minidl.backend.tuned.memory import empty
 
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few.
 
 
+class _Control(NamedTuple):
+    get: Callable[[], int]
+    set: Callable[[int], object]
+
+
 @functools.cache
-def _libraries() -> list[Any]:
+def _controls() -> list[_Control]:
+    """How to read and set the thread count of each BLAS in this process."""
     from threadpoolctl import ThreadpoolController
 
-    return list(ThreadpoolController().select(user_api="blas").lib_controllers)
+    controls = []
+    for library in ThreadpoolController().select(user_api="blas").lib_controllers:
+        control = _Control(library.get_num_threads, library.set_num_threads)
+        # threadpoolctl lets only one thread set OpenBLAS's count, and any thread may call us.
+        for prefix, suffix in itertools.product(["", "scipy_"], ["", "64_", "_64"]):
+            names = [f"{prefix}openblas_{verb}_num_threads{suffix}" for verb in ("get", "set")]
+            if hasattr(library.dynlib, names[0]):
+                control = _Control(*(getattr(library.dynlib, name) for name in names))
+        controls.append(control)
+    return controls
 
 
 class _SingleThreaded:
@@ -30,15 +47,15 @@ class _SingleThreaded:
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.users: set[int] = set()
-        self.counts: list[tuple[Any, int]] = []
+        self.counts: list[tuple[_Control, int]] = []
 
     def __enter__(self) -> None:
         with self.lock:
             self.users.add(threading.get_ident())
             if not self.counts:
-                self.counts = [(library, library.get_num_threads()) for library in _libraries()]
-                for library, _ in self.counts:
-                    library.set_num_threads(1)
+                self.counts = [(control, control.get()) for control in _controls()]
+                for control, _ in self.counts:
+                    control.set(1)
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
@@ -47,8 +64,8 @@ class _SingleThreaded:
                 self._restore()
 
     def _restore(self) -> None:
-        for library, count in self.counts:
-            library.set_num_threads(count)
+        for control, count in self.counts:
+            control.set(count)
         self.counts = []
 
     def after_fork(self) -> None:
@@ -66,9 +83,11 @@ def matmul(a: Array, b: Array) -> Array:
     products = rows * depth * columns
     if products <= SMALL_PRODUCT:
         return a @ b
-    # A core does about two multiply-adds in the time that it takes to stream one byte.
-    cost = products // 2 + a.nbytes + b.nbytes
+    # A core does about four multiply-adds in the time that it takes to stream one byte.
+    cost = products // 4 + a.nbytes + b.nbytes
     with single_threaded:
+        if cost < 2 * SHARE_BYTES:
+            return a @ b
         if depth > 4 * max(rows, columns):
             return in_shares(lambda part: a[:, part] @ b[part], depth, cost // depth)
         out = empty((rows, columns), a.dtype)

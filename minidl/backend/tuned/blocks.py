@@ -3,7 +3,8 @@
 The cuts depend only on the sizes and on the number of threads, so results repeat bit for bit.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from minidl.backend.base import Array
 from minidl.backend.threads import get_num_threads, run_parts
@@ -43,6 +44,15 @@ def in_blocks(
 def in_shares(work: Callable[[slice], Array], count: int, item_bytes: int) -> Array:
     """Like `in_blocks`, with one block for each thread: for work that needs no scratch memory."""
     return in_blocks(work, count, item_bytes, count * item_bytes)
+
+
+def share_rows(kernel: Callable[..., None], arrays: Sequence[Array], *options: Any) -> None:
+    """Call `kernel(*arrays, *options)`, with each thread on its share of the arrays' rows."""
+    nbytes, rows = sum([array.nbytes for array in arrays]), len(arrays[0])
+    if rows == 1 or nbytes < 2 * SHARE_BYTES:
+        kernel(*arrays, *options)
+    else:
+        in_shares(lambda part: kernel(*[x[part] for x in arrays], *options), rows, nbytes // rows)
 
 
 def _add(total: Array, term: Array) -> Array:

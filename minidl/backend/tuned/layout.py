@@ -5,6 +5,7 @@ long runs, and the result of im2col's matrix product needs no transpose.
 """
 
 import functools
+import operator
 
 import numpy as np
 
@@ -35,6 +36,9 @@ def copy(x: Array) -> Array:
     out = empty(x.shape, x.dtype)
     in_shares(lambda part: np.copyto(out[part], x[part]), len(x), 2 * out[0].nbytes)
     return out
+
+
+is_dense = operator.attrgetter("flags.c_contiguous")
 
 
 def dense(x: Array) -> Array:

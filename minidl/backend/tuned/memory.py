@@ -16,7 +16,7 @@ from minidl.backend.base import Array
 from minidl.backend.threads import reset_after_fork
 from minidl.window import Shape
 
-SMALLEST_BYTES = 1 << 16  # malloc reuses smaller blocks well
+SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
 POOL_BYTES = 1 << 28
 ALIGNMENT = 64  # a cache line
 
@@ -71,8 +71,6 @@ reset_after_fork(_pool.__init__)  # type: ignore[misc]
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
     """Like `np.empty`."""
     count = math.prod(shape)
-    if count * 8 < SMALLEST_BYTES:  # small in any dtype
-        return np.empty(shape, dtype)
     nbytes = count * np.dtype(dtype).itemsize
     if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 4:
         return np.empty(shape, dtype)
