@@ -42,6 +42,9 @@ class World:
         self.rank: int = 0 if communicator is None else communicator.rank
         self.size: int = 1 if communicator is None else communicator.size
 
+    def __repr__(self) -> str:
+        return "World()" if self.size == 1 else f"<rank {self.rank} of {self.size}>"
+
     # Talking
 
     def print(self, *values: object, **options: Any) -> None:

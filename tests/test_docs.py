@@ -1,0 +1,89 @@
+"""The manual is true: its code runs, its links lead somewhere, and its reference is current."""
+
+import doctest
+import importlib
+import pkgutil
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+
+import minidl
+from minidl import cli
+from minidl.extras import MissingExtraError
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+OPTIONAL = {"torch", "onnx", "onnxruntime", "PIL", "matplotlib"}
+
+
+def name_of(page):
+    return page.relative_to(ROOT).as_posix()
+
+
+def run_commands(text, capsys):
+    for line in filter(str.strip, text.splitlines()):
+        program, *arguments = shlex.split(line, comments=True)
+        assert program == "minidl", f"only minidl's commands belong in an sh block: {line}"
+        status, errors = cli.main(arguments), capsys.readouterr().err
+        if status and "pip install" in errors:
+            pytest.skip(errors)
+        assert status == 0, errors
+
+
+@pytest.mark.usefixtures("on_cpu")
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name_of
+)
+def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    text, names = page.read_text("utf-8"), {"__name__": "__main__"}
+    for block in BLOCK.finditer(text):
+        if block[1] == "sh":
+            run_commands(block[2], capsys)
+            continue
+        lines_before = "\n" * text.count("\n", 0, block.start(2))  # so that errors name the line
+        try:
+            exec(compile(lines_before + block[2], page, "exec"), names)
+        except (MissingExtraError, ModuleNotFoundError) as error:
+            if isinstance(error, ModuleNotFoundError) and error.name not in OPTIONAL:
+                raise
+            pytest.skip(str(error))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(
+        r"\]\((?!https?:)([^)#\s]*)#?([^)\s]*)\)", page.read_text("utf-8")
+    ):
+        path = page.parent / target if target else page
+        assert path.exists(), target
+        if anchor:
+            titles = re.findall(r"^#+ (.*)", path.read_text("utf-8"), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", t).lower().replace(" ", "-") for t in titles]
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES[0].read_text("utf-8")
+    assert [p.name for p in (ROOT / "docs").glob("*.md") if f"docs/{p.name}" not in readme] == []
+
+
+def test_the_api_reference_is_current():
+    script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
+    assert script["render"]() == script["PAGE"].read_text("utf-8"), "run python docs/make_api.py"
+
+
+@pytest.mark.usefixtures("on_cpu")
+def test_the_examples_in_docstrings(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    names = {"minidl": minidl, "nn": minidl.nn, "F": minidl.nn.functional}
+    results = [
+        doctest.testmod(importlib.import_module(module.name), extraglobs=names)
+        for module in pkgutil.walk_packages(minidl.__path__, "minidl.")
+        if not module.name.startswith(("minidl.backend.", "minidl.__main__"))
+    ]
+    assert sum(result.attempted for result in results) > 10
+    assert sum(result.failed for result in results) == 0
