@@ -5,6 +5,7 @@ ratio is the median of the rounds' ratios, with the lowest and the highest in br
 """
 
 import argparse
+import compileall
 import contextlib
 import importlib.metadata
 import importlib.util
@@ -118,12 +119,27 @@ def operators(field):
 
 def growth(field):
     """The autoencoder takes images of any size."""
-    base = field.rounds("training_step", "autoencoder", 32)
-    rows = [["growth of a step's time", *field.names]]
-    for title, job in {"10 times the batch": (320,), "10 times the pixels": (32, 10)}.items():
-        times = field.rounds("training_step", "autoencoder", *job)
-        rows.append([title, *(f"{np.median(times[n]) / np.median(base[n]):.1f}" for n in times)])
+    sizes = {"": (64,), "10 times the batch": (640,), "10 times the pixels": (64, 10)}
+    seconds, megabytes = {}, {}
+    for title, size in sizes.items():
+        times = field.rounds("training_step", "autoencoder", *size)
+        seconds[title] = np.array([np.median(times[name]) for name in field.names])
+        megabytes[title] = np.array([step_memory(field, name, size) for name in field.names])
+    rows = [["growth of a training step", *field.names]]
+    for title in list(sizes)[1:]:
+        for measure, values in {"time": seconds, "memory": megabytes}.items():
+            rows.append(
+                [f"{measure} at {title}", *(f"{r:.1f}" for r in values[title] / values[""])]
+            )
     print_table(rows)
+
+
+def step_memory(field, name, size):
+    """How far a step lifts a new process's peak memory above that of a step on two images."""
+    jobs = [json.dumps(["training_step", "autoencoder", *each]) + "\n\n" for each in ((2,), size)]
+    command = field.command("worker.py", name, field.args.device)
+    answers = subprocess.check_output(command, input="".join(jobs), text=True).split()
+    return float(answers[3]) - float(answers[1])
 
 
 def race(field):
@@ -182,6 +198,7 @@ def main():
     if importlib.util.find_spec("torch") is None:
         parser.error('this needs PyTorch. In the minidl folder, run: pip install ".[peers]"')
 
+    compileall.compile_dir(Path(minidl.__file__).parent, quiet=2)  # as pip did for PyTorch
     versions = ", ".join(f"{n} {importlib.metadata.version(n)}" for n in ("numpy", "torch"))
     print(f"{args.threads} threads on {args.device}; {versions}\n", flush=True)
     with contextlib.ExitStack() as stack:

@@ -1,4 +1,7 @@
-"""One contender in a process of its own: reads a job on each line, and answers with its seconds."""
+"""One contender in a process of its own: reads a job on each line, and answers with its seconds.
+
+An empty line asks for the peak memory so far.
+"""
 
 import functools
 import json
@@ -9,6 +12,7 @@ import time
 import numpy as np
 from contenders import contender
 from networks import NETWORKS, OPERATORS
+from race import peak_megabytes
 
 SECONDS_A_ROUND = 0.35
 
@@ -91,6 +95,9 @@ def main(name, threads, device):
     jobs = {job.__name__: job for job in (training_step, inference, operator, gemm)}
     current = None
     for line in sys.stdin:
+        if line == "\n":
+            print(peak_megabytes(), flush=True)
+            continue
         if line != current:
             job, *arguments = json.loads(line)
             current, run = line, jobs[job](us, *arguments)

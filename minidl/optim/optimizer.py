@@ -108,6 +108,11 @@ class Optimizer:
         state = self.state[param]
         if name not in state:
             state[name] = Tensor.wrap(param.backend.xp.zeros(param.shape, param.dtype))
+        elif state[name].shape != param.shape:
+            raise ValueError(
+                f"{self._name}: a parameter has changed its shape from {state[name].shape} to "
+                f"{param.shape}. Make a new optimiser"
+            )
         elif (state[name].dtype, state[name].device) != (param.dtype, param.device):
             state[name] = Tensor(state[name], param.dtype, device=param.device)  # the model moved
         return state[name].data

@@ -15,6 +15,7 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import minidl
 from minidl import nn
 from minidl.backend import threads
+from minidl.backend.compiled import NumbaBackend
 from minidl.backend.tuned import blas, layout, memory
 from minidl.nn import functional as F
 from minidl.window import Window
@@ -142,3 +143,10 @@ def test_compiling_is_announced_once_and_cached(tmp_path):
         for _ in range(2)
     )
     assert first.stderr.count(b"compiling") == 1 and second.stderr == b""
+
+
+def test_an_old_numba_is_refused_with_the_fix(monkeypatch):
+    numba = pytest.importorskip("numba")
+    monkeypatch.setattr(numba, "version_info", numba.version_info._replace(short=(0, 60)))
+    with pytest.raises(RuntimeError, match=r"not 0\.60.*pip install"):
+        NumbaBackend()

@@ -189,3 +189,13 @@ def test_clip_grad_norm(max_norm, norm_type, norm):
     assert optim.clip_grad_norm(iter([a, b, idle]), max_norm, norm_type).item() == norm
     scale = min(1, max_norm / norm)
     assert_allclose([a.grad.item(), b.grad.item()], [3 * scale, -4 * scale], rtol=1e-5)
+
+
+def test_a_parameter_that_changed_its_shape_is_refused(backend):
+    p = nn.Parameter(minidl.ones(2))
+    optimizer = optim.Adam([p])
+    p.grad = minidl.ones(2)
+    optimizer.step()
+    p.data, p.grad = minidl.ones(500), minidl.ones(500)
+    with pytest.raises(ValueError, match=r"from \(2,\) to \(500,\)"):
+        optimizer.step()

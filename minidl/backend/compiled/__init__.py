@@ -14,6 +14,8 @@ from minidl.backend.tuned.layout import dense
 from minidl.extras import require
 from minidl.window import Window
 
+OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
+
 
 class NumbaBackend(NumpyBackend):
     """Each module of kernels here has the functions of its namesake in `tuned/`."""
@@ -21,7 +23,12 @@ class NumbaBackend(NumpyBackend):
     name = "numba"
 
     def __init__(self) -> None:
-        require("numba", "fast", "The numba backend")
+        version = require("numba", "fast", "The numba backend").version_info.short
+        if version < OLDEST_NUMBA:
+            raise RuntimeError(
+                f"The numba backend needs Numba {OLDEST_NUMBA[0]}.{OLDEST_NUMBA[1]} or later, not "
+                f'{version[0]}.{version[1]}. In the minidl folder, run: pip install ".[fast]"'
+            )
         super().__init__()
         self._compiled = {
             family: importlib.import_module(f"{__name__}.{family}") for family in self._tuned
