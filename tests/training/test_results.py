@@ -105,6 +105,7 @@ def test_a_large_digit_and_its_negative_get_the_same_prediction(command, digits,
     assert [entry["class"] for entry in both] == ["7", "7"]
     dark, light = (command("predict", digits, tmp_path / f"{ink}.png") for ink in ("dark", "light"))
     assert "dark.png: 7 (" in dark and dark.replace("dark.png", "light.png") == light
+    assert "missing.png" in command("predict", digits, tmp_path / "missing.png", status=1)
 
 
 def test_mistakes_are_named(command, digits, stripes, tmp_path):
@@ -113,4 +114,3 @@ def test_mistakes_are_named(command, digits, stripes, tmp_path):
     assert "no class labels" in command("evaluate", stripes, "--data", unlabelled, status=1)
     assert "class '0'" in command("evaluate", stripes, "--data", "sample", status=1)
     assert "x.csv" in command("predict", digits, unlabelled, status=1)
-    assert "missing.png" in command("predict", digits, tmp_path / "missing.png", status=1)
