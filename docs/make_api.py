@@ -20,7 +20,7 @@ MODULES = [
     "minidl.export",
 ]
 # Members that other files of the package need, and users do not.
-INTERNAL = {"adopt", "node", "note_write", "overwritten", "seed_backward", "table", "has_room_for"}
+INTERNAL = {"adopt", "node", "overwritten", "seed_backward", "table", "has_room_for"}
 HEADER = """# API reference
 
 Made from the docstrings by `python docs/make_api.py`. A program that uses these names keeps working
