@@ -1,6 +1,9 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
-from minidl import data, explain, export, models, nn, optim, training
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from minidl import data, nn, optim
 from minidl.autograd import grad, jvp
 from minidl.backend import (
     Backend,
@@ -11,7 +14,6 @@ from minidl.backend import (
     set_num_threads,
     use_backend,
 )
-from minidl.explain import Tape, detect_anomaly, summary
 from minidl.functions import (
     arange,
     concatenate,
@@ -33,7 +35,11 @@ from minidl.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.serialization import load, save
 from minidl.tape import Op, enable_grad, no_grad
 from minidl.tensor import Tensor
-from minidl.training import evaluate, fit
+
+if TYPE_CHECKING:
+    from minidl import explain, export, models, training
+    from minidl.explain import Tape, detect_anomaly, summary
+    from minidl.training import evaluate, fit
 
 __version__ = "0.1.0"
 
@@ -84,3 +90,25 @@ __all__ = [
     "where",
     "zeros",
 ]
+
+# The upper layers load on first use, which keeps `import minidl` quick.
+_PACKAGES = ("explain", "export", "models", "training")
+_HOMES = {
+    "Tape": "explain",
+    "detect_anomaly": "explain",
+    "summary": "explain",
+    "evaluate": "training",
+    "fit": "training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name in _PACKAGES:
+        return importlib.import_module(f"minidl.{name}")
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"minidl.{_HOMES[name]}"), name)
+    raise AttributeError(f"module 'minidl' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})

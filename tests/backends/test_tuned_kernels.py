@@ -76,6 +76,13 @@ def test_convolution(name, seed):
     assert_convolution_agrees(name, x, weight, grad, window, groups)
 
 
+@pytest.mark.parametrize(("size", "stride"), [((40,), 1), ((9, 12), 2), ((4, 5, 1), 1)])
+def test_depthwise_convolution(name, rng, size, stride):
+    window = windows.sliding("conv", size, 3, stride, padding=1)
+    x, weight = normal(rng, 9, 19, *size), normal(rng, 19, 1, *window.kernel_size)
+    assert_convolution_agrees(name, x, weight, normal(rng, 9, 19, *window.output_size), window, 19)
+
+
 @pytest.mark.parametrize("density", [0.2, 1])
 def test_convolution_of_many_small_images(name, rng, density):
     window = windows.sliding("conv", (12, 12), 5)

@@ -17,6 +17,7 @@ from minidl.backend.compiled.tables import offsets
 from minidl.backend.tuned import convolution as blocked
 from minidl.backend.tuned import layout
 from minidl.backend.tuned.blocks import in_blocks
+from minidl.backend.tuned.depthwise import applies as is_depthwise
 from minidl.backend.tuned.memory import empty
 from minidl.window import Window
 
@@ -26,7 +27,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
     filters = len(weight)
     matrix = weight.transpose(*range(2, weight.ndim), 1, 0).copy().reshape(-1)  # (K, C, filters)
     bias = np.zeros(filters, np.float32) if bias is None else layout.dense(bias)
-    if 1 < groups == filters == x.shape[-1]:
+    if is_depthwise(x.shape[-1], filters, groups):
         return depthwise.conv(x, matrix, bias, window)
     y = empty((len(x), *window.output_size, filters), np.float32)
     tables = offsets(window, x.shape[-1], filters, groups)
@@ -68,9 +69,9 @@ def _forward(
 def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> Array:
     """`(N, *O, filters)` to `(N, *I, channels)`."""
     filters, channels = len(weight), weight.shape[1] * groups
-    if 1 < groups == filters == channels:
+    if is_depthwise(channels, filters, groups):
         return depthwise.conv_input_grad(grad, weight, window)
-    if channels < blocked.THIN and len(grad) > 1:  # rows too short to fill a register
+    if channels < 4 and len(grad) > 1:  # rows too short to fill a register
         return blocked.conv_input_grad(grad, weight, window, groups)
     matrix = layout.channels_last(weight).copy().reshape(-1)  # (filters, K, C)
     x = empty((len(grad), *window.input_size, channels), np.float32)
@@ -132,7 +133,7 @@ def conv_weight_grad(x: Array, grad: Array, window: Window, groups: int) -> Arra
 
     def block(images: slice) -> Array:
         total = np.zeros(math.prod(shape), np.float32)
-        if 1 < groups == filters == channels:
+        if is_depthwise(channels, filters, groups):
             depthwise.add_weight_grad(x[images], grad[images], window, total)
             return total
         source, slopes = _flat(layout.padded(x[images], window)), _flat(grad[images])

@@ -9,17 +9,19 @@ import math
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.tuned import layout
+from minidl.backend.tuned import depthwise, layout
 from minidl.backend.tuned.blas import single_threaded
 from minidl.backend.tuned.blocks import in_blocks
 from minidl.backend.tuned.memory import empty
 from minidl.window import Window
 
-THIN = 4  # with fewer channels than this, an image's rows are longer runs than a window's
+SHORTEST_RUN = 8  # if a window's runs are shorter, it is faster to copy along the image's rows
 
 
 def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
     """`(N, *I, channels)` to `(N, *O, filters)`: im2col, then the product."""
+    if depthwise.applies(x.shape[-1], len(weight), groups):
+        return depthwise.conv(x, weight, bias, window)
     y = empty((len(x), *window.output_size, len(weight)), x.dtype)
     filters = layout.channels_last(weight).reshape(groups, len(weight) // groups, -1)
     filters = filters.swapaxes(1, 2)  # (G, K*C, F)
@@ -38,6 +40,8 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
 
 def conv_weight_grad(x: Array, grad: Array, window: Window, groups: int) -> Array:
     """The weight's gradient, `(filters, C, *kernel)`: im2col again, and a product over windows."""
+    if depthwise.applies(x.shape[-1], grad.shape[-1], groups):
+        return depthwise.conv_weight_grad(x, grad, window)
 
     def block(images: slice) -> Array:
         return _im2col(x[images], window, groups).swapaxes(1, 2) @ _by_group(grad[images], groups)
@@ -55,6 +59,8 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
     each addition runs along a row of all of them at once.
     """
     channels = weight.shape[1] * groups
+    if depthwise.applies(channels, len(weight), groups):
+        return depthwise.conv_input_grad(grad, weight, window)
     x = empty((len(grad), *window.input_size, channels), grad.dtype)
     filters = weight.reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)  # (G, C*K, F)
 
@@ -84,9 +90,10 @@ def _im2col(images: Array, window: Window, groups: int) -> Array:
     channels, rank = images.shape[-1] // groups, window.rank
     cells = cells.reshape(*cells.shape[:-1], groups, channels)
     outputs, kernel = range(rank + 1), range(rank + 1, 2 * rank + 1)
-    is_thin = channels < THIN
+    has_dense_rows = groups == window.dilation[-1] == 1
+    is_thin = channels * (window.kernel_size[-1] if has_dense_rows else 1) < SHORTEST_RUN
     cells = cells.transpose((-2, *kernel, -1, *outputs) if is_thin else (-2, *outputs, *kernel, -1))
-    if not is_thin and groups == window.dilation[-1] == 1:
+    if has_dense_rows and not is_thin:
         cells = cells.reshape(*cells.shape[:-2], -1)  # a kernel row is one run
     columns = empty(cells.shape, images.dtype)
     layout.copy_runs(columns, cells)
