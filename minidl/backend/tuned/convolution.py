@@ -74,9 +74,12 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
 
         total = empty((channels, *window.input_size, rows.shape[1]), x.dtype)
         total.fill(0)
-        for cell, (windows, positions) in enumerate(window.overlaps):
-            covered = total[:, *positions]
-            covered += columns[:, cell, *windows]
+        with np.errstate():  # which also puts the buffer's size back
+            # NumPy copies runs that are shorter than its buffer. Long ones are best left alone.
+            np.setbufsize(256 if math.prod(columns.shape[-2:]) >= 128 else 1024)
+            for cell, (windows, positions) in enumerate(window.overlaps):
+                covered = total[:, *positions]
+                covered += columns[:, cell, *windows]
         x[images] = total.swapaxes(0, -1)
 
     with single_threaded:
