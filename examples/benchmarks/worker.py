@@ -22,11 +22,12 @@ def digits():
     from minidl.data import load
 
     train, _ = load("sample")
-    return (train.images[:, None] / np.float32(255) - 0.13) / 0.31, train.labels
+    return train.images[:, None], train.labels
 
 
 def batch_for(us, network, size, zoom=1):
     images, labels = (array[:size] for array in digits())
+    images = (images / np.float32(255) - 0.13) / 0.31
     images = images.repeat(NETWORKS[network][0][1], 1).repeat(zoom, 2)
     x = us.tensor(np.ascontiguousarray(images))
     return x, x if network == "autoencoder" else us.tensor(labels)
