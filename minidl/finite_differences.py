@@ -69,7 +69,7 @@ class Probe:
         direction[cells] = scattered(len(cells), seed=0) * _scale(x)[cells]
         rise = self.change(x, step * direction) - self.change(x, -step * direction)
         measured = self.weights @ rise / (2 * step)
-        shares = gradient.flat[cells] * direction[cells]
+        shares = gradient.ravel()[cells] * direction[cells]
         rounding = 1e-15 * np.linalg.norm(self.result[np.isfinite(self.result)]) / step
         tolerance = ABSOLUTE_TOLERANCE + RELATIVE_TOLERANCE * np.linalg.norm(shares) + rounding
         return bool(abs(measured - shares.sum()) <= tolerance < np.inf)
