@@ -13,7 +13,7 @@ import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.threads import reset_after_fork
-from minidl.backend.tuned.blocks import SHARE_BYTES, in_shares
+from minidl.backend.tuned.blocks import PRODUCTS_A_BYTE, SHARE_BYTES, in_shares
 from minidl.backend.tuned.memory import empty
 
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few.
@@ -83,8 +83,7 @@ def matmul(a: Array, b: Array) -> Array:
     products = rows * depth * columns
     if products <= SMALL_PRODUCT:
         return a @ b
-    # A core does about four multiply-adds in the time that it takes to stream one byte.
-    cost = products // 4 + a.nbytes + b.nbytes
+    cost = products // PRODUCTS_A_BYTE + a.nbytes + b.nbytes
     with single_threaded:
         if cost < 2 * SHARE_BYTES:
             return a @ b

@@ -12,19 +12,28 @@ from minidl.window import ceil_div
 
 BLOCK_BYTES = 1 << 22
 SHARE_BYTES = 1 << 20  # for less work than this, waking a thread costs more than it saves
+PRODUCTS_A_BYTE = 4  # the multiply-adds that a core does in the time that it streams one byte
 
 
 def in_blocks(
-    work: Callable[[slice], Array], count: int, item_bytes: int, block_bytes: int | None = None
+    work: Callable[[slice], Array],
+    count: int,
+    item_bytes: int,
+    block_bytes: int | None = None,
+    products: int = 0,
 ) -> Array:
-    """Call `work(items)` on slices that cover `count` items, each of which touches `item_bytes`.
+    """Call `work(items)` on slices that cover `count` items.
 
-    If `work` returns new arrays, the result is their sum.
+    Each item touches `item_bytes`, and may also take some `products` (multiply-adds). If `work`
+    returns new arrays, the result is their sum.
     """
-    block_bytes, total_bytes = block_bytes or BLOCK_BYTES, count * item_bytes
-    if count == 1 or (total_bytes <= block_bytes and total_bytes < 2 * SHARE_BYTES):
+    block_bytes, cost = (
+        block_bytes or BLOCK_BYTES,
+        count * (item_bytes + products // PRODUCTS_A_BYTE),
+    )
+    if count == 1 or (count * item_bytes <= block_bytes and cost < 2 * SHARE_BYTES):
         return work(slice(0, count))
-    threads = max(1, min(get_num_threads(), count, total_bytes // SHARE_BYTES))
+    threads = max(1, min(get_num_threads(), count, cost // SHARE_BYTES))
     per_block = max(1, block_bytes // item_bytes)
 
     def run_share(thread: int) -> Array:

@@ -1,16 +1,19 @@
 """Convolution in which each channel has one filter of its own, on dense `(N, *size, C)`.
 
-That is no matrix product worth the name: each kernel cell scales a slice of the images.
+That is no matrix product worth the name, so einsum multiplies and adds. It is fast only along a
+long last axis. So the last spatial axis, W, is joined to the channels, and the weights are repeated
+to match. O stands for the output's other axes.
 """
+
+import math
 
 import numpy as np
 
 from minidl.backend.base import Array
+from minidl.backend.tuned import layout, mirror
 from minidl.backend.tuned.blocks import in_blocks
 from minidl.backend.tuned.memory import empty
-from minidl.window import Shape, Window
-
-BLOCK_BYTES = 1 << 20  # every cell passes over the block again, so it should stay close
+from minidl.window import Window
 
 
 def applies(channels: int, filters: int, groups: int) -> bool:
@@ -19,47 +22,63 @@ def applies(channels: int, filters: int, groups: int) -> bool:
 
 
 def conv(x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
-    """`(N, *I, C)` to `(N, *O, C)`."""
-    return _scale_and_add(x, weight, bias, window.output_size, window.overlaps)
+    """`(N, *I, C)` to `(N, *O, W, C)`."""
+    y = empty((len(x), *window.output_size, len(weight)), x.dtype)
+    taps, kernel = _taps(weight, window), "ijk"[: window.rank]
+    biases = None if bias is None else np.tile(bias, window.output_size[-1])
 
+    def block(images: slice) -> None:
+        lines = _lines(y[images])
+        np.einsum(f"...{kernel}w,{kernel}w->...w", _cells(x[images], window), taps, out=lines)
+        if biases is not None:
+            lines += biases
 
-def conv_input_grad(grad: Array, weight: Array, window: Window) -> Array:
-    """`(N, *O, C)` to `(N, *I, C)`."""
-    routes = tuple((positions, windows) for windows, positions in window.overlaps)
-    return _scale_and_add(grad, weight, None, window.input_size, routes)
+    in_blocks(block, len(x), (window.cells + 1) * y[0].nbytes)
+    return y
 
 
 def conv_weight_grad(x: Array, grad: Array, window: Window) -> Array:
     """The weight's gradient, `(C, 1, *kernel)`."""
+    axes = "nzy"[: window.rank]
 
     def block(images: slice) -> Array:
-        cells = []
-        for windows, positions in window.overlaps:
-            products = np.einsum("n...,n...->...", x[images, *positions], grad[images, *windows])
-            cells.append(products.reshape(-1, x.shape[-1]).sum(axis=0))
-        return np.stack(cells, axis=1)
+        cells, lines = _cells(x[images], window), _lines(grad[images])
+        by_cell = [cells[..., *cell, :] for cell in np.ndindex(window.kernel_size)]
+        return np.stack([np.einsum(f"{axes}w,{axes}w->w", cell, lines) for cell in by_cell])
 
-    total = in_blocks(block, len(x), x[0].nbytes + grad[0].nbytes, BLOCK_BYTES)
-    return total.reshape(-1, 1, *window.kernel_size)
+    total = in_blocks(block, len(x), (window.cells + 1) * grad[0].nbytes)  # (K, W*C)
+    total = total.reshape(window.cells, -1, x.shape[-1]).sum(axis=1)
+    return total.T.reshape(-1, 1, *window.kernel_size)
 
 
-def _scale_and_add(
-    source: Array,
-    weight: Array,
-    start: Array | None,
-    size: Shape,
-    routes: tuple[tuple[tuple[slice, ...], tuple[slice, ...]], ...],
-) -> Array:
-    """For each cell and its `(to, of)` in `routes`: `result[to] += weight[cell] * source[of]`."""
-    result = empty((len(source), *size, len(weight)), source.dtype)
-    # Repeated along an image row, the weights let NumPy run through whole rows.
-    taps = weight.reshape(len(weight), 1, -1).T.repeat(size[-1], axis=1)  # (K, W, C)
+def conv_input_grad(grad: Array, weight: Array, window: Window) -> Array:
+    """`(N, *O, W, C)` to `(N, *I, C)`."""
+    if mirror.exists(window):
+        return conv(grad, mirror.flipped(weight), None, mirror.of_window(window))
+    x = empty((len(grad), *window.input_size, len(weight)), grad.dtype)
+    taps = _taps(weight, window).reshape(window.cells, 1, -1)
 
     def block(images: slice) -> None:
-        result[images] = 0 if start is None else np.tile(start, (size[-1], 1))
-        for tap, (to, of) in zip(taps, routes, strict=True):
-            cells, total = source[images, *of], result[images, *to]
-            total += np.multiply(cells, tap[: cells.shape[-2]], out=empty(cells.shape, cells.dtype))
+        cells = empty((window.cells, *grad[images].shape), grad.dtype)
+        lines = grad[images].reshape(-1, taps.shape[-1])
+        np.multiply(lines, taps, out=cells.reshape(window.cells, *lines.shape))
+        layout.fold(x[images], cells, window)
 
-    in_blocks(block, len(source), source[0].nbytes + 2 * result[0].nbytes, BLOCK_BYTES)
-    return result
+    in_blocks(block, len(x), (window.cells + 1) * grad[0].nbytes)
+    return x
+
+
+def _lines(images: Array) -> Array:
+    """`(..., W, C)` as `(..., W*C)`."""
+    return images.reshape(*images.shape[:-2], math.prod(images.shape[-2:]))
+
+
+def _cells(images: Array, window: Window) -> Array:
+    """`(n, *O, *kernel, W*C)`: a view if the stride along W is one, and otherwise a copy."""
+    cells = np.moveaxis(layout.windows_of(layout.padded(images, window), window), window.rank, -2)
+    return _lines(cells if window.stride[-1] == 1 else layout.gathered(cells))
+
+
+def _taps(weight: Array, window: Window) -> Array:
+    """`(C, 1, *kernel)` as `(*kernel, W*C)`."""
+    return np.tile(np.moveaxis(weight[:, 0], 0, -1), window.output_size[-1])

@@ -4,6 +4,7 @@ The ops see `(N, C, *size)`. We keep the memory as `(N, *size, C)`, where a wind
 long runs, and the result of im2col's matrix product needs no transpose.
 """
 
+import dataclasses
 import functools
 import operator
 
@@ -80,6 +81,12 @@ def padded_size(window: Window) -> Shape:
     return tuple(n + sum(pair) for n, pair in zip(window.input_size, window.margins, strict=True))
 
 
+@functools.lru_cache(maxsize=256)
+def without_last_axis(window: Window) -> Window:
+    """The same windows along the other spatial axes."""
+    return Window(*(field[:-1] for field in dataclasses.astuple(window)))
+
+
 def unpadded(images: Array, window: Window) -> Array:
     """A view of the real cells of padded `(N, *size, C)`."""
     return images[_real_cells(window)]
@@ -133,6 +140,27 @@ def copy_runs(target: Array, source: Array) -> None:
         run = np.dtype((np.void, target.shape[-1] * target.itemsize))
         target, source = target.view(run), source.view(run)
     np.copyto(target, source)
+
+
+def gathered(view: Array) -> Array:
+    """Like `dense`, for a block's strided view: on this thread, and run by run."""
+    if view.flags.c_contiguous:
+        return view
+    out = empty(view.shape, view.dtype)
+    copy_runs(out, view)
+    return out
+
+
+def fold(images: Array, cells: Array, window: Window) -> None:
+    """col2im: fill `(n, *I, C)` with the sums of `cells`, which is `(K, n, *O, C)`."""
+    images.fill(0)
+    with np.errstate():  # which also puts the buffer's size back
+        # NumPy copies runs that are shorter than its buffer. Long ones are best left alone.
+        run = images.shape[-1] * (cells.shape[-2] if window.stride[-1] == 1 else 1)
+        np.setbufsize(256 if run >= 128 else 1024)
+        for values, (windows, positions) in zip(cells, window.overlaps, strict=True):
+            covered = images[:, *positions]
+            covered += values[:, *windows]
 
 
 def for_each_pixel(values: Array, images: Array) -> Array:

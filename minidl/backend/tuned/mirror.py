@@ -13,19 +13,20 @@ from minidl.window import Window, span
 
 def pays(channels: int, filters: int, window: Window, groups: int) -> bool:
     """Whether this convolution is better computed as its mirror image."""
-    return 4 * filters <= channels and _exists(window, groups)
+    return 4 * filters <= channels and groups == 1 and exists(window)
 
 
 @functools.lru_cache(maxsize=256)
 def pays_for_input_grad(channels: int, filters: int, window: Window, groups: int) -> bool:
     """The mirror image needs no col2im, so it also pays wherever it is not much more work."""
     is_no_larger = math.prod(window.input_size) <= 1.1 * math.prod(window.output_size)
-    is_even = is_no_larger and filters <= 2 * channels and _exists(window, groups)
+    is_even = is_no_larger and filters <= 2 * channels and groups == 1 and exists(window)
     return is_even or pays(channels, filters, window, groups)
 
 
-def _exists(window: Window, groups: int) -> bool:
-    return groups == 1 and all(
+def exists(window: Window) -> bool:
+    """Whether these windows have a mirror image."""
+    return all(
         axis.stride == 1 and max(pair) < span(axis.kernel, axis.dilation)
         for axis, pair in zip(window.axes, window.padding, strict=True)
     )
@@ -42,4 +43,9 @@ def of_window(window: Window) -> Window:
 
 def of_weight(weight: Array) -> Array:
     """`(F, C, *kernel)` as `(C, F, *kernel)`, with each kernel axis reversed."""
-    return weight.swapaxes(0, 1)[:, :, *[slice(None, None, -1)] * (weight.ndim - 2)]
+    return flipped(weight.swapaxes(0, 1))
+
+
+def flipped(weight: Array) -> Array:
+    """`(F, C, *kernel)` with each kernel axis reversed."""
+    return weight[:, :, *[slice(None, None, -1)] * (weight.ndim - 2)]

@@ -70,9 +70,7 @@ def _by_cell(images: Array, window: Window) -> Array:
 
 def _gather(images: Array, window: Window, pad_value: float) -> Array:
     view = _by_cell(layout.padded(images, window, pad_value), window)
-    cells = empty(view.shape, images.dtype)
-    layout.copy_runs(cells, view)
-    return cells.reshape(window.cells, -1)
+    return layout.gathered(view).reshape(window.cells, -1)
 
 
 def _scatter(cells_of: Callable[[slice], Array], y: Array, window: Window) -> Array:
@@ -82,10 +80,7 @@ def _scatter(cells_of: Callable[[slice], Array], y: Array, window: Window) -> Ar
     def block(images: slice) -> None:
         target, cells = x[images], cells_of(images)
         if window.is_padded or layout.have_overlaps(window):
-            target.fill(0)
-            for values, (windows, positions) in zip(cells, window.overlaps, strict=True):
-                covered = target[:, *positions]
-                covered += values[:, *windows]
+            layout.fold(target, cells, window)
             return
         if not layout.tiles_input(window):
             target.fill(0)
