@@ -12,6 +12,7 @@ from minidl.window import ceil_div
 
 BLOCK_BYTES = 1 << 22
 SHARE_BYTES = 1 << 20  # for less work than this, waking a thread costs more than it saves
+HEAD_START_BYTES = 1 << 19  # what the calling thread gets done while the others wake up
 PRODUCTS_A_BYTE = 4  # the multiply-adds that a core does in the time that it streams one byte
 
 
@@ -34,10 +35,12 @@ def in_blocks(
     if count == 1 or (count * item_bytes <= block_bytes and cost < 2 * SHARE_BYTES):
         return work(slice(0, count))
     threads = max(1, min(get_num_threads(), count, cost // SHARE_BYTES))
+    lead = min(round(count * HEAD_START_BYTES / cost), count - threads)
+    edges = [0, *(lead + (count - lead) * (thread + 1) // threads for thread in range(threads))]
     per_block = max(1, block_bytes // item_bytes)
 
     def run_share(thread: int) -> Array:
-        start, stop = count * thread // threads, count * (thread + 1) // threads
+        start, stop = edges[thread : thread + 2]
         size = ceil_div(stop - start, ceil_div(stop - start, per_block))  # even blocks
         total = None
         for first in range(start, stop, size):

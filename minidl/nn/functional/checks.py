@@ -19,7 +19,10 @@ Result = TypeVar("Result")
 
 def remembered(check: Callable[..., Result]) -> Callable[..., Result]:
     """Cache a function of shapes and settings: a network asks the same at every step."""
-    cached = functools.lru_cache(maxsize=512, typed=True)(check)
+
+    @functools.lru_cache(maxsize=512)
+    def cached(arguments: tuple[Any, ...], spelling: str) -> Result:
+        return check(*arguments)
 
     @functools.wraps(check)
     def lookup(*arguments: Any) -> Result:
@@ -27,7 +30,7 @@ def remembered(check: Callable[..., Result]) -> Callable[..., Result]:
             hash(arguments)
         except TypeError:  # a list, such as padding=[1, 2]
             return check(*arguments)
-        return cached(*arguments)
+        return cached(arguments, repr(arguments))  # 1.0 and True equal 1, but are no sizes
 
     return lookup
 
