@@ -509,11 +509,7 @@ class Tensor:
                 "keep the gradient, or write under minidl.no_grad()"
             )
         check_devices("x[...] = value", [self, value])
-        key, source = self._key(key), value._data
-        if self.device != "cpu":  # where a write would wrap bad indices, and race on an overlap
-            self.backend.gather(self._data, key)
-            source = source.copy()
-        self._data[key] = source
+        self.backend.assign(self._data, self._key(key), value._data)
         self.note_write()
 
     def __iadd__(self, other: Operand) -> Tensor:

@@ -285,10 +285,10 @@ for name, shape, options in [
 ]:
     add_images(f"interpolate{name}", F.interpolate, shape, **options)
 
-# The optimisers' kernels, which work in place and are not ops
+# The kernels that work in place, and are not ops
 
 
-def optimiser_step(step, *tensors):
+def in_place(step, *tensors):
     copies = [tensor.copy() for tensor in tensors]
     step(copies[0].backend, *[copy.data for copy in copies])
     return minidl.stack(copies)
@@ -303,5 +303,14 @@ def adam_step(backend, param, grad, mean, square):
     backend.adam_step(param, grad, (mean, square), (0.9, 0.99), 0.1, 1e-3, 0.95)
 
 
-add("sgd_step", functools.partial(optimiser_step, sgd_step), *[(3, 17)] * 3, differentiable=False)
-add("adam_step", functools.partial(optimiser_step, adam_step), *[(3, 17)] * 4, differentiable=False)
+def assign(backend, x, values):
+    backend.assign(x, (slice(1, None),), x[:-1])
+    backend.assign(x, (backend.asarray(np.array([2, 0])),), values[:2])
+
+
+def move_towards(backend, average, value):
+    backend.move_towards(average, value, 0.1)
+
+
+for step, count in [(assign, 2), (move_towards, 2), (sgd_step, 3), (adam_step, 4)]:
+    add(step.__name__, functools.partial(in_place, step), *[(3, 17)] * count, differentiable=False)

@@ -22,7 +22,7 @@ class Backend:
 
     To try a kernel of your own, subclass this, replace one method and hand an instance to
     `minidl.set_backend`. Images arrive as `(N, C, *I)` with any strides. A kernel keeps its
-    input's dtype, and only the optimiser steps change their arguments.
+    input's dtype, and only those under "In place" change an argument.
     """
 
     name = "plain"
@@ -222,7 +222,15 @@ class Backend:
             total[key] = values
         return total
 
-    # Optimiser steps, which work in place
+    # In place
+
+    def assign(self, x: Array, key: tuple[Any, ...], values: Array) -> None:
+        """`x[key] = values`, which may be a view of `x`. An index out of range is an IndexError."""
+        x[key] = values
+
+    def move_towards(self, average: Array, value: Array, share: float) -> None:
+        """Move a running `average` by a `share` of its distance from `value`."""
+        average += share * (value - average)
 
     def sgd_step(
         self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float

@@ -100,7 +100,22 @@ class Spread(Op):
         return self.backend.spread(y, self.window)
 
     def backward(self, grad: Tensor) -> Tensor:
-        return grad.apply(AvgPool(self.window, divisor=1))
+        return grad.apply(SumPool(self.window))
+
+
+@dataclass(eq=False)
+class SumPool(Op):
+    """Each window's sum. This and Spread are each other's gradient."""
+
+    saves = "nothing"
+    window: Window
+
+    def forward(self, x: Array) -> Array:
+        wide = x.astype(np.float32) if x.dtype == np.float16 else x  # to round only once
+        return self.backend.sum_pool(wide, self.window).astype(x.dtype, copy=False)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.apply(Spread(self.window))
 
 
 class Upsample(Spread):

@@ -80,6 +80,10 @@ class CupyArrays(Backend):
                     )
         return result
 
+    def assign(self, x: Array, key: tuple[Any, ...], values: Array) -> None:
+        self.gather(x, key)  # to check the indices
+        x[key] = values.copy()  # threads would race on an overlap
+
     def _index_arrays(self, key: tuple[Any, ...], shape: Shape) -> Iterator[tuple[int, Array]]:
         """Each array of integers in `key`, with the axis that it indexes."""
         widths = [self._axes_taken_by(part) for part in key]

@@ -25,6 +25,10 @@ KERNEL dropout_mask(Index count, unsigned long long seed, Index threshold, T sca
     FOR_EACH(i, count) mask[i] = (Index)(draw(seed, i) >> 32) < threshold ? scale : (T)0;
 }
 
+KERNEL move_towards(Index count, T* average, const T* value, T share) {
+    FOR_EACH(i, count) average[i] += share * (value[i] - average[i]);
+}
+
 KERNEL sgd_step(Index count, T* param, T* velocity, const T* grad, T lr, T momentum, T share) {
     FOR_EACH(i, count) {
         T v = velocity[i] * momentum + share * grad[i];

@@ -209,6 +209,14 @@ class CupyBackend(CupyArrays):
         self._launch("softmax.cross_entropy", logits.dtype, len(logits), *arguments)
         return losses
 
+    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
+        if not _fits_kernels(logits, targets, grad) or logits.shape[1] > MAX_CLASSES:
+            return super().cross_entropy_grad(grad, logits, targets)
+        result, step = self.xp.empty(logits.shape, logits.dtype), grad.strides[0] // grad.itemsize
+        arguments = logits.shape[1], dense(logits), dense(targets), grad, step, result
+        self._launch("softmax.cross_entropy_grad", logits.dtype, len(logits), *arguments)
+        return result
+
     # Indexing
 
     def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
@@ -223,7 +231,11 @@ class CupyBackend(CupyArrays):
             self._launch("scatter.add_runs", wide.dtype, targets.size, *arguments)
         return total.astype(values.dtype, copy=False)
 
-    # Optimiser steps
+    # In place
+
+    def move_towards(self, average: Array, value: Array, share: float) -> None:
+        if not self._step("move_towards", [average], value, [share]):
+            super().move_towards(average, value, share)
 
     def sgd_step(
         self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float

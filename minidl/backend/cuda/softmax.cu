@@ -33,3 +33,17 @@ KERNEL cross_entropy(Index count, Index classes, const T* scores, const T* targe
         losses[row] = loss;
     }
 }
+
+// `grad` has one number for each row, `grad_step` apart. For a mean loss that step is zero.
+KERNEL cross_entropy_grad(Index count, Index classes, const T* scores, const T* targets,
+                          const T* grad, Index grad_step, T* scores_grad) {
+    FOR_EACH(row, count) {
+        LogSoftmax log_probability(scores + row * classes, classes);
+        T total = 0;  // with class weights, a row of targets need not sum to one
+        for (Index i = row * classes; i < (row + 1) * classes; i++) total += targets[i];
+        for (Index i = row * classes; i < (row + 1) * classes; i++) {
+            T probability = exp(log_probability.of(scores[i]));
+            scores_grad[i] = grad[row * grad_step] * (probability * total - targets[i]);
+        }
+    }
+}

@@ -67,7 +67,7 @@ def batch_norm(
     y = x.apply(normalize, *per_channel[:2])
     unbiased = normalize.variance * (count / (count - 1))
     for average, value in zip(running, (normalize.mean, unbiased), strict=False):
-        average.data[...] += momentum * (value - average.data)
+        average.backend.move_towards(average.data, value, momentum)
         average.note_write()
     return images.from_channels_first(y)
 
