@@ -111,6 +111,17 @@ def test_the_workspace_of_im2col_does_not_grow_with_the_batch(name, monkeypatch)
     assert workspace(640) < 1.5 * workspace(64)
 
 
+def test_many_filters_on_tiny_images_need_no_gradient_for_each_image(name, monkeypatch):
+    monkeypatch.setattr(memory, "POOL_BYTES", 0)
+    x, weight = minidl.randn(200, 3, 9, 9), minidl.randn(128, 3, 9, 9, requires_grad=True)
+    F.conv(x, weight).sum().backward()
+    tracemalloc.start()
+    F.conv(x, weight).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * weight.data.nbytes
+
+
 def test_a_view_of_windows_cannot_reach_outside_the_images():
     too_many = Window((4,), (2,), (1,), ((0, 0),), (1,), output_size=(9,))
     with pytest.raises(ValueError, match="strides"):

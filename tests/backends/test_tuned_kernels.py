@@ -2,24 +2,25 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
 from minidl import window as windows
 from minidl.backend.selection import load_backend
-from minidl.backend.tuned import blocks
+from minidl.backend.tuned import blocks, columns, folding, layout
 
 PLAIN = minidl.Backend()
 TUNED = [name for name in ("numpy", "numba") if name in minidl.available_backends()]
-pytestmark = pytest.mark.parametrize("name", TUNED)
+each_backend = pytest.mark.parametrize("name", TUNED)
 
 
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 15)
     monkeypatch.setattr(blocks, "SHARE_BYTES", 1 << 10)
+    monkeypatch.setattr(blocks, "HEAD_START_BYTES", 1 << 11)
     minidl.set_num_threads(3)
 
 
@@ -52,9 +53,8 @@ def assert_convolution_agrees(name, x, weight, grad, window, groups=1):
     assert_kernel_agrees(name, "conv_weight_grad", x, grad, window, groups)
 
 
-@settings(max_examples=120)
-@given(st.integers(0, 2**32))
-def test_convolution(name, seed):
+def random_convolution(seed):
+    """The input, the weight, the output's gradient, the window and the groups."""
     rng = np.random.default_rng(seed)
     rank, groups = rng.choice([1, 2, 2, 2, 3]), int(rng.choice([1, 1, 1, 1, 2, 19]))
     channels, filters = (
@@ -73,9 +73,53 @@ def test_convolution(name, seed):
         normal(rng, batch, channels, *size),
         normal(rng, filters, channels // groups, *kernel),
     )
-    assert_convolution_agrees(name, x, weight, grad, window, groups)
+    return x, weight, grad, window, groups
 
 
+@each_backend
+@settings(max_examples=120)
+@given(st.integers(0, 2**32))
+def test_convolution(name, seed):
+    assert_convolution_agrees(name, *random_convolution(seed))
+
+
+@pytest.mark.parametrize("way", [columns.Columns, columns.ThinColumns, columns.Strips])
+@given(st.integers(0, 2**32))
+def test_each_way_to_build_columns_on_any_shape(way, seed):
+    *arrays, window, groups = random_convolution(seed)
+    assume(way is not columns.Strips or window.dilation[-1] == 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(columns, "choose", lambda w, x, _, groups: way(w, x.shape[-1], groups))
+        assert_convolution_agrees("numpy", *arrays, window, groups)
+
+
+@pytest.mark.parametrize("spoilt", [False, True], ids=["finite", "nan"])
+@given(st.integers(0, 2**32))
+def test_folding_by_lines_on_any_shape(spoilt, seed):
+    _, weight, grad, window, groups = random_convolution(seed)
+    assume(window.rank > 1 and groups == window.dilation[-1] == 1)
+    if spoilt:
+        grad.flat[seed % grad.size] = weight.flat[seed % weight.size] = np.nan
+    x = np.full((len(grad), *window.input_size, weight.shape[1]), 7, np.float32)
+    folding.ByLines(weight, window).fill(x, layout.pixels(grad))
+    expected = PLAIN.conv_input_grad(grad.astype("f8"), weight.astype("f8"), window, 1)
+    assert_close(layout.channels_first(x), expected)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+@pytest.mark.parametrize("item_bytes", [1, 700, 1 << 20])
+def test_blocks_cover_each_item_once(threads, item_bytes):
+    minidl.set_num_threads(threads)
+    for count in [1, 2, 3, 5, 16, 17, 100]:
+
+        def mark(part, count=count):
+            assert part.start < part.stop
+            return np.bincount(np.arange(count)[part], minlength=count)
+
+        assert_array_equal(blocks.in_blocks(mark, count, item_bytes), np.ones(count))
+
+
+@each_backend
 @pytest.mark.parametrize(("size", "stride"), [((40,), 1), ((9, 12), 2), ((4, 5, 1), 1)])
 def test_depthwise_convolution(name, rng, size, stride):
     window = windows.sliding("conv", size, 3, stride, padding=1)
@@ -83,6 +127,7 @@ def test_depthwise_convolution(name, rng, size, stride):
     assert_convolution_agrees(name, x, weight, normal(rng, 9, 19, *window.output_size), window, 19)
 
 
+@each_backend
 @pytest.mark.parametrize("density", [0.2, 1])
 def test_convolution_of_many_small_images(name, rng, density):
     window = windows.sliding("conv", (12, 12), 5)
@@ -91,6 +136,7 @@ def test_convolution_of_many_small_images(name, rng, density):
     assert_convolution_agrees(name, x, weight, grad, window)
 
 
+@each_backend
 @pytest.mark.parametrize("spoilt", ["x", "weight", "grad"])
 def test_nan_spreads_as_far_as_in_the_textbook_even_where_the_gradient_is_zero(name, rng, spoilt):
     arrays = {"x": normal(rng, 4, 32, 9, 9), "weight": normal(rng, 20, 32, 3, 3)}
@@ -99,6 +145,7 @@ def test_nan_spreads_as_far_as_in_the_textbook_even_where_the_gradient_is_zero(n
     assert_convolution_agrees(name, *arrays.values(), windows.sliding("conv", (9, 9), 3))
 
 
+@each_backend
 @given(st.integers(0, 2**32))
 def test_pooling(name, seed):
     rng = np.random.default_rng(seed)
@@ -121,6 +168,7 @@ def test_pooling(name, seed):
     assert_kernel_agrees(name, "spread", grad, window)
 
 
+@each_backend
 @pytest.mark.parametrize("shape", [(9000, 3), (33, 19, 15, 13), (2, 32, 70, 70), (50, 1, 200)])
 def test_batch_norm_sums_and_relu(name, rng, shape):
     x, grad = (np.moveaxis(normal(rng, shape[0], *shape[2:], shape[1]), -1, 1) for _ in "xg")
@@ -135,12 +183,14 @@ def test_batch_norm_sums_and_relu(name, rng, shape):
     assert_kernel_agrees(name, "relu_grad", grad.copy(), PLAIN.relu(x))
 
 
+@each_backend
 @pytest.mark.parametrize("sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500)])
 def test_matrix_products_split_along_each_axis(name, rng, sizes, monkeypatch):
     monkeypatch.setattr("minidl.backend.tuned.blas.SHARE_BYTES", 1)
     assert_kernel_agrees(name, "matmul", normal(rng, *sizes[:2]), normal(rng, *sizes[:0:-1]).T)
 
 
+@each_backend
 def test_optimiser_steps(name, rng):
     start = np.abs(normal(rng, 4, 30_001))
     results = []

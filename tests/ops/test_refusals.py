@@ -132,6 +132,22 @@ def test_bad_types(row):
     assert_refused(TypeError, row[0], row[1:])
 
 
+@pytest.mark.parametrize("lookalike", [1.0, True, (1.0, 1.0), (1, True), np.float64(1)])
+@pytest.mark.parametrize(
+    "call",
+    [
+        lambda ones: F.conv(X, W, stride=ones),
+        lambda ones: F.conv(X, W, padding=(ones, ones)),
+        lambda ones: F.max_pool(X, ones),
+        lambda ones: F.interpolate(X, ones),
+    ],
+)
+def test_an_earlier_valid_call_does_not_let_an_equal_invalid_one_pass(call, lookalike):
+    call((1, 1) if isinstance(lookalike, tuple) else 1)
+    with pytest.raises(TypeError):
+        call(lookalike)
+
+
 @pytest.mark.parametrize("call", ABSURD)
 def test_absurd_sizes(call):
     with NoOps(), pytest.raises(ValueError, match=r"too large|at most|up to"):

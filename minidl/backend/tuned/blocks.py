@@ -13,7 +13,7 @@ from minidl.window import ceil_div
 BLOCK_BYTES = 1 << 22
 SHARE_BYTES = 1 << 20  # for less work than this, waking a thread costs more than it saves
 HEAD_START_BYTES = 1 << 19  # what the calling thread gets done while the others wake up
-PRODUCTS_A_BYTE = 4  # the multiply-adds that a core does in the time that it streams one byte
+PRODUCTS_A_BYTE = 8  # the multiply-adds that a core does in the time that it streams one byte
 
 
 def in_blocks(
@@ -28,10 +28,8 @@ def in_blocks(
     Each item touches `item_bytes`, and may also take some `products` (multiply-adds). If `work`
     returns new arrays, the result is their sum.
     """
-    block_bytes, cost = (
-        block_bytes or BLOCK_BYTES,
-        count * (item_bytes + products // PRODUCTS_A_BYTE),
-    )
+    block_bytes = block_bytes or BLOCK_BYTES
+    cost = count * (item_bytes + products // PRODUCTS_A_BYTE)
     if count == 1 or (count * item_bytes <= block_bytes and cost < 2 * SHARE_BYTES):
         return work(slice(0, count))
     threads = max(1, min(get_num_threads(), count, cost // SHARE_BYTES))
@@ -51,6 +49,11 @@ def in_blocks(
     for share in run_parts(run_share, threads):
         total = _add(total, share)
     return total
+
+
+def block_length(count: int, item_bytes: int) -> int:
+    """About how many items `in_blocks` hands over at a time."""
+    return min(ceil_div(count, get_num_threads()), max(1, BLOCK_BYTES // item_bytes))
 
 
 def in_shares(work: Callable[[slice], Array], count: int, item_bytes: int) -> Array:

@@ -10,10 +10,12 @@ import math
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.tuned import blocks, layout
-from minidl.window import Shape, Window
+from minidl.backend.tuned import layout
+from minidl.backend.tuned.blocks import block_length
+from minidl.window import Window
 
 FEW_CHANNELS = 4  # with fewer, a pixel is too short a run, and copying along the image is faster
+FEWEST_ROWS = 64
 
 
 class Columns:
@@ -115,15 +117,28 @@ class Strips(Columns):
         return layout.gathered(cells.transpose(1, 0, *kernel, 2, *outputs))
 
 
+def choose(window: Window, x: Array, filters: int, groups: int) -> Columns:
+    """The fastest way for the batch `x`."""
+    whole, strips = _candidates(window, x.shape[-1], filters, groups)
+    if strips is None:
+        return whole
+    images = block_length(len(x), 2 * strips.copies * x.itemsize)
+    return strips if is_tall(images * strips.strips, filters // groups) else whole
+
+
+def is_tall(rows: int, filters: int) -> bool:
+    """Whether a matrix repays a call of its own to BLAS, which reads the filters anew each time."""
+    return rows >= max(FEWEST_ROWS, 2 * filters)
+
+
 @functools.lru_cache(maxsize=256)
-def choose(window: Window, shape: Shape, filters: int, groups: int) -> Columns:
-    """The fastest way for images of `shape`."""
-    is_thin = shape[-1] // groups < FEW_CHANNELS
-    whole = (ThinColumns if is_thin else Columns)(window, shape[-1], groups)
-    strips = Strips(window, shape[-1], groups)
+def _candidates(
+    window: Window, channels: int, filters: int, groups: int
+) -> tuple[Columns, Strips | None]:
+    windows = math.prod(window.output_size)
+    is_thin = channels // groups < FEW_CHANNELS and is_tall(windows, filters // groups)
+    whole = (ThinColumns if is_thin else Columns)(window, channels, groups)
+    strips = Strips(window, channels, groups)
     # With strips the output is written out of order, which the copies that they save must repay.
-    saves_enough = whole.copies - strips.copies > filters * math.prod(window.output_size)
-    # BLAS reads the filters anew for each matrix, which only a tall matrix makes up for.
-    images = min(shape[0], max(1, blocks.BLOCK_BYTES // (8 * strips.copies)))
-    is_tall = images * strips.strips >= 2 * filters // groups
-    return strips if window.dilation[-1] == 1 and saves_enough and is_tall else whole
+    pays = whole.copies - strips.copies > windows * filters
+    return whole, strips if pays and window.dilation[-1] == 1 else None

@@ -21,7 +21,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
     if depthwise.applies(x.shape[-1], len(weight), groups):
         return depthwise.conv(x, weight, bias, window)
     y = empty((len(x), *window.output_size, len(weight)), x.dtype)
-    im2col = columns.choose(window, x.shape, len(weight), groups)
+    im2col = columns.choose(window, x, len(weight), groups)
     filters = weight.transpose(im2col.weight_axes).reshape(groups, 1, len(weight) // groups, -1)
     filters = filters.swapaxes(2, 3)  # (G, 1, K*C, F)
     biases = None if bias is None else layout.for_each_pixel(bias, y)
@@ -40,7 +40,7 @@ def conv_weight_grad(x: Array, grad: Array, window: Window, groups: int) -> Arra
     """The weight's gradient, `(filters, C, *kernel)`: im2col again, and a product over windows."""
     if depthwise.applies(x.shape[-1], grad.shape[-1], groups):
         return depthwise.conv_weight_grad(x, grad, window)
-    im2col = columns.choose(window, x.shape, grad.shape[-1], groups)
+    im2col = columns.choose(window, x, grad.shape[-1], groups)
 
     def block(images: slice) -> Array:
         slopes = im2col.beside(grad[images]).swapaxes(2, 3)  # (G, P, F, M)
@@ -60,7 +60,7 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
     if depthwise.applies(channels, len(weight), groups):
         return depthwise.conv_input_grad(grad, weight, window)
     x = empty((len(grad), *window.input_size, channels), grad.dtype)
-    col2im = folding.choose(weight, window, len(x), groups)
+    col2im = folding.choose(weight, window, x, groups)
     depth = weight[0].size
     _in_blocks(lambda images: col2im.fill(x[images], grad[images]), grad, col2im.copies, depth)
     return x

@@ -6,6 +6,7 @@ to match. O stands for the output's other axes.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from minidl.backend.tuned import layout, mirror
 from minidl.backend.tuned.blocks import in_blocks
 from minidl.backend.tuned.memory import empty
 from minidl.window import Window
+
+BLOCK_BYTES = 1 << 21  # every cell passes over the block again, so it should stay close
 
 
 def applies(channels: int, filters: int, groups: int) -> bool:
@@ -33,7 +36,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
         if biases is not None:
             lines += biases
 
-    in_blocks(block, len(x), (window.cells + 1) * y[0].nbytes)
+    _in_blocks(block, y, window)
     return y
 
 
@@ -46,7 +49,7 @@ def conv_weight_grad(x: Array, grad: Array, window: Window) -> Array:
         by_cell = [cells[..., *cell, :] for cell in np.ndindex(window.kernel_size)]
         return np.stack([np.einsum(f"{axes}w,{axes}w->w", cell, lines) for cell in by_cell])
 
-    total = in_blocks(block, len(x), (window.cells + 1) * grad[0].nbytes)  # (K, W*C)
+    total = _in_blocks(block, grad, window)  # (K, W*C)
     total = total.reshape(window.cells, -1, x.shape[-1]).sum(axis=1)
     return total.T.reshape(-1, 1, *window.kernel_size)
 
@@ -66,6 +69,13 @@ def conv_input_grad(grad: Array, weight: Array, window: Window) -> Array:
 
     in_blocks(block, len(x), (window.cells + 1) * grad[0].nbytes)
     return x
+
+
+def _in_blocks(block: Callable[[slice], Array], outputs: Array, window: Window) -> Array:
+    """Each cell costs a pass, but only with a stride does it take memory."""
+    copies, nbytes = 1 if window.stride[-1] == 1 else window.cells, outputs[0].nbytes
+    block_bytes = BLOCK_BYTES * window.cells // copies
+    return in_blocks(block, len(outputs), window.cells * nbytes, block_bytes)
 
 
 def _lines(images: Array) -> Array:

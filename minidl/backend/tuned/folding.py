@@ -11,6 +11,7 @@ import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.tuned import columns, layout
+from minidl.backend.tuned.blocks import block_length
 from minidl.backend.tuned.memory import empty
 from minidl.window import Axis, Window, ceil_div
 
@@ -60,13 +61,15 @@ class ByLines:
         layout.fold(x.reshape(*x.shape[:-2], -1), cols, self.across)
 
 
-def choose(weight: Array, window: Window, batch: int, groups: int) -> ByCells | ByLines:
-    """The faster way for a batch of this size."""
-    channels, lines = weight.shape[1], batch * math.prod(window.output_size[:-1])
-    is_plain = groups == window.dilation[-1] == 1 and window.kernel_size[-1] > 1
-    is_tall = window.rank > 1 and lines >= 128  # enough to repay a call for each position
-    if is_plain and is_tall and channels >= columns.FEW_CHANNELS:
-        return ByLines(weight, window)
+def choose(weight: Array, window: Window, x: Array, groups: int) -> ByCells | ByLines:
+    """The faster way to fill the batch `x`."""
+    last = window.axes[-1]
+    has_lines = window.rank > 1 and groups == last.dilation == 1
+    if has_lines and last.stride < last.kernel and x.shape[-1] >= columns.FEW_CHANNELS:
+        across = layout.without_last_axis(window)
+        images = block_length(len(x), 2 * across.cells * x[0].nbytes)
+        if columns.is_tall(images * math.prod(across.output_size), x.shape[-1]):
+            return ByLines(weight, window)
     return ByCells(weight, window, groups)
 
 

@@ -1,6 +1,7 @@
 """Argument checks that functions and layers share. They look at shapes and dtypes only."""
 
 import functools
+import marshal
 import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, TypeVar
@@ -21,16 +22,17 @@ def remembered(check: Callable[..., Result]) -> Callable[..., Result]:
     """Cache a function of shapes and settings: a network asks the same at every step."""
 
     @functools.lru_cache(maxsize=512)
-    def cached(arguments: tuple[Any, ...], spelling: str) -> Result:
+    def cached(arguments: tuple[Any, ...], as_bytes: bytes) -> Result:
         return check(*arguments)
 
     @functools.wraps(check)
     def lookup(*arguments: Any) -> Result:
         try:
             hash(arguments)
-        except TypeError:  # a list, such as padding=[1, 2]
+            as_bytes = marshal.dumps(arguments, 2)  # tells 1 from 1.0 and True, which equal it
+        except (TypeError, ValueError):  # a list such as padding=[1, 2], or a rarer type
             return check(*arguments)
-        return cached(arguments, repr(arguments))  # 1.0 and True equal 1, but are no sizes
+        return cached(arguments, as_bytes)
 
     return lookup
 
