@@ -15,7 +15,7 @@ from minidl.backend.tuned.blocks import block_length
 from minidl.window import Window
 
 FEW_CHANNELS = 4  # with fewer, a pixel is too short a run, and copying along the image is faster
-FEWEST_ROWS = 64
+FEWEST_ROWS = 64  # in a matrix that is one of many
 
 
 class Columns:
@@ -82,17 +82,15 @@ class Strips(Columns):
         self.weight_axes = 0, window.rank + 1, *range(2, window.rank + 1), 1
 
     def of(self, images: Array) -> Array:
-        images, size = layout.padded(images, self.window), images.itemsize
-        count = len(images) * self.strips
+        images, count = layout.padded(images, self.window), len(images) * self.strips
         if self.channels < FEW_CHANNELS:
-            strips, strip_step, cell_step = self._strips_last(images), size, count * size
+            strips, strip_step, cell_step = self._strips_last(images), 1, count
         else:
-            strips, cell_step = self._channels_last(images), size
-            strip_step = self.width * self.column * size
+            strips, strip_step, cell_step = self._channels_last(images), self.width * self.column, 1
         window_step = self.window.stride[-1] * self.column * cell_step
         shape = self.groups, self.window.output_size[-1], count, self.depth
-        steps = strips.nbytes // self.groups, window_step, strip_step, cell_step
-        return np.ndarray(shape, strips.dtype, strips, strides=steps)
+        steps = strips.size // self.groups, window_step, strip_step, cell_step
+        return np.ndarray(shape, strips.dtype, strips, strides=[n * strips.itemsize for n in steps])
 
     def beside(self, outputs: Array) -> Array:
         return self._by_group(outputs, -1, self.window.output_size[-1]).transpose(2, 1, 0, 3)
@@ -135,10 +133,13 @@ def is_tall(rows: int, filters: int) -> bool:
 def _candidates(
     window: Window, channels: int, filters: int, groups: int
 ) -> tuple[Columns, Strips | None]:
-    windows = math.prod(window.output_size)
-    is_thin = channels // groups < FEW_CHANNELS and is_tall(windows, filters // groups)
-    whole = (ThinColumns if is_thin else Columns)(window, channels, groups)
-    strips = Strips(window, channels, groups)
+    """The better way to copy whole windows, and strips unless they cannot pay at any batch size."""
+    windows, is_thin = math.prod(window.output_size), channels // groups < FEW_CHANNELS
+    has_long_rows = groups == 1 and window.kernel_size[-1] * channels >= 2 * FEW_CHANNELS
+    if is_thin and has_long_rows and max(window.stride) > 1:  # which breaks runs along the image
+        return Columns(window, channels, groups), None
+    way = ThinColumns if is_thin and is_tall(windows, filters // groups) else Columns
+    whole, strips = way(window, channels, groups), Strips(window, channels, groups)
     # With strips the output is written out of order, which the copies that they save must repay.
     pays = whole.copies - strips.copies > windows * filters
     return whole, strips if pays and window.dilation[-1] == 1 else None

@@ -80,14 +80,15 @@ def _slices(axis: Axis, filters: int) -> tuple[list[int], list[tuple[slice, slic
     From one window to the next, the cell on a position goes down by the stride. Both slices count
     `filters` numbers to a step.
     """
+
+    def run(start: int, count: int) -> slice:
+        return slice(start * filters, (start + count) * filters)
+
     order = sorted(range(axis.kernel), key=lambda cell: (cell % axis.stride, -cell))
     slices = []
     for position in range(axis.before, axis.before + axis.size):
         first = max(0, ceil_div(position - axis.kernel + 1, axis.stride))
         count = max(0, min(axis.windows, position // axis.stride + 1) - first)
         cell = order.index(position - first * axis.stride) if count else 0
-        windows, cells = (
-            slice(start * filters, (start + count) * filters) for start in (first, cell)
-        )
-        slices.append((windows, cells))
+        slices.append((run(first, count), run(cell, count)))
     return order, slices
