@@ -137,6 +137,14 @@ def test_convolution_of_many_small_images(name, rng, density):
 
 
 @each_backend
+@pytest.mark.parametrize("filters", [5, 16, 21])
+def test_threads_share_the_convolution_of_one_image(name, rng, filters):
+    window = windows.sliding("conv", (31, 29), 3, padding=1)
+    x, weight = normal(rng, 1, 6, 31, 29), normal(rng, filters, 6, 3, 3)
+    assert_convolution_agrees(name, x, weight, normal(rng, 1, filters, 31, 29), window)
+
+
+@each_backend
 @pytest.mark.parametrize("spoilt", ["x", "weight", "grad"])
 def test_nan_spreads_as_far_as_in_the_textbook_even_where_the_gradient_is_zero(name, rng, spoilt):
     arrays = {"x": normal(rng, 4, 32, 9, 9), "weight": normal(rng, 20, 32, 3, 3)}
@@ -184,7 +192,9 @@ def test_batch_norm_sums_and_relu(name, rng, shape):
 
 
 @each_backend
-@pytest.mark.parametrize("sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500)])
+@pytest.mark.parametrize(
+    "sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500), (9, 5000, 3)]
+)
 def test_matrix_products_split_along_each_axis(name, rng, sizes, monkeypatch):
     monkeypatch.setattr("minidl.backend.tuned.blas.SHARE_BYTES", 1)
     assert_kernel_agrees(name, "matmul", normal(rng, *sizes[:2]), normal(rng, *sizes[:0:-1]).T)

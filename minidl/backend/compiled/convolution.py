@@ -16,10 +16,10 @@ from minidl.backend.compiled.product import add_product, new_panel
 from minidl.backend.compiled.tables import offsets
 from minidl.backend.tuned import convolution as blocked
 from minidl.backend.tuned import layout
-from minidl.backend.tuned.blocks import in_blocks
+from minidl.backend.tuned.blocks import PRODUCTS_A_BYTE, in_blocks, in_shares
 from minidl.backend.tuned.depthwise import applies as is_depthwise
 from minidl.backend.tuned.memory import empty
-from minidl.window import Window
+from minidl.window import Window, ceil_div
 
 
 def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: int) -> Array:
@@ -36,7 +36,16 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
         source, target = _flat(layout.padded(x[images], window)), _flat(y[images])
         _forward(source, matrix, bias, target, x.shape[-1], groups, *tables[:4])
 
-    _in_parts(block, len(x), weight.size, window)
+    if len(x) > 1:
+        _in_parts(block, len(x), weight.size, window)
+        return y
+
+    def some_windows(part: slice) -> None:
+        rows = tables.starts[part], tables.outputs[part]
+        _forward(image, matrix, bias, _flat(y), x.shape[-1], groups, 1, *rows, tables.cells)
+
+    image = _flat(layout.padded(x, window))  # the threads share this one image
+    in_shares(some_windows, y.size // filters, ceil_div(weight.size, PRODUCTS_A_BYTE))
     return y
 
 

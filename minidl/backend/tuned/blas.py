@@ -5,6 +5,7 @@ BLAS's own threads spin for a while after each product, and would take the cores
 
 import functools
 import itertools
+import math
 import threading
 from collections.abc import Callable
 from typing import NamedTuple
@@ -17,6 +18,9 @@ from minidl.backend.tuned.blocks import PRODUCTS_A_BYTE, SHARE_BYTES, in_shares
 from minidl.backend.tuned.memory import empty
 
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few.
+FEW_RESULTS = (
+    500  # for so few, np.matmul keeps the GIL, however long the sums are. np.dot does not.
+)
 
 
 class _Control(NamedTuple):
@@ -77,6 +81,14 @@ single_threaded = _SingleThreaded()
 reset_after_fork(single_threaded.after_fork)
 
 
+def multiply(a: Array, b: Array, out: Array) -> Array:
+    """`np.matmul(a, b, out=out)`, during which other threads can run."""
+    if out.size > FEW_RESULTS or out.size > math.prod(out.shape[-2:]):
+        return np.matmul(a, b, out=out)
+    out[...] = np.dot(a.reshape(a.shape[-2:]), b.reshape(b.shape[-2:]))
+    return out
+
+
 def matmul(a: Array, b: Array) -> Array:
     """`(n, k) @ (k, m)`, with the longest of the three axes divided among the threads."""
     (rows, depth), columns = a.shape, b.shape[1]
@@ -87,15 +99,16 @@ def matmul(a: Array, b: Array) -> Array:
     with single_threaded:
         if cost < 2 * SHARE_BYTES:
             return a @ b
-        if depth > 4 * max(rows, columns):
+        has_few_results = rows * columns <= FEW_RESULTS and b.flags.f_contiguous
+        if depth > 4 * max(rows, columns) and not has_few_results:
             return in_shares(lambda part: a[:, part] @ b[part], depth, cost // depth)
         out = empty((rows, columns), a.dtype)
 
         def some_rows(part: slice) -> None:
-            np.matmul(a[part], b, out=out[part])
+            multiply(a[part], b, out[part])
 
         def some_columns(part: slice) -> None:
-            np.matmul(a, b[:, part], out=out[:, part])
+            multiply(a, b[:, part], out[:, part])
 
         work, count = (some_rows, rows) if rows >= columns else (some_columns, columns)
         in_shares(work, count, cost // count)

@@ -10,7 +10,7 @@ import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.tuned import columns, depthwise, folding, layout
-from minidl.backend.tuned.blas import single_threaded
+from minidl.backend.tuned.blas import multiply, single_threaded
 from minidl.backend.tuned.blocks import in_blocks
 from minidl.backend.tuned.memory import empty
 from minidl.window import Window
@@ -45,7 +45,7 @@ def conv_weight_grad(x: Array, grad: Array, window: Window, groups: int) -> Arra
     def block(images: slice) -> Array:
         slopes = im2col.beside(grad[images]).swapaxes(2, 3)  # (G, P, F, M)
         products = empty((*slopes.shape[:3], im2col.depth), x.dtype)
-        return np.matmul(slopes, im2col.of(x[images]), out=products).sum(axis=1)  # (G, F, K*C)
+        return multiply(slopes, im2col.of(x[images]), products).sum(axis=1)  # (G, F, K*C)
 
     total = _in_blocks(block, grad, im2col.copies, im2col.depth)
     weight_grad = np.empty((grad.shape[-1], x.shape[-1] // groups, *window.kernel_size), x.dtype)
