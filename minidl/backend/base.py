@@ -22,7 +22,7 @@ class Backend:
 
     To try a kernel of your own, subclass this, replace one method and hand an instance to
     `minidl.set_backend`. Images arrive as `(N, C, *I)` with any strides. A kernel keeps its
-    input's dtype, and only those under "In place" change an argument.
+    input's dtype, and only `assign`, `move_towards` and the optimiser steps change an argument.
     """
 
     name = "plain"
