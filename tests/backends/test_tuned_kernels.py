@@ -154,6 +154,13 @@ def test_nan_spreads_as_far_as_in_the_textbook_even_where_the_gradient_is_zero(n
 
 
 @each_backend
+def test_nan_reaches_the_gradient_of_one_filter_on_one_window(name, rng):
+    x, window = normal(rng, 1, 2, 3, 3), windows.sliding("conv", (3, 3), 3)
+    x[0, 1, 2, 0] = np.nan
+    assert_kernel_agrees(name, "conv_weight_grad", x, np.zeros((1, 1, 1, 1), "f4"), window, 1)
+
+
+@each_backend
 @given(st.integers(0, 2**32))
 def test_pooling(name, seed):
     rng = np.random.default_rng(seed)

@@ -18,9 +18,7 @@ from minidl.backend.tuned.blocks import PRODUCTS_A_BYTE, SHARE_BYTES, in_shares
 from minidl.backend.tuned.memory import empty
 
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few.
-FEW_RESULTS = (
-    500  # for so few, np.matmul keeps the GIL, however long the sums are. np.dot does not.
-)
+FEW_RESULTS = 500  # for so few, np.matmul keeps the GIL however long the sums are; np.dot does not
 
 
 class _Control(NamedTuple):
@@ -83,7 +81,9 @@ reset_after_fork(single_threaded.after_fork)
 
 def multiply(a: Array, b: Array, out: Array) -> Array:
     """`np.matmul(a, b, out=out)`, during which other threads can run."""
-    if out.size > FEW_RESULTS or out.size > math.prod(out.shape[-2:]):
+    is_stack = out.size > math.prod(out.shape[-2:])
+    # np.dot takes a 1 x 1 matrix for a factor, and skips a factor of zero, NaN and all.
+    if out.size > FEW_RESULTS or is_stack or a.shape[-1] == 1:
         return np.matmul(a, b, out=out)
     out[...] = np.dot(a.reshape(a.shape[-2:]), b.reshape(b.shape[-2:]))
     return out
