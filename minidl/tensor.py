@@ -728,7 +728,7 @@ def _run_forward(op: Op, inputs: Sequence[Tensor]) -> Array:
             raise
         shapes = " and ".join(str(x.shape) for x in inputs)
         raise type(error)(f"{name} of shape {shapes}: {error}") from error
-    if isinstance(result, (np.ndarray, type(inputs[0]._data))) or dtypes.is_device_array(result):
+    if isinstance(result, np.ndarray) or dtypes.is_device_array(result):
         return result
     if isinstance(result, np.generic | float | int):  # NumPy turns a 0-d result into a scalar
         return op.xp.asarray(result)

@@ -105,17 +105,16 @@ class Optimizer:
 
     def buffer(self, param: Tensor, name: str) -> Array:
         """An array of the parameter's shape that lasts from step to step. It starts as zeros."""
-        state, array = self.state[param], param.data
+        state = self.state[param]
         if name not in state:
-            state[name] = Tensor.wrap(param.backend.xp.zeros(array.shape, array.dtype))
-        kept = state[name].data
-        if kept.shape != array.shape:
+            state[name] = Tensor.wrap(param.backend.xp.zeros(param.shape, param.dtype))
+        elif state[name].shape != param.shape:
             raise ValueError(
-                f"{self._name}: a parameter has changed its shape from {kept.shape} to "
-                f"{array.shape}. Make a new optimiser"
+                f"{self._name}: a parameter has changed its shape from {state[name].shape} to "
+                f"{param.shape}. Make a new optimiser"
             )
-        if kept.dtype != array.dtype or type(kept) is not type(array):  # the model has moved
-            state[name] = Tensor(kept, array.dtype, device=param.device)
+        elif (state[name].dtype, state[name].device) != (param.dtype, param.device):
+            state[name] = Tensor(state[name], param.dtype, device=param.device)  # the model moved
         return state[name].data
 
     def state_dict(self) -> dict[str, Any]:
