@@ -3,6 +3,7 @@
 Images are dense `(N, *size, channels)`. C and F count one group's channels and filters.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -36,16 +37,15 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
         source, target = _flat(layout.padded(x[images], window)), _flat(y[images])
         _forward(source, matrix, bias, target, x.shape[-1], groups, *tables[:4])
 
-    if len(x) > 1:
-        _in_parts(block, len(x), weight.size, window)
-        return y
-
-    def some_windows(part: slice) -> None:
+    def some_windows(image: Array, part: slice) -> None:
         rows = tables.starts[part], tables.outputs[part]
         _forward(image, matrix, bias, _flat(y), x.shape[-1], groups, 1, *rows, tables.cells)
 
-    image = _flat(layout.padded(x, window))  # the threads share this one image
-    in_shares(some_windows, y.size // filters, ceil_div(weight.size, PRODUCTS_A_BYTE))
+    if len(x) > 1:
+        _in_parts(block, len(x), weight.size, window)
+    else:  # the threads share the windows of the one image
+        share = functools.partial(some_windows, _flat(layout.padded(x, window)))
+        in_shares(share, y.size // filters, ceil_div(weight.size, PRODUCTS_A_BYTE))
     return y
 
 

@@ -31,7 +31,7 @@ class Columns:
         """The stack of matrices."""
         cells = self._cells(images).transpose(-2, *range(2 * self.window.rank + 1), -1)
         if self.groups == self.window.dilation[-1] == 1:
-            cells = cells.reshape(*cells.shape[:-2], -1)  # a kernel row is one run
+            cells = layout.lines(cells)  # a kernel row is one run
         return layout.gathered(cells).reshape(self.groups, 1, -1, self.depth)
 
     def beside(self, outputs: Array) -> Array:
@@ -100,7 +100,7 @@ class Strips(Columns):
     def _channels_last(self, images: Array) -> Array:
         """The strips as `(G, n, *O, W, *K, C)`."""
         rank = self.across.rank
-        cells = layout.windows_of(images.reshape(*images.shape[:-2], -1), self.across)
+        cells = layout.windows_of(layout.lines(images), self.across)
         cells = cells.reshape(*cells.shape[:-1], self.width, self.groups, -1)
         outputs, kernel = range(rank + 1), range(rank + 1, 2 * rank + 1)
         return layout.gathered(cells.transpose(-2, *outputs, -3, *kernel, -1))

@@ -5,7 +5,6 @@ long last axis. So the last spatial axis, W, is joined to the channels, and the 
 to match. O stands for the output's other axes.
 """
 
-import math
 from collections.abc import Callable
 
 import numpy as np
@@ -28,13 +27,14 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window) -> Array:
     """`(N, *I, C)` to `(N, *O, W, C)`."""
     y = empty((len(x), *window.output_size, len(weight)), x.dtype)
     taps, kernel = _taps(weight, window), "ijk"[: window.rank]
-    biases = None if bias is None else np.tile(bias, window.output_size[-1])
+    biases = None if bias is None else layout.for_each_pixel(bias, y)
 
     def block(images: slice) -> None:
-        lines = _lines(y[images])
+        lines = layout.lines(y[images])
         np.einsum(f"...{kernel}w,{kernel}w->...w", _cells(x[images], window), taps, out=lines)
         if biases is not None:
-            lines += biases
+            rows = y[images].reshape(-1, len(biases))
+            rows += biases
 
     _in_blocks(block, y, window)
     return y
@@ -45,7 +45,7 @@ def conv_weight_grad(x: Array, grad: Array, window: Window) -> Array:
     axes = "nzy"[: window.rank]
 
     def block(images: slice) -> Array:
-        cells, lines = _cells(x[images], window), _lines(grad[images])
+        cells, lines = _cells(x[images], window), layout.lines(grad[images])
         by_cell = [cells[..., *cell, :] for cell in np.ndindex(window.kernel_size)]
         return np.stack([np.einsum(f"{axes}w,{axes}w->w", cell, lines) for cell in by_cell])
 
@@ -78,15 +78,10 @@ def _in_blocks(block: Callable[[slice], Array], outputs: Array, window: Window) 
     return in_blocks(block, len(outputs), window.cells * nbytes, block_bytes)
 
 
-def _lines(images: Array) -> Array:
-    """`(..., W, C)` as `(..., W*C)`."""
-    return images.reshape(*images.shape[:-2], math.prod(images.shape[-2:]))
-
-
 def _cells(images: Array, window: Window) -> Array:
     """`(n, *O, *kernel, W*C)`: a view if the stride along W is one, and otherwise a copy."""
     cells = np.moveaxis(layout.windows_of(layout.padded(images, window), window), window.rank, -2)
-    return _lines(cells if window.stride[-1] == 1 else layout.gathered(cells))
+    return layout.lines(cells if window.stride[-1] == 1 else layout.gathered(cells))
 
 
 def _taps(weight: Array, window: Window) -> Array:

@@ -58,7 +58,7 @@ class ByLines:
             np.matmul(lines[:, windows], self.filters[cells], out=position)
         by_cell = sums.reshape(width, len(lines), -1, channels).swapaxes(0, 2)  # (K, n*O, W, C)
         cols = layout.gathered(by_cell).reshape(-1, *grad.shape[:-2], width * channels)
-        layout.fold(x.reshape(*x.shape[:-2], -1), cols, self.across)
+        layout.fold(layout.lines(x), cols, self.across)
 
 
 def choose(weight: Array, window: Window, x: Array, groups: int) -> ByCells | ByLines:

@@ -142,6 +142,11 @@ def copy_runs(target: Array, source: Array) -> None:
     np.copyto(target, source)
 
 
+def lines(images: Array) -> Array:
+    """`(..., W, C)` as `(..., W*C)`."""
+    return images.reshape(*images.shape[:-2], -1)
+
+
 def gathered(view: Array) -> Array:
     """Like `dense`, for a block's strided view: on this thread, and run by run."""
     if view.flags.c_contiguous:
