@@ -3,6 +3,7 @@
 import importlib
 import inspect
 import re
+from functools import cached_property
 from pathlib import Path
 
 PAGE = Path(__file__).with_name("api.md")
@@ -18,9 +19,13 @@ MODULES = [
     "minidl.explain",
     "minidl.explain.pages",
     "minidl.export",
+    "minidl.window",
 ]
 # Members that other files of the package need, and users do not.
-INTERNAL = {"adopt", "node", "overwritten", "seed_backward", "table", "has_room_for"}
+INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within"}
+INTERNAL |= {"Backend.note_write", "Tape.on_call"}
+# What a kernel is handed. These modules also hold much that is not public.
+CLASSES = {"minidl.window": ["Window", "Axis"]}
 HEADER = """# API reference
 
 Made from the docstrings by `python docs/make_api.py`. A program that uses these names keeps working
@@ -49,10 +54,12 @@ def prose(value):
 
 def members(cls):
     """The documented methods and properties that `cls` itself defines."""
-    for name in vars(cls):
+    parts = [base for base in cls.__bases__ if base.__module__.startswith("minidl.arraylike")]
+    for name in [name for part in (cls, *parts) for name in vars(part)]:
         value = getattr(cls, name, None)
-        is_code = inspect.isfunction(value) or isinstance(value, property)
-        if is_code and value.__doc__ and not name.startswith("_") and name not in INTERNAL:
+        is_code = inspect.isfunction(value) or isinstance(value, property | cached_property)
+        is_internal = name.startswith("_") or {name, f"{cls.__name__}.{name}"} & INTERNAL
+        if is_code and value.__doc__ and not is_internal:
             yield f"- `{name}{signature(value)}`: {' '.join(value.__doc__.split())}"
 
 
@@ -61,7 +68,7 @@ def render():
     for path in MODULES:
         module = importlib.import_module(path)
         parts.append(f"## `{path}`\n\n{prose(module)}\n")
-        for name in sorted(module.__all__, key=str.lower):
+        for name in CLASSES.get(path) or sorted(module.__all__, key=str.lower):
             value = getattr(module, name)
             if not callable(value) or value in seen:
                 continue

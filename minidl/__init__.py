@@ -1,10 +1,9 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
-import importlib
 from typing import TYPE_CHECKING, Any
 
-from minidl import data, nn, optim
-from minidl.autograd import grad, jvp
+from minidl import _moved, data, nn, optim  # noqa: F401
+from minidl.autograd import grad, gradcheck, jvp
 from minidl.backend import (
     Backend,
     available_backends,
@@ -14,6 +13,7 @@ from minidl.backend import (
     set_num_threads,
     use_backend,
 )
+from minidl.extras import submodules_on_demand
 from minidl.functions import (
     arange,
     concatenate,
@@ -30,7 +30,6 @@ from minidl.functions import (
     where,
     zeros,
 )
-from minidl.gradient_check import gradcheck
 from minidl.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.serialization import load, save
 from minidl.tape import Op, enable_grad, no_grad
@@ -38,7 +37,8 @@ from minidl.tensor import Tensor
 
 if TYPE_CHECKING:
     from minidl import explain, export, models, training
-    from minidl.explain import Tape, detect_anomaly, summary
+    from minidl.explain import Tape, detect_anomaly
+    from minidl.explain.summary import summary
     from minidl.training import evaluate, fit
 
 __version__ = "0.1.0"
@@ -92,7 +92,7 @@ __all__ = [
 ]
 
 # The upper layers load on first use, which keeps `import minidl` quick.
-_PACKAGES = ("explain", "export", "models", "training")
+_submodule = submodules_on_demand(__name__)
 _HOMES = {
     "Tape": "explain",
     "detect_anomaly": "explain",
@@ -103,11 +103,7 @@ _HOMES = {
 
 
 def __getattr__(name: str) -> Any:
-    if name in _PACKAGES:
-        return importlib.import_module(f"minidl.{name}")
-    if name in _HOMES:
-        return getattr(importlib.import_module(f"minidl.{_HOMES[name]}"), name)
-    raise AttributeError(f"module 'minidl' has no attribute {name!r}")
+    return getattr(_submodule(_HOMES[name]), name) if name in _HOMES else _submodule(name)
 
 
 def __dir__() -> list[str]:

@@ -1,6 +1,5 @@
 """Which dtype a value gets. The aim: float64 never appears by accident."""
 
-from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -45,28 +44,3 @@ def is_device_array(value: Any) -> bool:
 def is_float_array(value: Any) -> bool:
     """Whether `value` is a Tensor or an array that holds floats."""
     return getattr(getattr(value, "dtype", None), "kind", None) == "f"
-
-
-def common(tensor_dtypes: Sequence[DType], others: Sequence[Any], force_float: bool) -> DType:
-    """The dtype in which Tensors and `others`, which are numbers or plain arrays, are combined."""
-    floats = [dtype for dtype in tensor_dtypes if dtype.kind == "f"]
-    if floats:
-        return max(floats, key=lambda dtype: dtype.itemsize)
-    # As in NumPy, a Python integer takes the other operand's dtype, if it fits into it.
-    types = [value if type(value) is int else _dtype_of(value) for value in others]
-    dtype: DType = np.result_type(*tensor_dtypes, *types)
-    if force_float or dtype.kind == "f":
-        return FLOAT32
-    integers = [value for value in others if type(value) is int]
-    for candidate in (dtype, np.promote_types(dtype, np.int64)):
-        if candidate.kind != "f" and all(_fits(value, candidate) for value in integers):
-            return checked(candidate)
-    return FLOAT32
-
-
-def _fits(value: int, dtype: DType) -> bool:
-    return np.iinfo(dtype).min <= value <= np.iinfo(dtype).max
-
-
-def _dtype_of(value: Any) -> DType:
-    return checked(value.dtype if hasattr(value, "dtype") else np.asarray(value).dtype)

@@ -8,11 +8,15 @@ from typing import Any
 
 import numpy as np
 
+from minidl.forking import fork_safe
+
 
 @functools.cache  # made on first use, because importing numpy.random takes time
 def generator() -> np.random.Generator:
     """The generator behind initial weights, shuffling, dropout and augmentation."""
-    return np.random.default_rng()
+    made = np.random.default_rng()
+    fork_safe(made.bit_generator.lock)
+    return made
 
 
 def manual_seed(seed: int) -> None:

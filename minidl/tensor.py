@@ -4,30 +4,30 @@ from __future__ import annotations
 
 import copy
 import math
-import operator
-import threading
-from collections import deque
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, Self, TypeAlias, Union
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, Union
 
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index, normalize_axis_tuple
-from numpy.typing import ArrayLike, DTypeLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike
 
-from minidl import dtypes, tape
+from minidl import dtypes
+from minidl.arraylike.in_place import InPlace
+from minidl.arraylike.indexing import Indexing
+from minidl.arraylike.promotion import combine, common, constant_like, unify
+from minidl.arraylike.protocols import Protocols
 from minidl.backend import Array, Backend, backend_for, backend_of, device_of
-from minidl.ops import arithmetic, elementwise, movement, reduction
-from minidl.tape import Node, Op, Record
-from minidl.window import Shape
+from minidl.ops import arithmetic, elementwise, linear, movement, reduction
+from minidl.shapes import Shape, as_shape
+from minidl.tape import Node, Op, Record, engine, hooks, observers, validation
+from minidl.tape.backward_pass import BackwardPass, accumulate
 
 Operand: TypeAlias = Union["Tensor", ArrayLike]
 Axes: TypeAlias = int | Sequence[int] | None
 
-_array_of, _needs_grad = operator.attrgetter("_data"), operator.attrgetter("_requires_grad")
-_grad_lock = threading.Lock()  # two threads may add to one leaf's gradient
 
-
-class Tensor:
+class Tensor(Indexing, InPlace, Protocols):
     """An array that remembers how it was computed. It behaves like a NumPy array.
 
     >>> x = minidl.tensor([1.0, 2.0], requires_grad=True)
@@ -36,14 +36,10 @@ class Tensor:
     tensor([2., 4.])
     """
 
-    __array_priority__ = 1000  # so that `ndarray * Tensor` comes to us and lands on the tape
-
-    _data: Array
     _requires_grad = False
     record: Record | None = None  # how this tensor was made, if a gradient can flow through it
+    _position = 0  # among the results of that record
     grad: Tensor | None = None
-    # Bounds on a GPU tensor's integers, known from the host, so that checking labels need not wait.
-    known_range: tuple[int, int] | None = None
 
     def __init__(
         self,
@@ -52,10 +48,10 @@ class Tensor:
         requires_grad: bool = False,
         device: str | None = None,
     ) -> None:
-        source = data.data if isinstance(data, Tensor) else data
-        self._data = dtypes.new_array(source, dtype, device)
+        self._data = dtypes.new_array(
+            data.data if isinstance(data, Tensor) else data, dtype, device
+        )
         self.requires_grad = requires_grad
-        self._remember_range(source)
 
     @staticmethod
     def wrap(array: Array, record: Record | None = None) -> Tensor:
@@ -67,63 +63,56 @@ class Tensor:
     # The tape
 
     def apply(self, op: Op, *others: Operand) -> Tensor:
-        """Run `op` on this tensor and `others`, and put it on the tape."""
+        """`op(self, *others)`: run `op`, and put it on the tape. Several results are a tuple."""
         if not isinstance(op, Op):
             raise TypeError(f"apply: expected an instance of Op, such as Square(), got {op!r}")
-        inputs = [self]
-        for other in others:
-            inputs.append(other if isinstance(other, Tensor) else unify(self, other)[1])
-        if hasattr(op, "backend"):  # an earlier record may still need what forward left on it
+        inputs = [self, *map(self._operand, others)]
+        if hasattr(op, "backend"):  # an earlier record holds this op, with that call's backend
             op = copy.copy(op)
         op.backend = backend_of(self._data)
-        result = Tensor.wrap(_run_forward(op, inputs))
-
-        state = tape.state
-        if state.recording and result._data.dtype.kind == "f" and any(map(_needs_grad, inputs)):
-            result._requires_grad = True
-            result.record = Record(op, inputs, result)
-        if state.observers:
-            record = result.record or Record(op, inputs, result)
-            for observer in state.observers:
-                observer.on_forward(record, inputs, result)
-        return result
+        output: Tensor = engine.run(op, inputs)
+        if observers.state.active:
+            observers.notify(op, inputs, output)
+        return output
 
     def backward(self, gradient: Operand | None = None, retain_graph: bool = False) -> None:
-        """Add this tensor's gradient with respect to each leaf to that leaf's `.grad`.
+        """Backpropagate: add this tensor's gradient with respect to each leaf to its `.grad`.
 
         `gradient` has this tensor's shape, and may be left out if that holds one element.
+        `retain_graph` keeps what the records saved, for another backward pass.
         """
-        grads = self.seed_backward(gradient)
-        for _ in tape.replay(grads, retain_graph=retain_graph):
-            pass
-        accumulate(grads)
+        start = validation.seed(self, gradient)
+        accumulate(BackwardPass(start, retain_graph=retain_graph).run())
 
-    def seed_backward(self, gradient: Operand | None) -> dict[Node, Tensor]:
-        """Where a backward pass starts: this tensor's node, with its checked gradient."""
-        if self.node is None:
-            raise RuntimeError(
-                "backward: this tensor is not on the tape. Compute it outside no_grad, "
-                "from a tensor with requires_grad=True"
-            )
-        if gradient is None:
-            if self.size != 1:
-                raise RuntimeError(
-                    f"backward: a tensor of shape {self.shape} is not a scalar. "
-                    "Pass a gradient of that shape, or reduce it first with .sum() or .mean()"
-                )
-            return {self.node: Tensor.wrap(self.backend.xp.ones(self.shape, self.dtype))}
-        gradient = unify(self.detach(), gradient)[1].astype(self.dtype)
-        check_devices("backward", [self, gradient])
-        if gradient.shape != self.shape:
-            raise ValueError(
-                f"backward: the gradient has shape {gradient.shape}, the tensor {self.shape}"
-            )
-        return {self.node: gradient}
+    def retain_grad(self) -> None:
+        """Let `backward` fill this tensor's `.grad`, as it does that of a leaf."""
+        if self.node is not self:
+            hooks.add(self, hooks.Hook(retains=weakref.ref(self)))
+
+    def register_hook(self, function: Callable[[Tensor], Tensor | None]) -> hooks.Hook:
+        """Call `function(grad)` whenever a backward pass has this tensor's whole gradient.
+
+        It may return another gradient of the same shape. The result's `remove()` takes it off.
+        """
+        if not callable(function):
+            raise TypeError(f"register_hook: expected a function, got {function!r}")
+        return hooks.add(self, hooks.Hook(function))
 
     @property
     def node(self) -> Node | None:
         """Where this tensor's gradient goes: to its record, to itself as a leaf, or nowhere."""
-        return self.record or (self if self._requires_grad else None)
+        if self.record is not None:
+            return self.record, self._position
+        return self if self._requires_grad else None
+
+    def _record_as(self, record: Record, position: int) -> None:
+        self.record, self._position, self._requires_grad = record, position, True
+
+    def _operand(self, value: Operand) -> Tensor:
+        """`value` as a Tensor that can be combined with this one."""
+        if isinstance(value, Tensor):
+            return value
+        return constant_like(self, value, common([self.dtype], [value], force_float=False))
 
     @property
     def requires_grad(self) -> bool:
@@ -192,22 +181,6 @@ class Tensor:
         """The backend that would now run an op on this tensor."""
         return backend_of(self._data)
 
-    def numpy(self) -> NDArray[Any]:
-        """A copy as a NumPy array."""
-        return np.array(self.backend.to_host(self._data), order="C")
-
-    def item(self) -> Any:
-        """The only element, as a Python number."""
-        if self.size != 1:
-            raise ValueError(
-                f"only a tensor with one element can be used as a number, got shape {self.shape}"
-            )
-        return self._data.item()
-
-    def tolist(self) -> Any:
-        """The elements as nested lists of Python numbers."""
-        return self.numpy().tolist()
-
     def astype(self, dtype: DTypeLike) -> Tensor:
         """This tensor in `dtype`: itself if it already has it, otherwise a copy."""
         return self if self.dtype == dtype else self.apply(elementwise.Cast(dtypes.checked(dtype)))
@@ -220,14 +193,7 @@ class Tensor:
         """This tensor on "cpu" or "cuda": itself if it is already there, otherwise a copy."""
         if backend_for(device).device == self.device:
             return self
-        moved = self.apply(elementwise.Move(device))
-        moved._remember_range(self._data)
-        return moved
-
-    def _remember_range(self, source: Any) -> None:
-        if self.device == "cuda" and self.dtype.kind in "iu" and not dtypes.is_device_array(source):
-            values = np.asarray(source).astype(self.dtype, copy=False)
-            self.known_range = (int(values.min()), int(values.max())) if values.size else None
+        return self.apply(elementwise.Move(device))
 
     # Arithmetic
 
@@ -288,7 +254,7 @@ class Tensor:
         return self
 
     def abs(self) -> Tensor:
-        """The absolute value of each element. Its slope at zero is zero."""
+        """The absolute value of each element. Its derivative at zero is zero."""
         return self.apply(elementwise.Abs())
 
     __abs__ = abs
@@ -390,8 +356,12 @@ class Tensor:
         return (deviation * deviation).sum(axis, keepdims) / (self._count(axis) - ddof)
 
     def std(self, axis: Axes = None, keepdims: bool = False, ddof: int = 0) -> Tensor:
-        """The standard deviation along `axis`."""
-        return self.var(axis, keepdims, ddof).sqrt()
+        """The standard deviation along `axis`: the root of `var`. Where it is 0, so is its
+        gradient.
+        """
+        variance = self.astype(np.float64).var(axis, keepdims, ddof)  # its squares may be huge
+        varies = variance != 0  # at zero the root's derivative is infinite, and we take 0 for it
+        return variance.where(varies, 1).sqrt().where(varies, 0).astype(as_float(self).dtype)
 
     def max(self, axis: Axes = None, keepdims: bool = False) -> Tensor:
         """The maximum along `axis`. Among equals, the first takes the gradient."""
@@ -484,198 +454,17 @@ class Tensor:
         """A view that repeats the elements to fill `shape`."""
         return self.apply(movement.BroadcastTo(as_shape(shape)))
 
-    def __getitem__(self, key: Any) -> Tensor:
-        return self.apply(movement.Index(self._key(key)))
-
-    def _key(self, key: Any) -> tuple[Any, ...]:
-        """`key` as a tuple, in which each list or array is a private copy on our device."""
-        parts = []
-        for part in key if isinstance(key, tuple) else (key,):
-            if isinstance(part, Tensor | list | tuple | range | np.ndarray | type(self._data)):
-                on_gpu = dtypes.is_device_array(part.data if isinstance(part, Tensor) else part)
-                indices = Tensor(part, device=self.device if on_gpu else "cpu")._data
-                part = indices if indices.size or indices.dtype == bool else indices.astype(int)
-                part = part if on_gpu else self.backend.table(part)  # checked without a wait
-            parts.append(part)
-        return tuple(parts)
-
-    # In-place changes
-
-    def __setitem__(self, key: Any, value: Operand) -> None:
-        value = value if isinstance(value, Tensor) else unify(self, value)[1]
-        if tape.state.recording and (self._requires_grad or value._requires_grad):
-            raise RuntimeError(
-                "x[...] = value cannot go on the tape. Use minidl.where or minidl.concatenate to "
-                "keep the gradient, or write under minidl.no_grad()"
-            )
-        check_devices("x[...] = value", [self, value])
-        self.backend.assign(self._data, self._key(key), value._data)
-        self.note_write()
-
-    def __iadd__(self, other: Operand) -> Tensor:
-        return self._update(operator.add, other)
-
-    def __isub__(self, other: Operand) -> Tensor:
-        return self._update(operator.sub, other)
-
-    def __imul__(self, other: Operand) -> Tensor:
-        return self._update(operator.mul, other)
-
-    def __itruediv__(self, other: Operand) -> Tensor:
-        return self._update(operator.truediv, other)
-
-    def __ifloordiv__(self, other: Operand) -> Tensor:
-        return self._update(operator.floordiv, other)
-
-    def __imod__(self, other: Operand) -> Tensor:
-        return self._update(operator.mod, other)
-
-    def __ipow__(self, other: Operand) -> Tensor:
-        return self._update(operator.pow, other)
-
-    def _update(self, operation: Callable[[Tensor, Operand], Tensor], other: Operand) -> Tensor:
-        if tape.state.recording and self.node is self:
-            raise RuntimeError(
-                "a leaf that requires a gradient can be changed in place only under "
-                "minidl.no_grad(). To keep the gradient, write x = x + y"
-            )
-        result = operation(self, other)
-        if self.record or result.record:  # the tape needs both the old and the new value
-            return result
-        if result.shape != self.shape:
-            raise ValueError(f"an in-place update cannot turn shape {self.shape} to {result.shape}")
-        if not np.can_cast(result.dtype, self.dtype, "same_kind"):
-            raise TypeError(
-                f"an in-place update cannot store {result.dtype} in {self.dtype}. Write x = x + y"
-            )
-        self._data[...] = result._data
-        self.note_write()
-        return self
-
-    def adopt(self, array: Array) -> None:
-        """Hold `array` from now on, without a copy. It may be of another dtype or device."""
-        if array is not self._data:
-            self._data = array
-            self.note_write()
-
-    def note_write(self) -> None:
-        """Call this after writing into `.data`, so that a pending backward pass notices."""
-        self.known_range = None
-        tape.note_write(self)
-
-    @staticmethod
-    def overwritten(op_name: str) -> Tensor:
-        """What the tape hands to an op's backward for a saved value that has since changed."""
-        return _Overwritten(op_name)
-
-    # Python's and NumPy's protocols
-
-    def __len__(self) -> int:
-        return len(self._data)
-
-    def __iter__(self) -> Iterator[Tensor]:
-        return (self[index] for index in range(len(self)))
-
-    def __contains__(self, value: Operand) -> bool:
-        return bool((self == value).any())
-
-    def __bool__(self) -> bool:
-        return bool(self.item())
-
-    def __int__(self) -> int:
-        return int(self.item())
-
-    def __float__(self) -> float:
-        return float(self.item())
-
-    def __index__(self) -> int:
-        return operator.index(self.item() if self.ndim == 0 else self._data)
-
-    def __format__(self, spec: str) -> str:
-        return format(self.item(), spec) if spec else str(self)
-
-    def __repr__(self) -> str:
-        parts = [np.array2string(self.numpy(), separator=", ", prefix="tensor(")]
-        if self.dtype not in (np.float32, np.int64, np.bool_):
-            parts.append(f"dtype={self.dtype}")
-        if self.device != "cpu":
-            parts.append(f"device={self.device!r}")
-        if self._requires_grad:
-            parts.append(f"op={self.record.name}" if self.record else "requires_grad=True")
-        return f"tensor({', '.join(parts)})"
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
-        host = self.backend.to_host(self._data).view()
-        host.flags.writeable = False  # a write through NumPy would escape the tape's checks
-        return np.array(host, dtype, copy=copy)
-
-    def __array_function__(
-        self, function: Callable[..., Any], _: Any, args: Any, kwargs: dict[str, Any]
-    ) -> Any:
-        """NumPy's functions, such as `np.mean`, see plain arrays, and so leave the tape."""
-        if function in (np.shape, np.ndim, np.size) and args:  # no need to fetch from a GPU
-            return function(self._data, *args[1:], **kwargs)
-        return function(*_plain(args), **{name: _plain(x) for name, x in kwargs.items()})
-
-    def __dlpack__(self, **options: Any) -> Any:
-        return self._data.__dlpack__(**options)
-
-    def __dlpack_device__(self) -> Any:
-        return self._data.__dlpack_device__()
-
-    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
-        """A leaf with copies of the array and the gradient. The tape is not copied."""
-        twin = object.__new__(type(self))
-        off_the_tape = {"record": None, "_requires_grad": self.node is self}
-        twin.__dict__ = copy.deepcopy(vars(self) | off_the_tape | {"_data": None}, memo)
-        twin._data = self._data.copy()
-        return twin
-
-
-class _Overwritten(Tensor):
-    """A stale value. That is an error only if a needed gradient reads it."""
-
-    def __init__(self, op_name: str) -> None:
-        self.op_name = op_name
-
-    @property
-    def _data(self) -> Array:
-        raise RuntimeError(
-            f"backward: a value that {self.op_name} saved was changed in place after the forward "
-            "pass. Call backward before the update, or change a copy"
-        )
-
-
-def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
-    """Tensors, numbers and plain arrays as Tensors of their common dtype."""
-    tensors = [x for x in operands if isinstance(x, Tensor)]
-    if len(tensors) == len(operands) and len({x.dtype for x in tensors}) == 1 and not force_float:
-        return tensors
-    others = [x for x in operands if not isinstance(x, Tensor)]
-    dtype = dtypes.common([x.dtype for x in tensors], others, force_float)
-    backend = tensors[0].backend if tensors else backend_for(None)
-
-    def converted(operand: Operand) -> Tensor:
-        if isinstance(operand, Tensor):
-            return operand.astype(dtype)
-        if isinstance(operand, int | float):
-            return Tensor.wrap(backend.xp.full((), operand, dtype))
-        return Tensor(operand, dtype, device=backend.device)
-
-    return [converted(operand) for operand in operands]
-
-
-def combine(op: Op, a: Operand, b: Operand, force_float: bool = False) -> Tensor:
-    """Apply `op` to two operands in their common dtype."""
-    if isinstance(a, Tensor) and isinstance(b, int | float) and a.dtype.kind == "f":
-        return a.apply(op, Tensor.wrap(a.backend.xp.full((), b, a.dtype)))  # common, so kept short
-    a, b = unify(a, b, force_float=force_float)
-    return a.apply(op, b)
-
 
 def as_tensor(x: Operand) -> Tensor:
     """`x` itself if it is a Tensor, otherwise a new one on the active device."""
     return x if isinstance(x, Tensor) else Tensor(x)
+
+
+def as_tensors(first: Operand, *others: Operand, device: str | None = None) -> list[Tensor]:
+    """The operands as Tensors of their common dtype. If none is a Tensor, they go on `device`."""
+    if not any(isinstance(x, Tensor) for x in (first, *others)):
+        first = Tensor(first, common([], [first, *others], force_float=False), device=device)
+    return unify(first, *others)
 
 
 def as_float(x: Operand) -> Tensor:
@@ -684,66 +473,8 @@ def as_float(x: Operand) -> Tensor:
     return x if x.dtype.kind == "f" else x.astype(dtypes.FLOAT32)
 
 
-def as_shape(arguments: tuple[Any, ...]) -> Shape:
-    """The integers of a call written as either `f(2, 3)` or `f((2, 3))`."""
-    is_packed = len(arguments) == 1 and hasattr(arguments[0], "__iter__")
-    try:
-        return tuple(map(operator.index, arguments[0] if is_packed else arguments))
-    except TypeError:
-        got = arguments[0] if is_packed else arguments
-        raise TypeError(f"expected integers, as in f(2, 3) or f((2, 3)), got {got!r}") from None
-
-
-def accumulate(grads: dict[Node, Tensor]) -> None:
-    """Add what a finished backward pass left in `grads` to the leaves' `.grad`."""
-    with _grad_lock:
-        for leaf, grad in grads.items():
-            assert isinstance(leaf, Tensor)
-            # Always new memory: an op such as Add hands one gradient to several inputs.
-            total = leaf.backend.copy(grad.data)
-            if leaf.grad is not None:
-                total += leaf.grad.data
-            leaf.grad = Tensor.wrap(total)
-
-
-def _plain(value: Any) -> Any:
-    """`value`, with each Tensor in it as a NumPy array."""
-    if isinstance(value, list | tuple | deque):
-        return (tuple if isinstance(value, tuple) else list)(map(_plain, value))
-    return np.asarray(value) if isinstance(value, Tensor) else value
-
-
 def _is_operand(value: Any) -> bool:
     return isinstance(value, int | float | list | tuple | range) or hasattr(value, "dtype")
-
-
-def _run_forward(op: Op, inputs: Sequence[Tensor]) -> Array:
-    name = type(op).__name__
-    if len(inputs) > 1:
-        check_devices(name, inputs)
-    try:
-        result = op.forward(*map(_array_of, inputs))
-    except (ValueError, IndexError) as error:
-        if type(error) not in (ValueError, IndexError):
-            raise
-        shapes = " and ".join(str(x.shape) for x in inputs)
-        raise type(error)(f"{name} of shape {shapes}: {error}") from error
-    if isinstance(result, np.ndarray) or dtypes.is_device_array(result):
-        return result
-    if isinstance(result, np.generic | float | int):  # NumPy turns a 0-d result into a scalar
-        return op.xp.asarray(result)
-    raise TypeError(f"{name}.forward must return one array, got {type(result).__name__}")
-
-
-def check_devices(op_name: str, tensors: Sequence[Tensor]) -> None:
-    """Refuse tensors that live on different devices."""
-    first = tensors[0]
-    for other in tensors[1:]:
-        if type(other._data) is not type(first._data) and other.device != first.device:
-            raise RuntimeError(
-                f"{op_name}: got tensors on both {first.device} and {other.device}. "
-                f'Move one with .to("{other.device}"), or the model with model.to(...)'
-            )
 
 
 def _matmul(a: Tensor, b: Tensor) -> Tensor:
@@ -757,4 +488,4 @@ def _matmul(a: Tensor, b: Tensor) -> Tensor:
         return _matmul(a, b[:, None]).squeeze(-1)
     if a.ndim == 1:
         return _matmul(a[None], b).squeeze(-2)
-    return a.apply(arithmetic.MatMul(), b)
+    return a.apply(linear.MatMul(), b)

@@ -1,26 +1,24 @@
-"""Sliding-window arithmetic on integers, shared by im2col, convolution and pooling.
+"""Sliding-window arithmetic on integers, for im2col, convolution and pooling.
 
-Along each axis, cell `k` of window `o` lies on input position `o * stride + k * dilation - before`,
-where `before` is the padding in front. Everything here follows from that line.
+Along each axis, kernel offset `k` of window `o` lies on `o * stride + k * dilation - before`
+in the input, where `before` is the padding in front. Everything here follows from that line.
 """
 
-import functools
 import itertools
 import math
-import numbers
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeAlias
 
-Shape: TypeAlias = tuple[int, ...]
-Sizes: TypeAlias = int | Sequence[int]
+from minidl.forking import cached_property
+from minidl.shapes import Shape, Sizes, ceil_div, is_integer, per_axis
+
 Padding: TypeAlias = str | int | Sequence[int | Sequence[int]]
 Pairs: TypeAlias = tuple[tuple[int, int], ...]
 
 # Beyond these limits an argument is surely a mistake, which would exhaust time or memory.
-MAX_NUMBER = 2**31 - 1  # any one size, stride, padding or dilation
-MAX_WINDOW_CELLS = 2**22  # a kernel of 2048 x 2048
-MAX_CHANNEL_CELLS = 2**32  # one channel of one image, padded or as columns
+MAX_WINDOW_ELEMENTS = 2**22  # a kernel of 2048 x 2048
+MAX_CHANNEL_ELEMENTS = 2**32  # one channel of one image, padded or as columns
 
 
 class Axis(NamedTuple):
@@ -34,20 +32,20 @@ class Axis(NamedTuple):
     windows: int
 
     def overlap(self, cell: int) -> tuple[slice, slice]:
-        """The windows whose `cell` lies on the real input, and the positions that it lies on."""
-        offset = cell * self.dilation - self.before
-        first = max(0, ceil_div(-offset, self.stride))
-        stop = min(self.windows, ceil_div(self.size - offset, self.stride))
+        """The windows in which kernel offset `cell` lies on the real input, and its positions."""
+        shift = cell * self.dilation - self.before
+        first = max(0, ceil_div(-shift, self.stride))
+        stop = min(self.windows, ceil_div(self.size - shift, self.stride))
         if stop <= first:
             return slice(0, 0), slice(0, 0)
-        start, last = first * self.stride + offset, (stop - 1) * self.stride + offset
+        start, last = first * self.stride + shift, (stop - 1) * self.stride + shift
         return slice(first, stop), slice(start, last + 1, self.stride)
 
     def touches_input(self, window: int) -> bool:
-        """Whether any cell of `window` lies on the real input."""
+        """Whether any of `window` lies on the real input."""
         start = window * self.stride - self.before
-        cell = max(0, ceil_div(-start, self.dilation))
-        return cell < self.kernel and start + cell * self.dilation < self.size
+        k = max(0, ceil_div(-start, self.dilation))
+        return k < self.kernel and start + k * self.dilation < self.size
 
     def has_empty_window(self) -> bool:
         """Whether some window lies wholly on padding."""
@@ -59,7 +57,10 @@ class Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class Window:
-    """Where a kernel's cells fall on an image. Each field has one entry per spatial axis."""
+    """Where a kernel falls on an image. Every window kernel of a Backend is handed one.
+
+    Each field has one entry per spatial axis, and those of `padding` are `(before, after)`.
+    """
 
     input_size: Shape
     kernel_size: Shape
@@ -68,37 +69,37 @@ class Window:
     dilation: Shape
     output_size: Shape
 
-    @functools.cached_property
+    @cached_property
     def rank(self) -> int:
         """The number of spatial axes."""
         return len(self.input_size)
 
-    @functools.cached_property
+    @cached_property
     def cells(self) -> int:
-        """The number of cells in one window."""
+        """The number of kernel offsets, K: the product of `kernel_size`."""
         return math.prod(self.kernel_size)
 
-    @functools.cached_property
+    @cached_property
     def axes(self) -> tuple[Axis, ...]:
         """The same geometry, grouped by axis."""
         before = [pair[0] for pair in self.padding]
         fields = self.input_size, self.kernel_size, self.stride, self.dilation
         return tuple(map(Axis, *fields, before, self.output_size))
 
-    @functools.cached_property
+    @cached_property
     def overlaps(self) -> tuple[tuple[tuple[slice, ...], tuple[slice, ...]], ...]:
-        """For each kernel cell in row-major order, `(windows, positions)`: two tuples of slices.
+        """For each kernel offset in row-major order, `(windows, positions)`: two tuples of slices.
 
-        `image[positions]` is what that cell sees in `output[windows]`. In all the other windows
+        `image[positions]` is what that offset sees in `output[windows]`. In all the other windows
         it sees padding. The slices are clipped to the image, so none can reach outside it.
         """
-        along_axes = [[axis.overlap(cell) for cell in range(axis.kernel)] for axis in self.axes]
+        along_axes = [[axis.overlap(k) for k in range(axis.kernel)] for axis in self.axes]
         return tuple(
-            (tuple(windows for windows, _ in cell), tuple(positions for _, positions in cell))
-            for cell in itertools.product(*along_axes)
+            (tuple(windows for windows, _ in offset), tuple(positions for _, positions in offset))
+            for offset in itertools.product(*along_axes)
         )
 
-    @functools.cached_property
+    @cached_property
     def margins(self) -> Pairs:
         """How far the windows really reach `(before, after)` the image, overhang included."""
         return tuple(
@@ -106,24 +107,24 @@ class Window:
             for size, kernel, stride, dilation, before, windows in self.axes
         )
 
-    @functools.cached_property
+    @cached_property
     def is_padded(self) -> bool:
-        """Whether any window has a cell outside the image."""
+        """Whether any window reaches outside the image."""
         return any(before or after for before, after in self.margins)
 
-    @functools.cached_property
+    @cached_property
     def channel_cells(self) -> int:
-        """The cells of one channel of one image, padded or as columns, whichever are more."""
+        """The elements of one channel of one image, padded or as columns, whichever are more."""
         padded = (n + sum(pair) for n, pair in zip(self.input_size, self.margins, strict=True))
         return max(math.prod(padded), self.cells * math.prod(self.output_size))
 
     def check_size(self, op: str) -> None:
         """Refuse a geometry that is too large to compute."""
-        if self.cells > MAX_WINDOW_CELLS or self.channel_cells > MAX_CHANNEL_CELLS:
+        if self.cells > MAX_WINDOW_ELEMENTS or self.channel_cells > MAX_CHANNEL_ELEMENTS:
             raise ValueError(
                 f"{op}: {self.output_size} windows of kernel {self.kernel_size} on size "
                 f"{self.input_size} with padding {self.padding} are too large. The limits are "
-                f"{MAX_WINDOW_CELLS:,} cells a window and {MAX_CHANNEL_CELLS:,} a channel"
+                f"{MAX_WINDOW_ELEMENTS:,} elements a window and {MAX_CHANNEL_ELEMENTS:,} a channel"
             )
 
     def padding_as_input(self) -> "Window":
@@ -132,13 +133,8 @@ class Window:
         return replace(self, input_size=size, padding=((0, 0),) * self.rank)
 
 
-def ceil_div(numerator: int, denominator: int) -> int:
-    """The quotient, rounded up."""
-    return -(-numerator // denominator)
-
-
 def span(kernel: int, dilation: int) -> int:
-    """The distance from a window's first cell to its last, both included."""
+    """The distance from a window's first pixel to its last, both included."""
     return (kernel - 1) * dilation + 1
 
 
@@ -153,38 +149,22 @@ def sliding(
 ) -> Window:
     """The windows of `op` on an image of `input_size`. Bad geometry is a ValueError."""
     rank = len(input_size)
-    return _sliding(
-        op,
-        per_axis(op, "the input's spatial size", input_size, rank),
-        per_axis(op, "kernel_size", kernel_size, rank),
-        per_axis(op, "stride", stride, rank),
-        parse_padding(op, padding, rank),
-        per_axis(op, "dilation", dilation, rank),
-        ceil_mode,
-    )
-
-
-@functools.lru_cache(maxsize=512)  # a network meets the same few geometries at every step
-def _sliding(
-    op: str,
-    size: Shape,
-    kernel: Shape,
-    stride: Shape,
-    padding: Pairs | str,
-    dilation: Shape,
-    ceil_mode: bool,
-) -> Window:
+    size = per_axis(op, "the input's spatial size", input_size, rank)
+    kernel = per_axis(op, "kernel_size", kernel_size, rank)
+    stride = per_axis(op, "stride", stride, rank)
+    pairs = parse_padding(op, padding, rank)
+    dilation = per_axis(op, "dilation", dilation, rank)
     spans = tuple(map(span, kernel, dilation))
-    if isinstance(padding, str):  # "same"
-        padding, ceil_mode = tuple(map(_same_padding, size, spans, stride)), False
-    output_size = tuple(map(_count_windows, size, spans, stride, padding, [ceil_mode] * len(size)))
+    if isinstance(pairs, str):  # "same"
+        pairs, ceil_mode = tuple(map(_same_padding, size, spans, stride)), False
+    output_size = tuple(map(_count_windows, size, spans, stride, pairs, [ceil_mode] * rank))
     if min(output_size) < 1:
         raise ValueError(
             f"{op}: no window fits: kernel {kernel} with dilation {dilation} spans {spans}, but "
-            f"the input's spatial size is {size} with padding {padding}. "
+            f"the input's spatial size is {size} with padding {pairs}. "
             "Use a smaller kernel or more padding, and check data_format"
         )
-    return Window(size, kernel, stride, padding, dilation, output_size)
+    return Window(size, kernel, stride, pairs, dilation, output_size)
 
 
 def _same_padding(size: int, span: int, stride: int) -> tuple[int, int]:
@@ -273,20 +253,6 @@ def transposed(
     return Window(enlarged, kernel, stride, pairs, dilation, size)
 
 
-def per_axis(op: str, name: str, value: Any, rank: int, minimum: int = 1) -> Shape:
-    """`value`, which is one integer or one per axis, as a checked tuple of `rank` integers."""
-    values = tuple(value) if isinstance(value, Iterable) else (value,) * rank
-    if not all(map(is_integer, values)):
-        raise TypeError(f"{op}: {name} must be an integer or one integer per axis, got {value!r}")
-    if len(values) != rank:
-        raise ValueError(f"{op}: {name} must have one entry for each of {rank} axes, got {value!r}")
-    if min(values) < minimum:
-        raise ValueError(f"{op}: {name} must be at least {minimum}, got {value!r}")
-    if max(values) > MAX_NUMBER:
-        raise ValueError(f"{op}: {name} must be at most {MAX_NUMBER:,}, got {value!r}")
-    return tuple(map(int, values))
-
-
 def parse_padding(op: str, padding: Any, rank: int) -> Pairs | str:
     """Any form of padding as one `(before, after)` pair per axis, or as "same"."""
     if isinstance(padding, str):
@@ -305,10 +271,3 @@ def parse_padding(op: str, padding: Any, rank: int) -> Pairs | str:
         raise ValueError(f"{op}: a pair in padding must be (before, after), got {padding!r}")
     pairs = (per_axis(op, "padding", entry, 2, minimum=0) for entry in entries)
     return tuple((before, after) for before, after in pairs)
-
-
-def is_integer(value: Any) -> bool:
-    """Whether `value` is a Python or NumPy integer, and not a bool."""
-    return type(value) is int or (
-        isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    )

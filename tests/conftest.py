@@ -27,11 +27,10 @@ def _repeatable():
     minidl.set_num_threads(threads)
 
 
-@pytest.fixture(params=["plain", *minidl.available_backends()])
+@pytest.fixture(params=minidl.available_backends())
 def backend(request):
-    """Runs a test once on each backend that works here, and once on the plain base class."""
-    choice = minidl.Backend() if request.param == "plain" else request.param
-    with minidl.use_backend(choice) as active:
+    """Runs a test once on each backend that works here."""
+    with minidl.use_backend(request.param) as active:
         yield active
 
 

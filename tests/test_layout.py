@@ -9,15 +9,16 @@ PACKAGE = Path(__file__).parent.parent / "minidl"
 
 # From the bottom up. A part may import from its own row and from those before it.
 LAYERS = [
-    {"window", "taps", "rng", "extras", "files", "__version__"},
+    {"shapes", "forking", "extras", "files", "_moved", "__version__"},
+    {"window", "taps", "rng"},
     {"backend"},
+    {"dtypes"},
     {"tape"},
     {"ops"},
-    {"dtypes"},
+    {"arraylike"},
     {"tensor"},
-    {"functions"},
+    {"functions", "graph"},
     {"autograd", "serialization"},
-    {"finite_differences", "gradient_faults", "gradient_check"},
     {"nn", "optim", "data"},
     {"training", "models"},
     {"explain", "export"},

@@ -4,6 +4,7 @@
 """
 
 from minidl.backend.base import Array, Backend
+from minidl.backend.cpu.threads import get_num_threads, set_num_threads
 from minidl.backend.selection import (
     available_backends,
     backend_for,
@@ -13,7 +14,7 @@ from minidl.backend.selection import (
     set_backend,
     use_backend,
 )
-from minidl.backend.threads import get_num_threads, set_num_threads
+from minidl.extras import submodules_on_demand
 
 __all__ = [
     "Array",
@@ -28,3 +29,4 @@ __all__ = [
     "set_num_threads",
     "use_backend",
 ]
+__getattr__ = submodules_on_demand(__name__)

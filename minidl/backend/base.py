@@ -1,20 +1,22 @@
 """The textbook backend: every kernel as short array code that NumPy and CuPy can both run.
 
 Shapes: N is the batch, C the input channels and F the filters (output channels). `*I` and `*O` are
-the input's and output's spatial sizes. A window has K cells, and an image has L windows.
+the input's and output's spatial sizes. A kernel has K offsets, and an image L windows.
 """
 
 import math
-from collections.abc import Sequence
-from typing import Any, TypeAlias
+from collections.abc import Callable, Sequence
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minidl.shapes import Shape
 from minidl.taps import Taps
-from minidl.window import Shape, Window
+from minidl.window import Window
 
 Array: TypeAlias = Any  # a NumPy or a CuPy array
+Result = TypeVar("Result")
 
 
 class Backend:
@@ -50,6 +52,13 @@ class Backend:
         """Like `asarray`, for a host array that never changes, so that a device may keep it."""
         return self.asarray(array)
 
+    def memoize(self, function: Callable[..., Result], *settings: Any) -> Result:
+        """`function(*settings)`, which depends on nothing else, so that a backend may cache it."""
+        return function(*settings)
+
+    def note_write(self, array: Array) -> None:
+        """Learn that `array` was changed in place. Only a backend that keeps notes needs this."""
+
     def has_room_for(self, nbytes: int) -> bool:
         """Whether a data set of this size can live on the device and leave room for training."""
         return True
@@ -66,7 +75,7 @@ class Backend:
         return x.reshape(shape)
 
     def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
-        """An array whose cells are `1 / keep` with probability `keep`, and otherwise zero."""
+        """An array whose elements are `1 / keep` with probability `keep`, and otherwise zero."""
         kept = np.random.default_rng(seed).random(shape, np.float32) < keep
         return self.asarray(kept * np.asarray(1 / keep, dtype))
 
@@ -75,15 +84,15 @@ class Backend:
     def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
         """Copy every window of `x` into a column: `(N, C, *I)` to `(N, C, K, *O)`."""
         cols = self.xp.full((*x.shape[:2], window.cells, *window.output_size), pad_value, x.dtype)
-        for cell, (windows, positions) in enumerate(window.overlaps):
-            cols[:, :, cell, *windows] = x[:, :, *positions]
+        for offset, (windows, positions) in enumerate(window.overlaps):
+            cols[:, :, offset, *windows] = x[:, :, *positions]
         return cols
 
     def col2im(self, cols: Array, window: Window) -> Array:
         """Add every column back where it came from: `(N, C, K, *O)` to `(N, C, *I)`."""
         x = self.xp.zeros((*cols.shape[:2], *window.input_size), cols.dtype)
-        for cell, (windows, positions) in enumerate(window.overlaps):
-            x[:, :, *positions] += cols[:, :, cell, *windows]
+        for offset, (windows, positions) in enumerate(window.overlaps):
+            x[:, :, *positions] += cols[:, :, offset, *windows]
         return x
 
     def conv(
@@ -108,51 +117,50 @@ class Backend:
         rows = _image_matrices(self.im2col(x, window), window, groups).swapaxes(2, 3)
         per_image = self.matmul(_image_matrices(grad, window, groups), rows)  # (N, groups, F, C*K)
         shape = grad.shape[1], x.shape[1] // groups, *window.kernel_size
-        return per_image.sum(axis=0).reshape(shape)
+        return self.sum(per_image, (0,)).reshape(shape)
 
     # Pooling and resampling
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        """Each window's maximum, and the number of the first cell that holds it: `(N, C, *O)`."""
+        """Each window's maximum and argmax, the first kernel offset that holds it: `(N, C, *O)`."""
         lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
         cols = self.im2col(x, window, lowest)
-        # Padding can tie with a window that holds nothing but `lowest`. A real cell must win.
+        # Padding can tie with a window that holds nothing but `lowest`. A real pixel must win.
         is_real = self.im2col(self.xp.ones((1, 1, *window.input_size), np.uint8), window)
-        winners = self.xp.maximum(cols.argmax(axis=2), is_real.argmax(axis=2))
-        return cols.max(axis=2), winners.astype(np.min_scalar_type(window.cells - 1))
+        argmax = self.xp.maximum(cols.argmax(axis=2), is_real.argmax(axis=2))
+        return cols.max(axis=2), argmax.astype(np.min_scalar_type(window.cells - 1))
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
-        """Send each window's gradient to its winning cell: `(N, C, *O)` to `(N, C, *I)`."""
-        cells = self.xp.arange(window.cells).reshape(-1, *[1] * window.rank)
-        cols = self.xp.where(winners[:, :, None] == cells, grad[:, :, None], 0)
+        """Route each gradient to its argmax index, in `winners`: `(N, C, *O)` to `(N, C, *I)`."""
+        cols = self.xp.where(argmax_mask(self.xp, winners, window), grad[:, :, None], 0)
         return self.col2im(cols, window)
 
     def sum_pool(self, x: Array, window: Window) -> Array:
         """Each window's sum: `(N, C, *I)` to `(N, C, *O)`."""
-        return self.im2col(x, window).sum(axis=2, dtype=x.dtype)
+        return self.sum(self.im2col(x, window), (2,)).astype(x.dtype, copy=False)
 
     def spread(self, y: Array, window: Window) -> Array:
-        """Add each value to all the cells of its window: `(N, C, *O)` to `(N, C, *I)`.
+        """Sum pooling's backward: add each value to its whole window, `(N, C, *O)` to `(N, C, *I)`.
 
-        This is the gradient of `sum_pool`. With windows that tile the image, it is upsampling.
+        With windows that tile the image, it is upsampling.
         """
         shape = *y.shape[:2], window.cells, *window.output_size
         return self.col2im(self.xp.broadcast_to(y[:, :, None], shape), window)
 
     def resample(self, x: Array, axis: int, taps: Taps) -> Array:
-        """Give `axis` a new length, each new cell being the weighted sum that `taps` states."""
+        """Give `axis` a new length, each new element being the weighted sum that `taps` states."""
         trailing = [1] * (x.ndim - axis - 1)
         weights = self.table(taps.weights).astype(x.dtype).reshape(*taps.weights.shape, *trailing)
-        cells = x.take(self.table(taps.cells), axis=axis)  # (..., new length, taps, ...)
-        cells = self.xp.where(weights == 0, 0, cells)  # an unused tap must not pass on a NaN
-        return (cells * weights).sum(axis=axis + 1, dtype=x.dtype)
+        read = x.take(self.table(taps.indices), axis=axis)  # (..., new length, taps, ...)
+        read = self.xp.where(weights == 0, 0, read)  # an unused tap must not pass on a NaN
+        return self.sum(read * weights, (axis + 1,)).astype(x.dtype, copy=False)
 
     # Normalisation, activation and loss
 
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
         """The mean and the biased variance of each channel of `(N, C, ...)`, both `(C,)`."""
         axes = other_axes(x)
-        mean = x.mean(axis=axes, dtype=np.float64).astype(x.dtype)  # a long float32 sum drifts
+        mean = x.mean(axis=axes, dtype=np.float64).astype(x.dtype)
         deviation = x - per_channel(mean, x)
         return mean, (deviation * deviation).mean(axis=axes, dtype=np.float64).astype(x.dtype)
 
@@ -166,7 +174,8 @@ class Backend:
         """The gradients for `x`, the weight and the bias, when the moments are those of `x`."""
         axes, count = other_axes(x), x.size // x.shape[1]
         normal = (x - per_channel(mean, x)) * per_channel(inverse_std, x)
-        weight_grad, bias_grad = (grad * normal).sum(axis=axes), grad.sum(axis=axes)
+        weight_grad, bias_grad = self.sum(grad * normal, axes), self.sum(grad, axes)
+        # An element moves its own result, and all the others through the mean and the variance.
         through_moments = (per_channel(bias_grad, x) + normal * per_channel(weight_grad, x)) / count
         x_grad = (grad - through_moments) * per_channel(weight * inverse_std, x)
         return x_grad, weight_grad, bias_grad
@@ -185,14 +194,16 @@ class Backend:
 
     def log_softmax(self, x: Array, axis: int) -> Array:
         """The logarithms of the probabilities that the scores along `axis` stand for."""
+        axis %= x.ndim
         shifted = x - x.max(axis=axis, keepdims=True)  # so that exp cannot overflow
-        return shifted - self.xp.log(self.xp.exp(shifted).sum(axis=axis, keepdims=True))
+        total = self.sum(self.xp.exp(shifted), (axis,))
+        return shifted - self.xp.log(total).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         """The loss `(N,)` of scores `(N, classes)` against target probabilities of that shape."""
         # A class that is ruled out by a score of -inf costs nothing unless it is a target.
         log_probabilities = self.xp.where(targets == 0, 0, self.log_softmax(logits, 1))
-        return -(targets * log_probabilities).sum(axis=1)
+        return -self.sum(targets * log_probabilities, (1,))
 
     def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
         """The gradient for the scores, `(N, classes)`: their probabilities less the targets."""
@@ -207,7 +218,13 @@ class Backend:
 
     def sum(self, x: Array, axes: Shape) -> Array:
         """The sum over `axes`, which are sorted and not negative. They are dropped."""
-        return x.sum(axis=axes)
+        if x.dtype.kind != "f":
+            return x.sum(axis=axes)
+        return x.sum(axis=axes, dtype=np.float64).astype(x.dtype)  # a long float32 sum drifts
+
+    def all_within(self, x: Array, low: int, high: int) -> bool:
+        """Whether every integer in `x` lies from `low` to `high`, both included."""
+        return not x.size or (low <= int(x.min()) and int(x.max()) <= high)
 
     def gather(self, x: Array, key: tuple[Any, ...]) -> Array:
         """`x[key]`. An index out of range is an IndexError."""
@@ -215,11 +232,12 @@ class Backend:
 
     def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
         """Zeros of `shape` with `values` added at `key`. A repeated index adds repeatedly."""
-        total = self.xp.zeros(shape, values.dtype)
         if any(isinstance(index, self.xp.ndarray) for index in key):
-            self.xp.add.at(total, key, values)
-        else:
-            total[key] = values
+            total = self.xp.zeros(shape, np.float64 if values.dtype.kind == "f" else values.dtype)
+            self.xp.add.at(total, key, values.astype(total.dtype))
+            return total.astype(values.dtype)
+        total = self.xp.zeros(shape, values.dtype)
+        total[key] = values
         return total
 
     # In place
@@ -229,13 +247,15 @@ class Backend:
         x[key] = values
 
     def move_towards(self, average: Array, value: Array, share: float) -> None:
-        """Move a running `average` by a `share` of its distance from `value`."""
+        """Update an exponential moving `average`, in which the new `value` has weight `share`."""
         average += share * (value - average)
+
+    # Fused optimiser steps. `optim` has the plain updates, and calls these only if overridden.
 
     def sgd_step(
         self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
     ) -> None:
-        """Let `velocity` decay, add a `share` of the gradient to it, and move `param` along it."""
+        """SGD with momentum, in place. `share` is the gradient's weight, `1 - dampening`."""
         velocity *= momentum
         velocity += share * grad
         param -= lr * velocity
@@ -250,7 +270,10 @@ class Backend:
         eps: float,
         shrink: float,
     ) -> None:
-        """Update the running means of `grad` and its square, shrink `param`, then move it."""
+        """Adam, in place, with bias correction folded into `step_size` and `eps`.
+
+        `shrink` is the factor of decoupled weight decay, `1 - lr * weight_decay`.
+        """
         mean, square = moments
         mean += (1 - betas[0]) * (grad - mean)
         square += (1 - betas[1]) * (grad * grad - square)
@@ -266,6 +289,16 @@ def per_channel(values: Array, like: Array) -> Array:
 def other_axes(x: Array) -> Shape:
     """All the axes of `(N, C, ...)` but the channels."""
     return (0, *range(2, x.ndim))
+
+
+def argmax_mask(xp: Any, argmax: Array, window: Window) -> Array:
+    """Max pooling's argmax indices `(N, C, *O)` as a mask over the columns, `(N, C, K, *O)`."""
+    return argmax[:, :, None] == xp.arange(window.cells).reshape(-1, *[1] * window.rank)
+
+
+def owner_of(array: Array) -> Array:
+    """The array that owns the memory of `array`, which may be a view."""
+    return array.base if isinstance(array.base, type(array)) else array
 
 
 def _image_matrices(images: Array, window: Window, groups: int) -> Array:

@@ -5,19 +5,20 @@ from collections.abc import Iterator
 import numpy as np
 
 from minidl.backend.base import Array, Backend
-from minidl.window import Shape, Window
+from minidl.shapes import Shape
+from minidl.window import Window
 
 
-def _real_cells(window: Window) -> Iterator[tuple[Shape, int, Shape]]:
-    """`(output position, cell number, input position)` for every cell that is not padding."""
+def _real_pixels(window: Window) -> Iterator[tuple[Shape, int, Shape]]:
+    """`(output position, kernel offset, input position)` for every element that is not padding."""
     for output in np.ndindex(window.output_size):
-        for cell, offsets in enumerate(np.ndindex(window.kernel_size)):
+        for number, offsets in enumerate(np.ndindex(window.kernel_size)):
             position = tuple(
                 o * axis.stride + k * axis.dilation - axis.before
                 for o, k, axis in zip(output, offsets, window.axes, strict=True)
             )
             if all(0 <= i < size for i, size in zip(position, window.input_size, strict=True)):
-                yield output, cell, position
+                yield output, number, position
 
 
 def _groups(channels: int, filters: int, groups: int) -> list[tuple[slice, slice]]:
@@ -27,20 +28,20 @@ def _groups(channels: int, filters: int, groups: int) -> list[tuple[slice, slice
 
 
 class ReferenceBackend(Backend):
-    """Slow and evidently right. It visits one cell of one window at a time."""
+    """Slow and evidently right. It visits one element of one window at a time."""
 
     name = "reference"
 
     def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
         cols: Array = np.full((*x.shape[:2], window.cells, *window.output_size), pad_value, x.dtype)
-        for output, cell, position in _real_cells(window):
-            cols[:, :, cell, *output] = x[:, :, *position]
+        for output, offset, position in _real_pixels(window):
+            cols[:, :, offset, *output] = x[:, :, *position]
         return cols
 
     def col2im(self, cols: Array, window: Window) -> Array:
         x: Array = np.zeros((*cols.shape[:2], *window.input_size), cols.dtype)
-        for output, cell, position in _real_cells(window):
-            x[:, :, *position] += cols[:, :, cell, *output]
+        for output, offset, position in _real_pixels(window):
+            x[:, :, *position] += cols[:, :, offset, *output]
         return x
 
     def conv(
@@ -49,8 +50,8 @@ class ReferenceBackend(Backend):
         weight = weight.reshape(*weight.shape[:2], window.cells)
         y: Array = np.zeros((len(x), len(weight), *window.output_size), x.dtype)
         for channels, filters in _groups(x.shape[1], len(weight), groups):
-            for output, cell, position in _real_cells(window):
-                y[:, filters, *output] += x[:, channels, *position] @ weight[filters, :, cell].T
+            for output, offset, position in _real_pixels(window):
+                y[:, filters, *output] += x[:, channels, *position] @ weight[filters, :, offset].T
         if bias is not None:
             for index, value in enumerate(bias):
                 y[:, index] += value
@@ -60,40 +61,43 @@ class ReferenceBackend(Backend):
         weight = weight.reshape(*weight.shape[:2], window.cells)
         x: Array = np.zeros((len(grad), weight.shape[1] * groups, *window.input_size), grad.dtype)
         for channels, filters in _groups(x.shape[1], len(weight), groups):
-            for output, cell, position in _real_cells(window):
-                x[:, channels, *position] += grad[:, filters, *output] @ weight[filters, :, cell]
+            for output, offset, position in _real_pixels(window):
+                x[:, channels, *position] += grad[:, filters, *output] @ weight[filters, :, offset]
         return x
 
     def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         weight: Array = np.zeros((grad.shape[1], x.shape[1] // groups, window.cells), x.dtype)
         for channels, filters in _groups(x.shape[1], len(weight), groups):
-            for output, cell, position in _real_cells(window):
-                weight[filters, :, cell] += grad[:, filters, *output].T @ x[:, channels, *position]
+            for output, offset, position in _real_pixels(window):
+                weight[filters, :, offset] += (
+                    grad[:, filters, *output].T @ x[:, channels, *position]
+                )
         return weight.reshape(*weight.shape[:2], *window.kernel_size)
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
         y: Array = np.zeros((*x.shape[:2], *window.output_size), x.dtype)
         winners: Array = np.full(y.shape, -1)
-        for output, cell, position in _real_cells(window):
-            value, best, winner = x[:, :, *position], y[:, :, *output], winners[:, :, *output]
-            wins = (winner < 0) | (value > best) | (np.isnan(value) & ~np.isnan(best))
-            best[wins], winner[wins] = value[wins], cell
+        for output, offset, position in _real_pixels(window):
+            value, best, best_offset = x[:, :, *position], y[:, :, *output], winners[:, :, *output]
+            wins = (best_offset < 0) | (value > best) | (np.isnan(value) & ~np.isnan(best))
+            best[wins], best_offset[wins] = value[wins], offset
         return y, winners.astype(np.min_scalar_type(window.cells - 1))
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         x: Array = np.zeros((*grad.shape[:2], *window.input_size), grad.dtype)
-        for output, cell, position in _real_cells(window):
-            x[:, :, *position] += np.where(winners[:, :, *output] == cell, grad[:, :, *output], 0)
+        for output, offset, position in _real_pixels(window):
+            x[:, :, *position] += np.where(winners[:, :, *output] == offset, grad[:, :, *output], 0)
         return x
 
     def sum_pool(self, x: Array, window: Window) -> Array:
-        y: Array = np.zeros((*x.shape[:2], *window.output_size), x.dtype)
-        for output, _, position in _real_cells(window):
+        wide = np.float64 if x.dtype.kind == "f" else x.dtype
+        y: Array = np.zeros((*x.shape[:2], *window.output_size), wide)
+        for output, _, position in _real_pixels(window):
             y[:, :, *output] += x[:, :, *position]
-        return y
+        return y.astype(x.dtype)
 
     def spread(self, y: Array, window: Window) -> Array:
         x: Array = np.zeros((*y.shape[:2], *window.input_size), y.dtype)
-        for output, _, position in _real_cells(window):
+        for output, _, position in _real_pixels(window):
             x[:, :, *position] += y[:, :, *output]
         return x

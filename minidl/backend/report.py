@@ -7,8 +7,8 @@ import numpy as np
 import threadpoolctl
 
 from minidl.backend import selection
-from minidl.backend.cuda import CupyBackend
-from minidl.backend.threads import get_num_threads
+from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.cupy import CupyBackend
 
 _PACKAGES = ("numba", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 

@@ -13,9 +13,10 @@ from minidl.backend.base import Array, Backend
 
 # Each is imported when first asked for. A constructor raises RuntimeError if it cannot run here.
 BACKENDS = {
-    "numpy": ("minidl.backend.tuned", "NumpyBackend"),
-    "numba": ("minidl.backend.compiled", "NumbaBackend"),
-    "cupy": ("minidl.backend.cuda", "CupyBackend"),
+    "numpy": ("minidl.backend.numpy", "NumpyBackend"),
+    "numba": ("minidl.backend.numba", "NumbaBackend"),
+    "cupy": ("minidl.backend.cupy", "CupyBackend"),
+    "plain": ("minidl.backend.base", "Backend"),
     "reference": ("minidl.backend.reference", "ReferenceBackend"),
 }
 
@@ -64,7 +65,8 @@ def available_backends() -> list[str]:
 def set_backend(backend: str | Backend) -> None:
     """Choose the default backend of every thread, by name or as an instance of `Backend`.
 
-    The names are "numpy", "numba", "cupy", "reference", and "auto" for the fastest on the CPU.
+    The names are "plain" for the textbook kernels, "numpy", "numba", "cupy", "reference", and
+    "auto" for the fastest on the CPU.
     """
     global _default
     _default = _resolve(backend)

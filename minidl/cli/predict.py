@@ -57,7 +57,7 @@ def run(args: argparse.Namespace) -> None:
     elif not args.out and is_table:
         print(_as_csv(rows, args.kaggle), end="")
     elif not args.out:
-        print("\n".join(f"{name}: {label} ({share:.1%})" for name, label, share in rows))
+        print("\n".join(f"{name}: {label} ({confidence:.1%})" for name, label, confidence in rows))
 
 
 def _read_table(trained: Run, path: Path) -> tuple[list[str], data.Dataset]:
@@ -81,7 +81,9 @@ def _read_images(trained: Run, paths: Sequence[Path]) -> tuple[list[str], data.D
 
 def _as_csv(rows: Sequence[tuple[str, str, float]], is_for_kaggle: bool) -> str:
     table = [["ImageId", "Label", "Confidence"]]
-    table += [[_as_text(name), _as_text(label), f"{share:.4f}"] for name, label, share in rows]
+    table += [
+        [_as_text(name), _as_text(label), f"{confidence:.4f}"] for name, label, confidence in rows
+    ]
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(
         row[:2] if is_for_kaggle else row for row in table

@@ -36,8 +36,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--validation",
         type=options.positive_number,
-        metavar="SHARE",
-        help="hold out this share of the training data, and leave the test part unseen",
+        metavar="FRACTION",
+        help="hold out this fraction of the training data, and leave the test part unseen",
     )
     options.add_shape(parser)
     options.add_backend(parser)

@@ -4,5 +4,7 @@ from minidl.data.augment import Augment
 from minidl.data.dataset import Dataset
 from minidl.data.loader import DataLoader
 from minidl.data.sources import load
+from minidl.extras import submodules_on_demand
 
 __all__ = ["Augment", "DataLoader", "Dataset", "load"]
+__getattr__ = submodules_on_demand(__name__)

@@ -16,7 +16,7 @@ from minidl.data.streams import size_limit
 __all__ = ["looks_like_digits", "read_digit"]
 
 BOX = 20 / 28  # MNIST fits each digit into a box of 20 pixels, on a field of 28
-USUAL_STROKE = 0.12  # MNIST's strokes are about this share of the box wide
+USUAL_STROKE = 0.12  # MNIST's strokes are about this fraction of the box wide
 THINNEST_STROKE = 0.06
 
 

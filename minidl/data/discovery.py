@@ -6,13 +6,13 @@ import zlib
 from collections import defaultdict
 from pathlib import Path
 
-from minidl.data.archives import open_zip
-from minidl.data.folders import read_folders
-from minidl.data.idx import idx_rank, read_idx_pair
-from minidl.data.npz import read_npz
+from minidl.data.formats.archives import open_zip
+from minidl.data.formats.folders import read_folders
+from minidl.data.formats.idx import idx_rank, read_idx_pair
+from minidl.data.formats.npz import read_npz
+from minidl.data.formats.tables import read_table
 from minidl.data.parts import Part, Shape, split_of, words_of
 from minidl.data.streams import read_head, unpacked_chunks
-from minidl.data.tables import read_table
 
 EXPECTED = "IDX files, an .npz, a CSV of pixels, a folder per class of images, or a .zip of those"
 IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff")

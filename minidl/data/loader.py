@@ -7,11 +7,12 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl import dtypes, rng
+from minidl import rng
+from minidl.arraylike.promotion import common
 from minidl.backend import Array, Backend, get_backend
 from minidl.data.dataset import Dataset
+from minidl.shapes import ceil_div, is_integer
 from minidl.tensor import Tensor
-from minidl.window import ceil_div, is_integer
 
 Batch: TypeAlias = tuple[Tensor, Any]  # the labels are a Tensor, or None if there are none
 
@@ -63,15 +64,13 @@ class DataLoader:
         """The batches that `plan` lists."""
         backend = get_backend()
         source = _from_arrays if _is_plain(self.dataset) else _from_items
-        for images, labels, label_range in source(self.dataset, plan, backend):
+        for images, labels in source(self.dataset, plan, backend):
             x = Tensor.wrap(_as_input(images))
             y = None if labels is None else Tensor.wrap(labels)
-            if y is not None and backend.device != "cpu":
-                y.known_range = label_range
             yield x if self.transform is None else self.transform(x), y
 
 
-_Arrays: TypeAlias = tuple[Array, Array, tuple[int, int] | None]
+_Arrays: TypeAlias = tuple[Array, Array]
 
 
 def _is_plain(dataset: Any) -> bool:
@@ -80,16 +79,17 @@ def _is_plain(dataset: Any) -> bool:
 
 
 def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -> Iterator[_Arrays]:
-    images, labels, label_range = dataset.images, dataset.labels, _range_of(dataset.labels)
-    if plan and backend.device != "cpu" and backend.has_room_for(images.nbytes):
-        # Everything crosses to the device once an epoch, so that no step waits for the host.
-        images, labels = backend.asarray(images), _moved(labels, backend)
-        order = backend.asarray(np.concatenate(plan))
-        edges = np.cumsum([0, *map(len, plan)]).tolist()
-        plan = [order[start:stop] for start, stop in itertools.pairwise(edges)]
-    for rows in plan:
-        batch_labels = None if labels is None else backend.asarray(labels[rows])
-        yield backend.asarray(images[rows]), batch_labels, label_range
+    images, labels = dataset.images, dataset.labels
+    if not (plan and backend.device != "cpu" and backend.has_room_for(images.nbytes)):
+        for rows in plan:
+            yield backend.asarray(images[rows]), _moved(labels, backend, rows)
+        return
+    # Everything crosses to the device once an epoch, so that no step waits for the host.
+    order = np.concatenate(plan)
+    images, labels = backend.asarray(images), _moved(labels, backend, order)
+    order = backend.asarray(order)
+    for start, stop in itertools.pairwise(np.cumsum([0, *map(len, plan)]).tolist()):
+        yield images[order[start:stop]], None if labels is None else labels[start:stop]
 
 
 def _from_items(dataset: Any, plan: list[NDArray[Any]], backend: Backend) -> Iterator[_Arrays]:
@@ -100,7 +100,7 @@ def _from_items(dataset: Any, plan: list[NDArray[Any]], backend: Backend) -> Ite
             raise ValueError("DataLoader: a sample must be an image or an (image, label) pair")
         images, labels = zip(*pairs, strict=True)
         batch = Dataset(_stacked(images), None if labels[0] is None else _stacked(labels))
-        yield backend.asarray(batch.images), _moved(batch.labels, backend), _range_of(batch.labels)
+        yield backend.asarray(batch.images), _moved(batch.labels, backend)
 
 
 def _has_label(item: Any) -> bool:
@@ -120,17 +120,11 @@ def _stacked(samples: tuple[Any, ...]) -> NDArray[Any]:
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise ValueError(f"DataLoader: samples must have one shape, got {sorted(shapes)}")
     kinds_of_number = list({array.dtype for array in arrays})
-    return np.stack(arrays, dtype=dtypes.common(kinds_of_number, [], force_float=False))
+    return np.stack(arrays, dtype=common(kinds_of_number, [], force_float=False))
 
 
-def _moved(labels: NDArray[Any] | None, backend: Backend) -> Array:
-    return None if labels is None else backend.asarray(labels)
-
-
-def _range_of(labels: NDArray[Any] | None) -> tuple[int, int] | None:
-    if labels is None or labels.dtype.kind != "i" or not labels.size:
-        return None
-    return int(labels.min()), int(labels.max())
+def _moved(labels: NDArray[Any] | None, backend: Backend, rows: Any = ...) -> Array:
+    return None if labels is None else backend.asarray(labels[rows])
 
 
 def _as_input(images: Array) -> Array:

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from minidl.data.catalog import CATALOG, DIGITS, FILES
 from minidl.data.dataset import Dataset
-from minidl.data.idx import read_idx
+from minidl.data.formats.idx import read_idx
 from minidl.data.parts import Shape, to_datasets
 from minidl.data.streams import size_limit
 

@@ -5,8 +5,8 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from minidl.explain.notes import Notes
-from minidl.explain.source import Source, users_line
+from minidl.graph.notes import Notes
+from minidl.graph.source import Source, users_line
 from minidl.tape import Observer, Record, Step
 from minidl.tensor import Tensor
 
@@ -44,23 +44,24 @@ class _Detector(Observer):
             if grad is not None and self._is_bad(grad):
                 operands = {"incoming gradient": step.grad}
                 for position, tensor in enumerate(record.saved):
-                    is_result = record.op is not None and record.op.saves == "result"
-                    operands["result" if is_result else f"input {position}"] = tensor
+                    saves = record.op.saves if record.op else None
+                    if saves == "result" or (saves == "inputs" and position < len(record.sources)):
+                        operands["result" if saves == "result" else f"input {position}"] = tensor
                 where = f"in the backward pass, in the gradient of input {index}"
                 raise self._error(record, where, grad, operands)
 
-    def _bad_cells(self, tensor: Tensor) -> Tensor:
+    def _bad_elements(self, tensor: Tensor) -> Tensor:
         xp = tensor.backend.xp
         bad = xp.isnan(tensor.data) if self._allow_infinity else ~xp.isfinite(tensor.data)
         return Tensor.wrap(xp.asarray(bad))
 
     def _is_bad(self, tensor: Tensor) -> bool:
-        return tensor.dtype.kind == "f" and bool(self._bad_cells(tensor).data.any())
+        return tensor.dtype.kind == "f" and bool(self._bad_elements(tensor).data.any())
 
     def _error(
         self, record: Record, where: str, tensor: Tensor, operands: dict[str, Tensor]
     ) -> RuntimeError:
-        bad = self._bad_cells(tensor).numpy()
+        bad = self._bad_elements(tensor).numpy()
         first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
         kind = "NaN" if np.isnan(tensor.numpy()[first]) else "infinity"
         culprits = [name for name, operand in operands.items() if self._is_bad(operand)]

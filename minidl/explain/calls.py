@@ -11,12 +11,13 @@ from minidl.backend import Backend
 from minidl.explain.memory import Memory, saved_arrays, unpacked
 from minidl.explain.receptive import ReceptiveFields
 from minidl.nn.module import Module
-from minidl.ops import arithmetic, convolution
-from minidl.tape import Node, Observer, Op, Record, replay
+from minidl.ops import convolution, linear
+from minidl.shapes import Shape
+from minidl.tape import BackwardPass, Node, Observer, Op, Record, Step
+from minidl.tape.validation import seed
 from minidl.tensor import Tensor
-from minidl.window import Shape
 
-_FUNCTION_MODULES = "minidl.tensor", "minidl.functions", "minidl.nn.functional"
+_FUNCTION_MODULES = "minidl.tensor", "minidl.arraylike", "minidl.functions", "minidl.nn.functional"
 
 
 @dataclass(eq=False)
@@ -39,7 +40,7 @@ class Call:
 
 
 class CallTree(Observer):
-    """Hooks into `model` for good, so use it inside a `trial`."""
+    """Hooks into `model` for good, so use it inside a `snapshot`."""
 
     def __init__(self, model: Module, backend: Backend) -> None:
         self.open_calls = [Call("")]  # the first only holds the model's own call
@@ -85,16 +86,19 @@ class CallTree(Observer):
         self._lap()  # this bookkeeping is not the model's time
 
     def time_backward(self, output: object) -> None:
-        """Run backward from every tensor in `output`, and time each call's share."""
+        """Run backward from every tensor in `output`, and time each call's part of it."""
         grads: dict[Node, Tensor] = {}
         for tensor in tensors_in(output):
             if tensor.requires_grad:
-                grads |= tensor.seed_backward(Tensor.wrap(tensor.backend.xp.ones_like(tensor.data)))
+                grads |= seed(tensor, Tensor.wrap(tensor.backend.xp.ones_like(tensor.data)))
         self._lap()
-        for step in replay(grads, retain_graph=True):  # it may reach records that are not ours
-            seconds = self._lap()
-            if step.record in self._call_of:
-                self._call_of[step.record].backward_seconds += seconds
+        with self:
+            BackwardPass(grads, retain_graph=True).run()  # it may reach records that are not ours
+
+    def on_backward(self, step: Step) -> None:
+        seconds = self._lap()
+        if step.record in self._call_of:
+            self._call_of[step.record].backward_seconds += seconds
 
     def _function_call(self, record: Record) -> Call:
         """The call that this op is part of. One function, such as `F.gelu`, may run many ops."""
@@ -133,9 +137,10 @@ def _outermost_function() -> FrameType:
     """The frame of the Tensor method or the function that a `forward` is calling."""
     frame, outermost = inspect.currentframe(), None
     while frame is not None:
-        if frame.f_globals.get("__name__", "").startswith(_FUNCTION_MODULES):
+        module = frame.f_globals.get("__name__", "")
+        if module.startswith(_FUNCTION_MODULES):
             outermost = frame
-        elif outermost is not None:
+        elif outermost is not None and module != Op.__module__:
             break
         frame = frame.f_back
     assert outermost is not None  # every op runs in Tensor.apply
@@ -148,7 +153,7 @@ def _multiply_adds(op: Op, inputs: Sequence[Tensor], result: Tensor) -> int:
             return result.size * math.prod(inputs[1].shape[1:])
         case convolution.ConvTranspose():
             return inputs[0].size * math.prod(inputs[1].shape[1:])
-        case arithmetic.Linear() | arithmetic.MatMul():
+        case linear.Linear() | linear.MatMul():
             return result.size * inputs[0].shape[-1]
     return 0
 

@@ -4,8 +4,9 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from minidl.explain.entries import Entry, Value
+from minidl.explain.entries import Entry
 from minidl.explain.tables import in_bytes, printable
+from minidl.graph import Value
 
 # Fills: an op and a leaf that a gradient reaches, and whatever it does not reach.
 _FILLS = {"op": "#dbeafe", "leaf": "#fde68a", "constant": "#f3f4f6"}
@@ -63,9 +64,9 @@ def _graph(entries: Sequence[Entry]) -> tuple[list[_Box], list[_Arrow]]:
     for entry in entries:
         for value in entry.inputs:
             if value not in boxes:
-                add_box(value, [value.label, str(value.shape)][: 2 if value.shape else 1], False)
+                add_box(value, [value.name, str(value.shape)][: 2 if value.shape else 1], False)
         saved = f", saves {in_bytes(entry.saved_bytes)}" if entry.saved_bytes else ""
-        lines = [f"{entry.result.label} = {entry.name}", f"{entry.shape}{saved}"]
+        lines = [f"{entry.result.name} = {entry.name}", f"{entry.shape}{saved}"]
         add_box(entry.result, lines, True)
         for value in entry.inputs:
             has_gradient = value.requires_grad and entry.result.requires_grad

@@ -1,28 +1,20 @@
-"""What a Tape remembers of each op and each tensor. It outlasts the backward pass."""
+"""What a Tape shows of each op. It outlasts the backward pass."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
-from minidl.explain.source import Source
+from minidl.graph import Value
+from minidl.graph.source import Source
+from minidl.shapes import Shape
 from minidl.tape import Record
-from minidl.window import Shape
-
-
-@dataclass(eq=False)
-class Value:
-    """A tensor that an op took or made, without its elements."""
-
-    label: str
-    shape: Shape
-    requires_grad: bool
 
 
 @dataclass(eq=False, repr=False)
 class Entry:
-    """One record on a Tape: `result = name(*inputs)`, run by the line `source`."""
+    """One record on a Tape: `results = name(*inputs)`, run by the line `source`."""
 
     record: Record
-    inputs: list[Value]
-    result: Value
+    results: list[Value]
     saved_bytes: int
     source: Source
 
@@ -32,8 +24,18 @@ class Entry:
         return self.record.name
 
     @property
+    def result(self) -> Value:
+        """The first result."""
+        return self.results[0]
+
+    @property
+    def inputs(self) -> Sequence[Value]:
+        """What the op was given."""
+        return self.result.inputs
+
+    @property
     def shape(self) -> Shape:
-        """The result's shape."""
+        """The first result's shape."""
         return self.result.shape
 
     @property
@@ -42,5 +44,5 @@ class Entry:
         return [value.shape for value in self.inputs]
 
     def __repr__(self) -> str:
-        arguments = ", ".join(value.label for value in self.inputs)
-        return f"{self.result.label} = {self.name}({arguments})"
+        results, inputs = ([x.name for x in side] for side in (self.results, self.inputs))
+        return f"{', '.join(results)} = {self.name}({', '.join(inputs)})"

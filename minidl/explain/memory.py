@@ -5,8 +5,8 @@ from collections.abc import Iterable
 import numpy as np
 
 from minidl import dtypes
-from minidl.backend import Array
-from minidl.explain.notes import Notes
+from minidl.backend.base import Array, owner_of
+from minidl.graph.notes import Notes
 from minidl.tape import Record
 from minidl.tensor import Tensor
 
@@ -38,7 +38,7 @@ class Memory:
         """The bytes of `arrays` that have not been counted before."""
         added = 0
         for array in arrays:
-            owner = array.base if isinstance(array.base, type(array)) else array
+            owner = owner_of(array)
             start = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
             size = min(array.nbytes, owner.nbytes)  # a broadcast view looks larger than it is
             regions = self._regions.get(owner) or set()

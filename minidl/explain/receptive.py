@@ -1,8 +1,9 @@
-"""Receptive fields: how much of the image one cell of a result can depend on.
+"""Receptive fields: how much of the image one element of a result can depend on.
 
-Each cell of each tensor gets a box in the image that entered the first window op. A box is kept as
-`(last, -first)` for each spatial axis, so the box around several boxes is their maximum. A tensor's
-boxes are an array `(2 * rank, *shape)`, with length one on each axis along which they are the same.
+Each element of each tensor gets a box in the image that entered the first window op. A box is kept
+as `(last, -first)` for each spatial axis, so the box around several boxes is their maximum. A
+tensor's boxes are an array `(2 * rank, *shape)`, with length one on each axis along which they are
+the same.
 """
 
 from collections.abc import Sequence
@@ -12,30 +13,29 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import dtypes
-from minidl.explain.notes import Notes
+from minidl.graph.notes import Notes
 from minidl.ops import (
-    arithmetic,
     convolution,
-    elementwise,
+    linear,
     movement,
     normalization,
     pooling,
     reduction,
 )
+from minidl.shapes import Shape
 from minidl.tape import Op
 from minidl.taps import Taps
 from minidl.tensor import Tensor
-from minidl.window import Shape, Window
+from minidl.window import Window
 
 Boxes: TypeAlias = NDArray[np.float32]
 
-_EMPTY = -np.inf  # the box of a cell that depends on no cell of the image, such as padding
+_EMPTY = -np.inf  # the box of an element that depends on no element of the image, such as padding
 _UNKNOWN = np.inf  # it wins every maximum, so it spreads to all that depends on it
 
 _GATHERS = convolution.Conv, pooling.MaxPool, pooling.MaxPoolIndices, pooling.AvgPool
-_SCATTERS = convolution.ConvTranspose, pooling.Spread
+_SCATTERS = convolution.ConvTranspose, pooling.SumPoolGrad
 _MIXES_CHANNELS = convolution.Conv, convolution.ConvTranspose
-_CELL_BY_CELL = {module.__name__ for module in (arithmetic, elementwise)}
 
 
 class ReceptiveFields:
@@ -48,7 +48,7 @@ class ReceptiveFields:
         """Work out the boxes of an op's result."""
         x = inputs[0]
         if isinstance(op, (*_GATHERS, *_SCATTERS, pooling.Resample)) and self._boxes.get(x) is None:
-            self._boxes[x] = _own_cells(x.shape)
+            self._boxes[x] = _own_elements(x.shape)
         known = [boxes for boxes in map(self._boxes.get, inputs) if boxes is not None]
         if not known:
             return
@@ -70,13 +70,13 @@ class ReceptiveFields:
         return tuple(int(width.max(initial=0)) for width in widths)
 
     def _spread_out(self, tensor: Tensor, planes: int) -> Boxes:
-        """A view with a box for every cell."""
+        """A view with a box for every element."""
         boxes = self._boxes.get(tensor)
         filler = np.float32(_EMPTY) if boxes is None else boxes
         return np.broadcast_to(filler, (planes, *tensor.shape))
 
 
-def _own_cells(shape: Shape) -> Boxes:
+def _own_elements(shape: Shape) -> Boxes:
     positions = np.indices(shape[2:], np.float32)[:, None, None]  # (rank, 1, 1, *size)
     return np.stack([side for position in positions for side in (position, -position)])
 
@@ -108,14 +108,14 @@ def _after(op: Op, inputs: list[Boxes], shape: Shape) -> Boxes | None:
             return _around(x, [op.axis]).reshape(len(x), *shape)
         case reduction.LogSoftmax():
             return _around(x, [op.axis])
-        case arithmetic.Linear():
+        case linear.Linear():
             return _merge([_around(x, [1]), _around(inputs[1], [1]).swapaxes(1, 2)], shape)
-        case arithmetic.MatMul():
+        case linear.MatMul():
             b = inputs[1]
             return _merge([_around(x, [x.ndim - 2]), _around(b, [b.ndim - 3])], shape)
         case normalization.BatchNorm() | normalization.FixedBatchNorm():
             return x  # the statistics count as constants, as they are at inference
-    if isinstance(op, movement.BroadcastTo) or type(op).__module__ in _CELL_BY_CELL:
+    if op.is_elementwise:
         return _merge(inputs, shape)
     return None
 
@@ -136,7 +136,7 @@ def _merge(inputs: list[Boxes], shape: Shape) -> Boxes:
 
 
 def _slide(boxes: Boxes, window: Window, backwards: bool) -> Boxes:
-    """Each window takes in its cells' boxes; `backwards`, each cell takes in its windows'."""
+    """Each window takes in its elements' boxes; `backwards`, each element takes in its windows'."""
     old, new = window.input_size, window.output_size
     old, new = (new, old) if backwards else (old, new)
     seen: Any = np.broadcast_to(boxes, boxes.shape[:3] + old)
@@ -150,7 +150,7 @@ def _slide(boxes: Boxes, window: Window, backwards: bool) -> Boxes:
 def _resample(boxes: Boxes, tables: Sequence[Taps]) -> Boxes:
     boxes = np.broadcast_to(boxes, boxes.shape[:3] + tuple(taps.size for taps in tables))
     for axis, taps in enumerate(tables, start=3):
-        read = np.moveaxis(boxes, axis, -1)[..., taps.cells]  # (..., output size, taps)
+        read = np.moveaxis(boxes, axis, -1)[..., taps.indices]  # (..., output size, taps)
         boxes = np.moveaxis(read.max(-1, where=taps.weights != 0, initial=_EMPTY), -1, axis)
     return boxes
 

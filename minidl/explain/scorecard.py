@@ -23,7 +23,7 @@ class Scorecard:
 
     @property
     def accuracy(self) -> float:
-        """The share of the images that got their true class."""
+        """The fraction of the images that got their true class."""
         return float((self.predictions == self.labels).mean())
 
     def confusion(self) -> NDArray[Any]:
@@ -33,7 +33,7 @@ class Scorecard:
         return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
 
     def per_class(self) -> list[dict[str, Any]]:
-        """Each class's samples, precision and recall. A share of no samples is None."""
+        """Each class's samples, precision and recall. A fraction of no samples is None."""
         true, predicted, hits = (
             np.bincount(values, minlength=len(self.class_names)).tolist()
             for values in (

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
-from minidl.explain.notes import Notes
-from minidl.explain.source import users_line
+from minidl.graph.notes import Notes
+from minidl.graph.source import users_line
 from minidl.nn.activations import ReLU
 from minidl.nn.module import Module
-from minidl.ops import arithmetic, convolution, elementwise, movement
+from minidl.ops import convolution, elementwise, linear, movement
 from minidl.tape import Observer, Record
 from minidl.tensor import Tensor
 
@@ -24,7 +24,7 @@ class Units(NamedTuple):
 
 
 class UnitCounter(Observer):
-    """Hooks into `model` for good, so use it inside a `trial`."""
+    """Hooks into `model` for good, so use it inside a `snapshot`."""
 
     def __init__(self, model: Module) -> None:
         self.units: list[Units] = []
@@ -44,7 +44,7 @@ class UnitCounter(Observer):
         if isinstance(record.op, elementwise.ReLU) and result.size:
             is_on = np.atleast_2d(result.numpy() != 0)
             by_unit = np.moveaxis(is_on, self._unit_axes.get(result) or 1, 0)
-            dead = [unit for unit, cells in enumerate(by_unit) if not cells.any()]
+            dead = [unit for unit, elements in enumerate(by_unit) if not elements.any()]
             name = f"{self._layer}: ReLU" if self._layer else f"relu at {users_line().place}"
             self.units.append(Units(name, len(by_unit), dead))
             self._layer = ""
@@ -55,7 +55,7 @@ class UnitCounter(Observer):
         match record.op:
             case convolution.Conv() | convolution.ConvTranspose():
                 return 1
-            case arithmetic.Linear() | arithmetic.MatMul():
+            case linear.Linear() | linear.MatMul():
                 return -1
             case movement.Transpose(axes=order) if axis is not None:
                 return order.index(normalize_axis_index(axis, len(order))) - len(order)

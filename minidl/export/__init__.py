@@ -1,6 +1,6 @@
 """Writes a model's inference pass as an ONNX file.
 
-`tracing` notes the ops of one pass. `probing` runs several passes, and `steps` compares them to
+`tracing` makes the graph of one pass. `probing` runs several passes, and `steps` compares them to
 learn what follows the batch size. `rules` turn each op into nodes, which `graph` collects.
 """
 

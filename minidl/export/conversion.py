@@ -11,9 +11,10 @@ from minidl.export import probing
 from minidl.export.graph import Dimensions, Graph
 from minidl.export.rules import translate
 from minidl.export.steps import PerBatch, Step, align, length_of
-from minidl.export.tracing import Value, equal
 from minidl.extras import require
 from minidl.files import atomic_write
+from minidl.graph import Value
+from minidl.graph.tracer import equal
 from minidl.nn import Module
 from minidl.tensor import Operand, Tensor
 
@@ -39,7 +40,7 @@ def to_onnx(
     require("onnx", "onnx", "ONNX export")
     example = _named_inputs(model, example_input)
 
-    with probing.same_random_state(), np.errstate(all="ignore"):  # probes may overflow a model
+    with np.errstate(all="ignore"):  # probes may overflow a model
         graph = _build(*align(probing.probe(model, example)))
         probing.check_without_gradients(model, example)
     content = graph.serialize(type(model).__name__, metadata)
@@ -77,15 +78,15 @@ def _build(steps: list[Step], outputs: dict[str, Step]) -> Graph:
             names[step] = graph.cast(result, value.dtype)  # narrow integers wrap, as ours do
         elif value.array is not None:
             is_free = value.name not in outputs and value.name not in graph.dtypes
-            names[step] = _constant(graph, step, value.name if is_free else None)
+            names[step] = _constant(graph, step, value.name if is_free else "")
         else:
-            names[step] = graph.input(str(value.name), value.dtype, _dimensions(step))
+            names[step] = graph.input(value.name, value.dtype, _dimensions(step))
     for name, step in outputs.items():
         graph.output(name, names[step], _dimensions(step))
     return graph
 
 
-def _constant(graph: Graph, step: Step, name: str | None) -> str:
+def _constant(graph: Graph, step: Step, name: str) -> str:
     """A weight or a constant. It may count the batch, as a mean does, or repeat along it."""
     if not step.varies(lambda value: value.array):
         return graph.constant(np.asarray(step.value.array), name=name)

@@ -1,7 +1,6 @@
 """Traces a model at several batch sizes and on several inputs, and leaves it as it was."""
 
 import contextlib
-import copy
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -10,6 +9,7 @@ from numpy.typing import NDArray
 
 from minidl import rng, tape
 from minidl.export.tracing import ExportError, Trace, named_outputs, trace
+from minidl.graph import snapshot
 from minidl.nn import Module
 from minidl.tensor import Tensor
 
@@ -25,6 +25,7 @@ def probe(model: Module, example: Mapping[str, Tensor]) -> list[Trace]:
 
     def run(inputs: Mapping[str, Tensor]) -> Trace:
         with _inference(model):
+            rng.manual_seed(int(generator.integers(2**32)))  # so that random draws show
             return trace(model, inputs)[0]
 
     def shuffled(batch: int) -> dict[str, Tensor]:
@@ -76,34 +77,6 @@ def _like(x: Tensor, numbers: NDArray[Any]) -> Tensor:
 @contextlib.contextmanager
 def _inference(model: Module) -> Iterator[None]:
     """Switch to inference, and afterwards undo that and whatever the pass did to the model."""
-    attributes = [(vars(module), dict(vars(module))) for module in model.modules()]
-    containers = [
-        (value, copy.copy(value))
-        for _, saved in attributes
-        for value in saved.values()
-        if isinstance(value, list | dict)
-    ]
-    tensors = [x for _, x in [*model.named_parameters(), *model.named_buffers()]]
-    arrays = [(x.data, x.data.copy()) for x in tensors]
-    try:
+    with snapshot(model):
         model.eval()
         yield
-    finally:
-        for container, saved in [*attributes, *containers]:
-            container.clear()
-            refill = container.update if isinstance(container, dict) else container.extend
-            refill(saved)
-        for tensor, (array, saved) in zip(tensors, arrays, strict=True):
-            tensor.adopt(array)
-            if array.tobytes() != saved.tobytes():
-                array[...] = saved
-
-
-@contextlib.contextmanager
-def same_random_state() -> Iterator[None]:
-    """Undo the block's random draws."""
-    state = rng.get_rng_state()
-    try:
-        yield
-    finally:
-        rng.set_rng_state(state)

@@ -10,7 +10,9 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from minidl.dtypes import is_device_array
-from minidl.export.tracing import ExportError, Trace, Value, equal
+from minidl.export.tracing import ExportError, Trace
+from minidl.graph import Value
+from minidl.graph.tracer import equal
 from minidl.tensor import Tensor
 
 _DETOUR = (
@@ -33,6 +35,7 @@ class Step:
     versions: Sequence[Value]
     batches: Sequence[int]
     inputs: Sequence[Step]
+    label: str
 
     @property
     def value(self) -> Value:
@@ -87,7 +90,7 @@ class Step:
 
     def refuse(self, reason: str) -> NoReturn:
         """Give up, naming this step."""
-        raise ExportError(f"to_onnx: cannot export {self.value.label}: {reason}")
+        raise ExportError(f"to_onnx: cannot export {self.label}: {reason}")
 
 
 def length_of(axis: int) -> Callable[[Value], int]:
@@ -111,16 +114,18 @@ def align(traces: Sequence[Trace]) -> tuple[list[Step], dict[str, Step]]:
     batches = [trace.batch for trace in traces]
     steps: dict[Value, Step] = {}
     for versions in zip(*(trace.values for trace in traces), strict=True):
-        steps[versions[0]] = Step(versions, batches, [steps[x] for x in versions[0].inputs])
+        value = versions[0]
+        inputs = [steps[x] for x in value.inputs]
+        steps[value] = Step(versions, batches, inputs, traces[0].labels[value])
     return list(steps.values()), {name: steps[y] for name, y in traces[0].outputs.items()}
 
 
 def _check_same_ops(one: Trace, other: Trace, reason: str) -> None:
     for trace in (one, other):
         for value in trace.values:
-            if value.is_overwritten:
+            if value.overwrites:
                 raise ExportError(
-                    f"to_onnx: cannot export {value.label}: it was changed in place. "
+                    f"to_onnx: cannot export {trace.labels[value]}: it was changed in place. "
                     "Write y = y + z for y += z, and use minidl.where for y[...] = z"
                 )
     for a, b in itertools.zip_longest(_outline(one), _outline(other)):
@@ -132,7 +137,7 @@ def _outline(trace: Trace) -> list[tuple[Any, ...]]:
     """For each value and output: its label, then what must not differ between traces."""
     place = {value: index for index, value in enumerate(trace.values)}
     values = [
-        (x.label, type(x.op), x.name, x.dtype, len(x.shape), [place[y] for y in x.inputs])
+        (trace.labels[x], type(x.op), x.name, x.dtype, len(x.shape), [place[y] for y in x.inputs])
         for x in trace.values
     ]
     return [*values, *((f"the {name}", name, place[y]) for name, y in trace.outputs.items())]

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from minidl import nn
 from minidl.data import Augment
 from minidl.models import networks
-from minidl.window import Shape
+from minidl.shapes import Shape
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from minidl import nn
 from minidl.models.standardize import Standardize
-from minidl.window import Shape
+from minidl.shapes import Shape
 
 LARGEST_MAP = 8  # feature maps are halved until they are this small, before they are flattened
 
@@ -59,7 +59,7 @@ def small(input_shape: Shape, classes: int) -> nn.Sequential:
 
 
 def lenet(input_shape: Shape, classes: int) -> nn.Sequential:
-    """The layout of LeNet-5, with ReLU and max pooling."""
+    """The layout of LeNet-5 (LeCun et al., 1998), with ReLU and max pooling."""
     stack = _Stack(input_shape)
     for filters in (6, 16):
         stack.conv(filters, 5, same=filters == 6)

@@ -7,8 +7,8 @@ import numpy as np
 from minidl import nn
 from minidl.data import Dataset
 from minidl.functions import ones, zeros
+from minidl.shapes import Shape
 from minidl.tensor import Tensor
-from minidl.window import Shape
 
 
 class Standardize(nn.Layer):

@@ -6,8 +6,8 @@ from typing import Any
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.module import Layer
+from minidl.shapes import Shape
 from minidl.tensor import Operand, Tensor
-from minidl.window import Shape
 
 
 class _SameShape(Layer):

@@ -7,8 +7,9 @@ from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.image_layer import ImageLayer
 from minidl.nn.linear import initial_weights
+from minidl.shapes import Shape, Sizes
 from minidl.tensor import Operand, Tensor
-from minidl.window import Padding, Shape, Sizes
+from minidl.window import Padding
 
 
 class Conv(ImageLayer):
@@ -65,13 +66,20 @@ class Conv(ImageLayer):
 
 
 class Conv1D(Conv):
-    """Convolution of `(N, in_channels, L)` to `(N, out_channels, L')`."""
+    """Convolution of `(N, in_channels, L)` to `(N, out_channels, L')`.
+
+    `functional.conv` has the formula and the arguments. The weight is
+    `(out_channels, in_channels / groups, *kernel_size)`, with Kaiming uniform initialisation.
+    """
 
     rank = 1
 
 
 class Conv2D(Conv):
     """Convolution of `(N, in_channels, H, W)` to `(N, out_channels, H', W')`.
+
+    `functional.conv` has the formula and the arguments. The weight is
+    `(out_channels, in_channels / groups, *kernel_size)`, with Kaiming uniform initialisation.
 
     >>> nn.Conv2D(1, 8, 3, stride=2, padding="same").output_shape((64, 1, 28, 28))
     (64, 8, 14, 14)
@@ -81,7 +89,11 @@ class Conv2D(Conv):
 
 
 class Conv3D(Conv):
-    """Convolution of `(N, in_channels, D, H, W)` to `(N, out_channels, D', H', W')`."""
+    """Convolution of `(N, in_channels, D, H, W)` to `(N, out_channels, D', H', W')`.
+
+    `functional.conv` has the formula and the arguments. The weight is
+    `(out_channels, in_channels / groups, *kernel_size)`, with Kaiming uniform initialisation.
+    """
 
     rank = 3
 
@@ -124,18 +136,30 @@ class ConvTranspose(Conv):
 
 
 class ConvTranspose1D(ConvTranspose):
-    """Transposed convolution of `(N, in_channels, L)` to `(N, out_channels, L')`."""
+    """Transposed convolution of `(N, in_channels, L)` to `(N, out_channels, L')`.
+
+    `functional.conv_transpose` has the arguments. The weight is
+    `(in_channels, out_channels / groups, *kernel_size)`.
+    """
 
     rank = 1
 
 
 class ConvTranspose2D(ConvTranspose):
-    """Transposed convolution of `(N, in_channels, H, W)` to `(N, out_channels, H', W')`."""
+    """Transposed convolution of `(N, in_channels, H, W)` to `(N, out_channels, H', W')`.
+
+    `functional.conv_transpose` has the arguments. The weight is
+    `(in_channels, out_channels / groups, *kernel_size)`.
+    """
 
     rank = 2
 
 
 class ConvTranspose3D(ConvTranspose):
-    """Transposed convolution of `(N, in_channels, D, H, W)` to `(N, out_channels, D', H', W')`."""
+    """Transposed convolution of `(N, in_channels, D, H, W)` to `(N, out_channels, D', H', W')`.
+
+    `functional.conv_transpose` has the arguments. The weight is
+    `(in_channels, out_channels / groups, *kernel_size)`.
+    """
 
     rank = 3

@@ -6,8 +6,9 @@ from typing import ClassVar
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.nn.module import Layer
+from minidl.shapes import Shape, Sizes, is_integer, per_axis
 from minidl.tensor import Operand
-from minidl.window import Padding, Shape, Sizes
+from minidl.window import Padding
 
 
 class ImageLayer(Layer):
@@ -24,7 +25,7 @@ class ImageLayer(Layer):
         return type(self).__name__
 
     def _images(self, shape: Sequence[int]) -> checks.Images:
-        if not all(map(windows.is_integer, shape)):
+        if not all(map(is_integer, shape)):
             raise TypeError(f"{self._name}: a shape holds integers, batch included, got {shape}")
         return checks.images_of(self._name, shape, self.data_format, [self.rank])
 
@@ -36,7 +37,7 @@ class ImageLayer(Layer):
         return x
 
     def _per_axis(self, name: str, value: Sizes, minimum: int = 1) -> Shape:
-        return windows.per_axis(self._name, name, value, self.rank, minimum)
+        return per_axis(self._name, name, value, self.rank, minimum)
 
     def _checked_padding(self, padding: Padding) -> Padding:
         pairs = windows.parse_padding(self._name, padding, self.rank)

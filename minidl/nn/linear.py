@@ -6,14 +6,17 @@ from collections.abc import Sequence
 from minidl import rng
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
-from minidl.nn.functional.convolution import linear_shape
+from minidl.nn.functional.linear import linear_shape
 from minidl.nn.module import Layer, Parameter
+from minidl.shapes import Shape
 from minidl.tensor import Operand, Tensor
-from minidl.window import Shape
 
 
 def initial_weights(shape: Shape, bias_size: int | None) -> tuple[Parameter, Parameter | None]:
-    """A weight and perhaps a bias, uniform within `1 / sqrt(inputs of one unit)` as in PyTorch."""
+    """A weight and perhaps a bias, uniform within `1 / sqrt(fan_in)`, the inputs of one unit.
+
+    This is PyTorch's default: Kaiming uniform initialisation (He et al., 2015) with `a = sqrt(5)`.
+    """
     bound = 1 / math.sqrt(math.prod(shape[1:]))
 
     def uniform(shape: Shape) -> Parameter:
@@ -23,7 +26,11 @@ def initial_weights(shape: Shape, bias_size: int | None) -> tuple[Parameter, Par
 
 
 class Linear(Layer):
-    """`x @ weight.T + bias`: `(..., in_features)` to `(..., out_features)`."""
+    """`x @ weight.T + bias`: `(..., in_features)` to `(..., out_features)`.
+
+    The weight is `(out_features, in_features)`, with Kaiming uniform initialisation as in PyTorch.
+    `bias=False` leaves the bias out.
+    """
 
     def __init__(self, in_features: int, out_features: int, bias: bool = True) -> None:
         self.in_features = checks.positive("Linear", "in_features", in_features)

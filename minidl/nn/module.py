@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import reprlib
 import textwrap
+import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeAlias
@@ -14,8 +15,8 @@ from numpy.typing import DTypeLike
 
 from minidl import dtypes
 from minidl.backend import backend_for
+from minidl.shapes import Shape
 from minidl.tensor import Operand, Tensor
-from minidl.window import Shape
 
 Member: TypeAlias = "Module | Tensor"
 
@@ -82,9 +83,16 @@ class Module:
     # What a module owns
 
     def __setattr__(self, name: str, value: Any) -> None:
+        old = vars(self).get(name)
         # `self.hidden = ...` in forward must not add a key that a new model cannot load.
-        if self._is_running and not any(_find_members(name, vars(self).get(name))):
+        if self._is_running and not any(_find_members(name, old)):
             vars(self)["_filled_by_forward"] = self._filled_by_forward | {name}
+        elif _will_not_train(name, old, value):
+            warnings.warn(
+                f"{type(self).__name__}.{name} is given no Parameter, so it will not be trained. "
+                f"Wrap the value in nn.Parameter, or set a weight's values with {name}.data = ...",
+                stacklevel=2,
+            )
         super().__setattr__(name, value)
 
     def _members(self) -> Iterator[tuple[str, Member]]:
@@ -264,6 +272,14 @@ class Hook:
 
     def __exit__(self, *_: object) -> None:
         self.remove()
+
+
+def _will_not_train(name: str, old: Any, new: Any) -> bool:
+    """Whether `new` takes a Parameter's place, or looks like one, and is none."""
+    if isinstance(old, Parameter):
+        return hasattr(new, "dtype") and not isinstance(new, Parameter)
+    members = [] if name.startswith("_") or isinstance(new, set) else _find_members(name, new)
+    return any(type(x) is Tensor and x.node is x for _, x in members)
 
 
 def _find_members(name: str, value: Any) -> Iterator[tuple[str, Member]]:

@@ -8,8 +8,8 @@ from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.normalization import trailing_shape
 from minidl.nn.module import Layer, Parameter
+from minidl.shapes import Shape, Sizes
 from minidl.tensor import Operand, Tensor
-from minidl.window import Shape, Sizes
 
 
 class BatchNorm(Layer):
@@ -69,19 +69,33 @@ class BatchNorm(Layer):
 
 
 class BatchNorm1D(BatchNorm):
-    """Batch normalisation of `(N, num_features)` or `(N, num_features, L)`."""
+    """Batch normalisation of `(N, num_features)` or `(N, num_features, L)`.
+
+    `functional.batch_norm` has the formula. `affine` adds the weight and the bias.
+    `track_running_stats` keeps running averages for inference, in which `momentum=None` weighs all
+    batches equally.
+    """
 
     ranks = (0, 1)
 
 
 class BatchNorm2D(BatchNorm):
-    """Batch normalisation of `(N, num_features, H, W)`."""
+    """Batch normalisation of `(N, num_features, H, W)`.
+
+    `functional.batch_norm` has the formula. `affine` adds the weight and the bias.
+    `track_running_stats` keeps running averages for inference, in which `momentum=None` weighs all
+    batches equally.
+    """
 
     ranks = (2,)
 
 
 class LayerNorm(Layer):
-    """Normalises each sample of `(..., *normalized_shape)` over those last axes."""
+    """Normalises each sample of `(..., *normalized_shape)` over those last axes.
+
+    `functional.layer_norm` has the formula. `elementwise_affine` adds the weight and, unless
+    `bias=False`, the bias.
+    """
 
     def __init__(
         self,

@@ -8,8 +8,9 @@ from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.pooling import OutputSize, adaptive_size
 from minidl.nn.image_layer import ImageLayer
+from minidl.shapes import Shape, Sizes
 from minidl.tensor import Operand, Tensor
-from minidl.window import Padding, Shape, Sizes
+from minidl.window import Padding
 
 
 class _Pool(ImageLayer):
@@ -67,19 +68,28 @@ class MaxPool(_Pool):
 
 
 class MaxPool1D(MaxPool):
-    """Max pooling of `(N, C, L)` to `(N, C, L')`."""
+    """Max pooling of `(N, C, L)` to `(N, C, L')`.
+
+    `functional.max_pool` has the arguments.
+    """
 
     rank = 1
 
 
 class MaxPool2D(MaxPool):
-    """Max pooling of `(N, C, H, W)` to `(N, C, H', W')`."""
+    """Max pooling of `(N, C, H, W)` to `(N, C, H', W')`.
+
+    `functional.max_pool` has the arguments.
+    """
 
     rank = 2
 
 
 class MaxPool3D(MaxPool):
-    """Max pooling of `(N, C, D, H, W)` to `(N, C, D', H', W')`."""
+    """Max pooling of `(N, C, D, H, W)` to `(N, C, D', H', W')`.
+
+    `functional.max_pool` has the arguments.
+    """
 
     rank = 3
 
@@ -115,19 +125,28 @@ class AvgPool(_Pool):
 
 
 class AvgPool1D(AvgPool):
-    """Average pooling of `(N, C, L)` to `(N, C, L')`."""
+    """Average pooling of `(N, C, L)` to `(N, C, L')`.
+
+    `functional.avg_pool` has the arguments.
+    """
 
     rank = 1
 
 
 class AvgPool2D(AvgPool):
-    """Average pooling of `(N, C, H, W)` to `(N, C, H', W')`."""
+    """Average pooling of `(N, C, H, W)` to `(N, C, H', W')`.
+
+    `functional.avg_pool` has the arguments.
+    """
 
     rank = 2
 
 
 class AvgPool3D(AvgPool):
-    """Average pooling of `(N, C, D, H, W)` to `(N, C, D', H', W')`."""
+    """Average pooling of `(N, C, D, H, W)` to `(N, C, D', H', W')`.
+
+    `functional.avg_pool` has the arguments.
+    """
 
     rank = 3
 

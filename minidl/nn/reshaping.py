@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from numpy.lib.array_utils import normalize_axis_index
 
 from minidl.nn.module import Layer
-from minidl.tensor import Operand, Tensor, as_shape, as_tensor
-from minidl.window import Shape
+from minidl.shapes import Shape, as_shape
+from minidl.tensor import Operand, Tensor, as_tensor
 
 
 class _Reshaping(Layer):

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Self
 
 from minidl.nn.module import Member, Module
-from minidl.window import Shape
+from minidl.shapes import Shape
 
 
 class Sequential(Module):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from minidl.nn import functional as F
 from minidl.nn.functional.resizing import checked_mode
 from minidl.nn.image_layer import ImageLayer
+from minidl.shapes import Shape, Sizes
 from minidl.tensor import Operand, Tensor
-from minidl.window import Shape, Sizes
 
 
 class UpSampling2D(ImageLayer):

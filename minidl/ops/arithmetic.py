@@ -1,4 +1,4 @@
-"""Ops on two or three broadcast operands, and the matrix product."""
+"""Ops on two or three operands, which broadcast."""
 
 from __future__ import annotations
 
@@ -6,13 +6,13 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from minidl.backend import Array
-from minidl.tape import Op
+from minidl.ops.elementwise import Elementwise
 
 if TYPE_CHECKING:
     from minidl.tensor import Tensor
 
 
-class Add(Op):
+class Add(Elementwise):
     saves = "nothing"
 
     def forward(self, a: Array, b: Array) -> Array:
@@ -22,7 +22,7 @@ class Add(Op):
         return grad, grad
 
 
-class Subtract(Op):
+class Subtract(Elementwise):
     saves = "nothing"
 
     def forward(self, a: Array, b: Array) -> Array:
@@ -32,7 +32,7 @@ class Subtract(Op):
         return grad, lambda: -grad
 
 
-class Multiply(Op):
+class Multiply(Elementwise):
     def forward(self, a: Array, b: Array) -> Array:
         return a * b
 
@@ -40,7 +40,7 @@ class Multiply(Op):
         return lambda: grad * b, lambda: grad * a
 
 
-class Divide(Op):
+class Divide(Elementwise):
     def forward(self, a: Array, b: Array) -> Array:
         return a / b
 
@@ -48,17 +48,17 @@ class Divide(Op):
         return lambda: grad / b, lambda: -grad * (a / b) / b
 
 
-class FloorDivide(Op):
+class FloorDivide(Elementwise):
     saves = "nothing"
 
     def forward(self, a: Array, b: Array) -> Array:
         return a // b
 
     def backward(self, grad: Tensor) -> Any:
-        return grad * 0, grad * 0  # a staircase is flat wherever it has a slope at all
+        return grad * 0, grad * 0  # a staircase is flat wherever it has a derivative at all
 
 
-class Remainder(Op):
+class Remainder(Elementwise):
     def forward(self, a: Array, b: Array) -> Array:
         return a % b
 
@@ -66,12 +66,12 @@ class Remainder(Op):
         return grad, lambda: -grad * (a // b)
 
 
-class Power(Op):
+class Power(Elementwise):
     def forward(self, base: Array, exponent: Array) -> Array:
         return base**exponent
 
     def backward(self, grad: Tensor, base: Tensor, exponent: Tensor) -> Any:
-        # At a base of zero, each formula would multiply zero by infinity where the slope is zero.
+        # At a base of zero, each formula would multiply zero by infinity where the derivative is 0.
         return (
             lambda: (
                 grad * exponent * base.where((base != 0) | (exponent != 0), 1) ** (exponent - 1)
@@ -80,13 +80,13 @@ class Power(Op):
         )
 
 
-class Maximum(Op):
+class Maximum(Elementwise):
     def forward(self, a: Array, b: Array) -> Array:
         return self.xp.maximum(a, b)
 
     def backward(self, grad: Tensor, a: Tensor, b: Tensor) -> Any:
-        share = grad.where(a != b, grad / 2)  # a tie splits the gradient
-        return lambda: share.where(~(a < b), 0), lambda: share.where(~(b < a), 0)
+        split = grad.where(a != b, grad / 2)  # a tie splits the gradient
+        return lambda: split.where(~(a < b), 0), lambda: split.where(~(b < a), 0)
 
 
 class Minimum(Maximum):
@@ -97,7 +97,7 @@ class Minimum(Maximum):
         return super().backward(grad, b, a)  # `a` is the minimum where `b` is the maximum
 
 
-class Where(Op):
+class Where(Elementwise):
     def forward(self, a: Array, b: Array, condition: Array) -> Array:
         return self.xp.where(condition, a, b)
 
@@ -106,31 +106,10 @@ class Where(Op):
 
 
 @dataclass(eq=False)
-class Logic(Op):
+class Logic(Elementwise):
     """A comparison or a bitwise function, by its NumPy name. Only floats have gradients."""
 
     function: str
 
     def forward(self, *operands: Array) -> Array:
         return getattr(self.xp, self.function)(*operands)
-
-
-class MatMul(Op):
-    """`(..., n, k) @ (..., k, m)`."""
-
-    def forward(self, a: Array, b: Array) -> Array:
-        return self.backend.matmul(a, b)
-
-    def backward(self, grad: Tensor, a: Tensor, b: Tensor) -> Any:
-        return lambda: grad @ b.swapaxes(-1, -2), lambda: a.swapaxes(-1, -2) @ grad
-
-
-class Linear(Op):
-    """`x @ weight.T + bias` for `(N, inputs)`, `(outputs, inputs)` and perhaps `(outputs,)`."""
-
-    def forward(self, x: Array, weight: Array, *bias: Array) -> Array:
-        y = self.backend.matmul(x, weight.T)
-        return y + bias[0] if bias else y
-
-    def backward(self, grad: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Any:
-        return lambda: grad @ weight, lambda: grad.T @ x, *[lambda: grad.sum(0) for _ in bias]

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Im2Col(Op):
-    """`(N, C, *input_size)` to `(N, C, cells, *output_size)`."""
+    """`(N, C, *input_size)` to `(N, C, elements, *output_size)`."""
 
     saves = "nothing"
     window: Window
@@ -35,7 +35,7 @@ class Im2Col(Op):
 
 @dataclass(eq=False)
 class Col2Im(Op):
-    """`(N, C, cells, *output_size)` to `(N, C, *input_size)`. Overlaps add."""
+    """`(N, C, elements, *output_size)` to `(N, C, *input_size)`. Overlaps add."""
 
     saves = "nothing"
     window: Window

@@ -1,4 +1,4 @@
-"""Functions of one operand, applied to each cell."""
+"""Functions of one operand, applied to each element."""
 
 from __future__ import annotations
 
@@ -6,6 +6,7 @@ import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
+from minidl import rng
 from minidl.backend import Array, backend_for
 from minidl.tape import Op
 
@@ -15,7 +16,11 @@ if TYPE_CHECKING:
     from minidl.tensor import Tensor
 
 
-class Negate(Op):
+class Elementwise(Op):
+    is_elementwise = True
+
+
+class Negate(Elementwise):
     saves = "nothing"
 
     def forward(self, x: Array) -> Array:
@@ -25,7 +30,7 @@ class Negate(Op):
         return -grad
 
 
-class Abs(Op):
+class Abs(Elementwise):
     def forward(self, x: Array) -> Array:
         return abs(x)
 
@@ -34,7 +39,7 @@ class Abs(Op):
 
 
 @dataclass(eq=False)
-class FixedPower(Op):
+class FixedPower(Elementwise):
     """`x ** exponent` for an exponent that is a plain number."""
 
     exponent: float
@@ -46,7 +51,7 @@ class FixedPower(Op):
         return grad * self.exponent * x ** (self.exponent - 1) if self.exponent else grad * 0
 
 
-class Exp(Op):
+class Exp(Elementwise):
     saves = "result"
 
     def forward(self, x: Array) -> Array:
@@ -56,7 +61,7 @@ class Exp(Op):
         return grad * result
 
 
-class Log(Op):
+class Log(Elementwise):
     def forward(self, x: Array) -> Array:
         return self.xp.log(x)
 
@@ -64,7 +69,7 @@ class Log(Op):
         return grad / x
 
 
-class Sqrt(Op):
+class Sqrt(Elementwise):
     saves = "result"
 
     def forward(self, x: Array) -> Array:
@@ -74,7 +79,7 @@ class Sqrt(Op):
         return grad / (2 * result)
 
 
-class Sin(Op):
+class Sin(Elementwise):
     def forward(self, x: Array) -> Array:
         return self.xp.sin(x)
 
@@ -82,7 +87,7 @@ class Sin(Op):
         return grad * x.cos()
 
 
-class Cos(Op):
+class Cos(Elementwise):
     def forward(self, x: Array) -> Array:
         return self.xp.cos(x)
 
@@ -90,7 +95,7 @@ class Cos(Op):
         return -grad * x.sin()
 
 
-class Tanh(Op):
+class Tanh(Elementwise):
     saves = "result"
 
     def forward(self, x: Array) -> Array:
@@ -100,7 +105,7 @@ class Tanh(Op):
         return grad * (1 - result * result)
 
 
-class Erf(Op):
+class Erf(Elementwise):
     def forward(self, x: Array) -> Array:
         return self.backend.erf(x)
 
@@ -108,7 +113,7 @@ class Erf(Op):
         return grad * (2 / math.sqrt(math.pi)) * (-x * x).exp()
 
 
-class Sigmoid(Op):
+class Sigmoid(Elementwise):
     saves = "result"
 
     def forward(self, x: Array) -> Array:
@@ -119,7 +124,7 @@ class Sigmoid(Op):
         return grad * result * (1 - result)
 
 
-class Softplus(Op):
+class Softplus(Elementwise):
     """`log(1 + exp(x))`, without overflow."""
 
     def forward(self, x: Array) -> Array:
@@ -129,7 +134,7 @@ class Softplus(Op):
         return grad * x.apply(Sigmoid())
 
 
-class ReLU(Op):
+class ReLU(Elementwise):
     saves = "result"
 
     def forward(self, x: Array) -> Array:
@@ -139,7 +144,7 @@ class ReLU(Op):
         return grad.apply(ReLUGrad(), result)
 
 
-class ReLUGrad(Op):
+class ReLUGrad(Elementwise):
     """Lets `x` through wherever a ReLU's result, `gate`, is not zero."""
 
     def forward(self, x: Array, gate: Array) -> Array:
@@ -150,7 +155,23 @@ class ReLUGrad(Op):
 
 
 @dataclass(eq=False)
-class Cast(Op):
+class Dropout(Elementwise):
+    """`x` times a random mask, which is `1 / keep` with probability `keep`, and otherwise zero."""
+
+    saves = "nothing"
+    has_aux = True
+    keep: float
+
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        mask = self.backend.dropout_mask(x.shape, self.keep, x.dtype, rng.draw_seed())
+        return x * mask, mask
+
+    def backward(self, grad: Tensor, mask: Tensor) -> Tensor:
+        return grad * mask
+
+
+@dataclass(eq=False)
+class Cast(Elementwise):
     """A copy in row-major order, in another dtype or in the same one."""
 
     saves = "nothing"
@@ -164,7 +185,7 @@ class Cast(Op):
 
 
 @dataclass(eq=False)
-class Move(Op):
+class Move(Elementwise):
     """A copy on another device."""
 
     saves = "nothing"

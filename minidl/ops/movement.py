@@ -1,4 +1,4 @@
-"""Ops that move cells without changing them. Each gradient moves them back."""
+"""Ops that move elements without changing them. Each gradient moves them back."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minidl.backend import Array
+from minidl.shapes import Shape
 from minidl.tape import Op
-from minidl.window import Pairs, Shape
+from minidl.window import Pairs
 
 if TYPE_CHECKING:
     from minidl.tensor import Tensor
@@ -19,15 +20,14 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class Reshape(Op):
-    saves = "nothing"
+    saves = "shapes"
     shape: Shape
 
     def forward(self, x: Array) -> Array:
-        self.input_shape = x.shape
         return self.backend.reshape(x, self.shape)
 
-    def backward(self, grad: Tensor) -> Tensor:
-        return grad.reshape(self.input_shape)
+    def backward(self, grad: Tensor, input_shape: Shape) -> Tensor:
+        return grad.reshape(input_shape)
 
 
 @dataclass(eq=False)
@@ -45,6 +45,7 @@ class Transpose(Op):
 @dataclass(eq=False)
 class BroadcastTo(Op):
     saves = "nothing"
+    is_elementwise = True
     shape: Shape
 
     def forward(self, x: Array) -> Array:
@@ -58,15 +59,14 @@ class BroadcastTo(Op):
 class Index(Op):
     """`x[key]`, where the key holds integers, slices, None, `...` and arrays."""
 
-    saves = "nothing"
+    saves = "shapes"
     key: tuple[Any, ...]
 
     def forward(self, x: Array) -> Array:
-        self.input_shape = x.shape
         return self.backend.gather(x, self.key)
 
-    def backward(self, grad: Tensor) -> Tensor:
-        return grad.apply(ScatterAdd(self.key, self.input_shape))
+    def backward(self, grad: Tensor, input_shape: Shape) -> Tensor:
+        return grad.apply(ScatterAdd(self.key, input_shape))
 
 
 @dataclass(eq=False)
@@ -86,16 +86,16 @@ class ScatterAdd(Op):
 
 @dataclass(eq=False)
 class Concatenate(Op):
-    saves = "nothing"
+    saves = "shapes"
     axis: int
 
     def forward(self, *parts: Array) -> Array:
-        self.edges = [0, *itertools.accumulate(part.shape[self.axis] for part in parts)]
         return self.xp.concatenate(parts, axis=self.axis)
 
-    def backward(self, grad: Tensor) -> Any:
+    def backward(self, grad: Tensor, *shapes: Shape) -> Any:
+        edges = [0, *itertools.accumulate(shape[self.axis] for shape in shapes)]
         leading = [slice(None)] * self.axis
-        return [grad[*leading, start:stop] for start, stop in itertools.pairwise(self.edges)]
+        return [grad[*leading, start:stop] for start, stop in itertools.pairwise(edges)]
 
 
 @dataclass(eq=False)
@@ -106,14 +106,16 @@ class Pad(Op):
 
     def forward(self, x: Array) -> Array:
         check_fill("constant_values", self.value, x.dtype)
-        sides = list(zip(x.shape, self.widths, strict=True))
-        self.inside = tuple(slice(before, before + size) for size, (before, _) in sides)
-        padded = self.xp.full(tuple(size + sum(pair) for size, pair in sides), self.value, x.dtype)
-        padded[self.inside] = x
+        shape = tuple(size + sum(pair) for size, pair in zip(x.shape, self.widths, strict=True))
+        padded = self.xp.full(shape, self.value, x.dtype)
+        padded[self._inside()] = x
         return padded
 
     def backward(self, grad: Tensor) -> Tensor:
-        return grad[self.inside]
+        return grad[self._inside()]
+
+    def _inside(self) -> tuple[slice, ...]:
+        return tuple(slice(before, -after or None) for before, after in self.widths)
 
 
 def check_fill(name: str, value: Any, dtype: np.dtype[Any]) -> None:

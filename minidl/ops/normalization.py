@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from minidl.backend import Array
 from minidl.backend.base import other_axes, per_channel
-from minidl.tape import Op, state
+from minidl.tape import Op
 
 if TYPE_CHECKING:
     from minidl.tensor import Tensor
@@ -15,28 +15,50 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class BatchNorm(Op):
-    """Normalises each channel by its mean and variance in this batch, then scales and shifts it."""
+    """`(x - mean) / sqrt(variance + eps) * weight + bias`, and those statistics of the batch."""
+
+    has_aux = True
+    eps: float
+
+    def forward(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Array, Array]:
+        mean, variance = self.backend.channel_moments(x)
+        scale = weight / self.xp.sqrt(variance + self.eps)
+        return self.backend.batch_norm(x, mean, scale, bias), mean, variance
+
+    def backward(
+        self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
+    ) -> Any:
+        return grad.apply(BatchNormGrad(self.eps), x, weight, mean, variance)
+
+
+@dataclass(eq=False)
+class BatchNormGrad(Op):
+    """BatchNorm's three gradients, from the result's gradient `y` and the statistics of `x`."""
 
     eps: float
 
-    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
-        self.mean, self.variance = self.backend.channel_moments(x)
-        self.inverse_std = 1 / self.xp.sqrt(self.variance + self.eps)
-        return self.backend.batch_norm(x, self.mean, weight * self.inverse_std, bias)
+    def forward(self, y: Array, x: Array, weight: Array, mean: Array, variance: Array) -> Any:
+        inverse_std = 1 / self.xp.sqrt(variance + self.eps)
+        return tuple(self.backend.batch_norm_grad(y, x, mean, inverse_std, weight))
 
-    def backward(self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
-        if not state.recording:  # nobody will differentiate this gradient: one kernel can do it
-            arrays = grad.data, x.data, self.mean, self.inverse_std, weight.data
-            return [grad.wrap(array) for array in self.backend.batch_norm_grad(*arrays)]
-
-        # A cell moves its own result, and through the mean and the variance all the others too.
+    def backward(self, grads: Any, y: Tensor, x: Tensor, weight: Tensor, *_: Tensor) -> Any:
+        # Only second derivatives come here. The gradient of x is `project(y) * weight / std`.
         axes = other_axes(x)
         std = (x.var(axes, keepdims=True) + self.eps).sqrt()
         normal = (x - x.mean(axes, keepdims=True)) / std
-        through_mean = grad.mean(axes, keepdims=True)
-        through_variance = normal * (grad * normal).mean(axes, keepdims=True)
-        x_grad = (grad - through_mean - through_variance) * per_channel(weight, x) / std
-        return x_grad, (grad * normal).sum(axes), grad.sum(axes)
+
+        def mean(a: Tensor) -> Tensor:
+            return a.mean(axes, keepdims=True)
+
+        def project(a: Tensor) -> Tensor:
+            return a - mean(a) - normal * mean(a * normal)
+
+        for_weight, for_bias = per_channel(grads[1], x), per_channel(grads[2], x)
+        scaled = grads[0] * per_channel(weight, x) / std
+        y_grad = project(scaled) + normal * for_weight + for_bias
+        normal_grad = y * (for_weight - mean(scaled * normal)) - scaled * mean(y * normal)
+        x_grad = (project(normal_grad) - normal * mean(scaled * project(y))) / std
+        return y_grad, x_grad, (grads[0] * project(y) / std).sum(axes), None, None
 
 
 @dataclass(eq=False)

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from minidl.backend import Array
+from minidl.backend.averages import average
+from minidl.backend.base import argmax_mask
 from minidl.ops.convolution import Im2Col
 from minidl.tape import Op
 from minidl.taps import Taps
@@ -21,15 +23,18 @@ if TYPE_CHECKING:
 
 @dataclass(eq=False)
 class MaxPool(Op):
+    """Each window's maximum, and its argmax: the number of the kernel offset that holds it."""
+
     saves = "nothing"
+    has_aux = True
     window: Window
 
-    def forward(self, x: Array) -> Array:
-        result, self.winners = self.backend.max_pool(x, self.window)
-        return result
+    def forward(self, x: Array) -> tuple[Array, Array]:
+        y, argmax = self.backend.max_pool(x, self.window)
+        return y, argmax
 
-    def backward(self, grad: Tensor) -> Tensor:
-        return grad.apply(MaxPoolGrad(self.window, self.winners))
+    def backward(self, grad: Tensor, argmax: Tensor) -> Tensor:
+        return grad.apply(MaxPoolGrad(self.window), argmax)
 
 
 @dataclass(eq=False)
@@ -39,36 +44,29 @@ class MaxPoolIndices(Op):
     window: Window
 
     def forward(self, x: Array) -> Array:
-        _, winners = self.backend.max_pool(x, self.window)
+        _, argmax = self.backend.max_pool(x, self.window)
         positions = self.xp.arange(math.prod(x.shape[2:]), dtype=np.int64)
         cols = self.backend.im2col(positions.reshape(1, 1, *x.shape[2:]), self.window)
-        return self.xp.where(_is_winner(self, winners, self.window), cols, 0).sum(axis=2)
+        return self.xp.where(argmax_mask(self.xp, argmax, self.window), cols, 0).sum(axis=2)
 
 
 @dataclass(eq=False)
 class MaxPoolGrad(Op):
-    """Puts each value on the cell that won its window."""
+    """Puts each value of `y` on the pixel that held its window's maximum."""
 
-    saves = "nothing"
     window: Window
-    winners: Array
 
-    def forward(self, y: Array) -> Array:
-        return self.backend.max_pool_grad(y, self.winners, self.window)
+    def forward(self, y: Array, argmax: Array) -> Array:
+        return self.backend.max_pool_grad(y, argmax, self.window)
 
-    def backward(self, grad: Tensor) -> Tensor:
-        is_winner = grad.wrap(_is_winner(self, self.winners, self.window))
-        return grad.apply(Im2Col(self.window)).where(is_winner, 0).sum(2)
-
-
-def _is_winner(op: Op, winners: Array, window: Window) -> Array:
-    """Winning cell numbers `(N, C, *O)` as a mask over the columns, `(N, C, cells, *O)`."""
-    return winners[:, :, None] == op.xp.arange(window.cells).reshape(-1, *[1] * window.rank)
+    def backward(self, grad: Tensor, y: Tensor, argmax: Tensor) -> Any:
+        is_maximum = grad.wrap(argmax_mask(self.xp, argmax.data, self.window))
+        return grad.apply(Im2Col(self.window)).where(is_maximum, 0).sum(2), None
 
 
 @dataclass(eq=False)
 class AvgPool(Op):
-    """Each window's sum over a `divisor`: by default, the number of cells that count."""
+    """Each window's sum over a `divisor`: by default, the number of pixels that count."""
 
     saves = "nothing"
     window: Window
@@ -76,13 +74,13 @@ class AvgPool(Op):
     divisor: int | None = None
 
     def forward(self, x: Array) -> Array:
-        self.counts = self._counts()
-        return _average(x, lambda x: self.backend.sum_pool(x, self.window), self.counts)
+        return average(x, lambda x: self.backend.sum_pool(x, self.window), self.counts())
 
     def backward(self, grad: Tensor) -> Tensor:
-        return (grad / grad.wrap(self.counts)).apply(Spread(self.window))
+        return (grad / grad.wrap(self.counts())).apply(SumPoolGrad(self.window))
 
-    def _counts(self) -> Array:
+    def counts(self) -> Array:
+        """What each window's sum is divided by."""
         if self.divisor is not None or not self.window.is_padded:
             return self.xp.full((), self.divisor or self.window.cells, np.int64)
         window = self.window if self.exclusive else self.window.padding_as_input()
@@ -90,8 +88,8 @@ class AvgPool(Op):
 
 
 @dataclass(eq=False)
-class Spread(Op):
-    """Adds each value to every cell of its window."""
+class SumPoolGrad(Op):
+    """Sum pooling's backward: adds each value to every pixel of its window."""
 
     saves = "nothing"
     window: Window
@@ -105,7 +103,7 @@ class Spread(Op):
 
 @dataclass(eq=False)
 class SumPool(Op):
-    """Each window's sum. This and Spread are each other's gradient."""
+    """Each window's sum. This and SumPoolGrad are each other's gradient."""
 
     saves = "nothing"
     window: Window
@@ -115,11 +113,11 @@ class SumPool(Op):
         return self.backend.sum_pool(wide, self.window).astype(x.dtype, copy=False)
 
     def backward(self, grad: Tensor) -> Tensor:
-        return grad.apply(Spread(self.window))
+        return grad.apply(SumPoolGrad(self.window))
 
 
-class Upsample(Spread):
-    """Nearest upsampling by whole factors: spreading over windows that tile the result."""
+class Upsample(SumPoolGrad):
+    """Nearest upsampling by whole factors: sum pooling's backward, with windows that tile."""
 
 
 @dataclass(eq=False)
@@ -155,36 +153,12 @@ class Interpolate(Resample):
 
 class AdaptiveAvgPool(Resample):
     def forward(self, x: Array) -> Array:
-        self.counts = self.weighted_sums(self.xp.ones((1, 1, *x.shape[2:]), np.int64))
-        return _average(x, self.weighted_sums, self.counts)
+        return average(x, self.weighted_sums, self.counts())
 
     def backward(self, grad: Tensor) -> Tensor:
-        return super().backward(grad / grad.wrap(self.counts))
+        return super().backward(grad / grad.wrap(self.counts()))
 
-
-def _average(x: Array, sums: Callable[[Array], Array], counts: Array) -> Array:
-    """`sums(x) / counts` in the dtype of `x`, without overflowing it on the way."""
-    if x.dtype.kind == "f":
-        wide = np.promote_types(x.dtype, np.float32)
-        return (sums(x.astype(wide, copy=False)) / counts.astype(wide)).astype(x.dtype, copy=False)
-
-    # Only a small divisor_override can lift an average out of the dtype's range. It saturates.
-    limits = np.iinfo(x.dtype)
-    if x.dtype.itemsize < 8:
-        average = _rounded_quotient(sums(x.astype(np.int64)), counts)
-        return average.clip(limits.min, limits.max).astype(x.dtype)
-
-    # Nothing is wider than 64 bits, so divide the upper and the lower 32 as in long division.
-    upper, carried = divmod(sums((x >> 32).astype(np.int64)), counts)
-    lower = _rounded_quotient((carried << 32) + sums((x & 0xFFFFFFFF).astype(np.int64)), counts)
-    upper, lower = upper + (lower >> 32), lower & 0xFFFFFFFF
-    average = ((upper << 32) + lower).astype(x.dtype)
-    average[upper < limits.min >> 32] = limits.min
-    average[upper > limits.max >> 32] = limits.max
-    return average
-
-
-def _rounded_quotient(totals: Array, counts: Array) -> Array:
-    """`totals / counts` as the nearest integer. A half goes to the even neighbour."""
-    quotient, remainder = divmod(totals, counts)
-    return quotient + (2 * remainder + quotient % 2 > counts)
+    def counts(self) -> Array:
+        """The number of pixels in each window."""
+        size = [taps.size for taps in self.taps]
+        return self.weighted_sums(self.xp.ones((1, 1, *size), np.int64))

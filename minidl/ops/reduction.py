@@ -1,14 +1,14 @@
-"""Ops that combine the cells along some axes. The axes are sorted and not negative."""
+"""Ops that combine the elements along some axes. The axes are sorted and not negative."""
 
 from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from minidl.backend import Array
-from minidl.tape import Op, state
-from minidl.window import Shape
+from minidl.shapes import Shape
+from minidl.tape import Op
 
 if TYPE_CHECKING:
     from minidl.tensor import Tensor
@@ -21,22 +21,21 @@ def kept_shape(shape: Shape, axes: Shape) -> Shape:
 
 @dataclass(eq=False)
 class Sum(Op):
-    saves = "nothing"
+    saves = "shapes"
     axes: Shape
 
     def forward(self, x: Array) -> Array:
-        self.input_shape = x.shape
         return self.backend.sum(x, self.axes)
 
-    def backward(self, grad: Tensor) -> Tensor:
+    def backward(self, grad: Tensor, input_shape: Shape) -> Tensor:
         if grad.ndim:
-            grad = grad.reshape(kept_shape(self.input_shape, self.axes))
-        return grad.broadcast_to(self.input_shape)
+            grad = grad.reshape(kept_shape(input_shape, self.axes))
+        return grad.broadcast_to(input_shape)
 
 
 @dataclass(eq=False)
 class Extreme(Op):
-    """The "max" or the "min". The first cell that holds it takes the whole gradient."""
+    """The "max" or the "min". The first element that holds it takes the whole gradient."""
 
     kind: str
     axes: Shape
@@ -52,8 +51,8 @@ class Extreme(Op):
         rows = moved.reshape(*moved.shape[: len(others)], count)  # the reduced axes as one
         first = rows.apply(ArgExtreme(self.kind, len(others)))
         is_first = first[..., None] == x.wrap(self.xp.arange(count))
-        shares = grad[..., None].where(is_first, 0).reshape(moved.shape)
-        return shares.transpose([order.index(axis) for axis in range(x.ndim)])
+        routed = grad[..., None].where(is_first, 0).reshape(moved.shape)
+        return routed.transpose([order.index(axis) for axis in range(x.ndim)])
 
 
 @dataclass(eq=False)
@@ -77,23 +76,3 @@ class LogSoftmax(Op):
 
     def backward(self, grad: Tensor, result: Tensor) -> Tensor:
         return grad - result.exp() * grad.sum(self.axis, keepdims=True)
-
-
-class CrossEntropy(Op):
-    """The loss `(N,)` of scores `(N, classes)` against target probabilities of that shape."""
-
-    def forward(self, logits: Array, targets: Array) -> Array:
-        return self.backend.cross_entropy(logits, targets)
-
-    def backward(self, grad: Tensor, logits: Tensor, targets: Tensor) -> Any:
-        if not (state.recording or targets.requires_grad):  # the common case, in one kernel
-            return grad.wrap(
-                self.backend.cross_entropy_grad(grad.data, logits.data, targets.data)
-            ), None
-
-        log_probabilities, grad = logits.apply(LogSoftmax(1)), grad.reshape(len(grad), 1)
-        # With class weights, a row of targets need not sum to one.
-        return (
-            lambda: grad * (log_probabilities.exp() * targets.sum(1, keepdims=True) - targets),
-            lambda: -grad * log_probabilities,
-        )

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 
+from minidl.arraylike.promotion import common
 from minidl.functions import stack, zeros
 from minidl.tape import no_grad
 from minidl.tensor import Tensor
@@ -13,7 +14,8 @@ def clip_grad_norm(
 ) -> Tensor:
     """Scale the gradients in place, so that their joint norm is at most `max_norm`.
 
-    Returns the norm before clipping, as a Tensor of shape `()`.
+    The norm is `sum(abs(grad) ** norm_type) ** (1 / norm_type)`. Returns it as it was before
+    clipping, as a Tensor of shape `()`. Pascanu et al. (2013) introduced the method.
     """
     if not (max_norm >= 0 and norm_type > 0):
         raise ValueError(
@@ -24,12 +26,13 @@ def clip_grad_norm(
     if not grads:
         return zeros(())
     with no_grad():
-        if norm_type == math.inf:
-            norm = stack([abs(grad).max() for grad in grads]).max()
-        else:
-            powers = stack([(abs(grad) ** norm_type).sum() for grad in grads])
-            norm = powers.sum() ** (1 / norm_type)
+        norm = largest = stack([abs(grad).max() for grad in grads]).max().astype("float64")
+        if norm_type != math.inf:
+            # Counted in units of the largest element, no power can overflow or vanish.
+            unit = largest.where((largest > 0) & (largest < math.inf), 1)
+            powers = stack([((abs(grad) / unit) ** norm_type).sum() for grad in grads])
+            norm = unit * powers.sum() ** (1 / norm_type)
         scale = (max_norm / (norm + 1e-6)).clip(max=1)
         for grad in grads:
             grad *= scale
-    return norm
+        return norm.astype(common([grad.dtype for grad in grads], [], force_float=True))

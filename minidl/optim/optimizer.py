@@ -1,4 +1,4 @@
-"""What all optimisers share: parameter groups, each parameter's state, and saving both."""
+"""What all optimisers have in common: parameter groups, their state, and saving both."""
 
 import math
 from collections.abc import Iterable, Mapping
@@ -8,7 +8,8 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minidl.backend import Array
-from minidl.tensor import Tensor, check_devices
+from minidl.tape.validation import check_devices
+from minidl.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
@@ -143,6 +144,11 @@ class Optimizer:
         self.state = state
         for group, saved_group in zip(self.param_groups, saved["param_groups"], strict=True):
             group.update({**saved_group, "params": group["params"]})
+
+
+def with_weight_decay(grad: Array, param: Tensor, group: Group) -> Array:
+    """The gradient after adding `weight_decay / 2 * param**2` to the loss."""
+    return grad + float(group["weight_decay"]) * param.data if group["weight_decay"] else grad
 
 
 def _copied(state: Mapping[str, Any], param: Tensor) -> dict[str, Any]:

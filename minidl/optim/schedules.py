@@ -10,7 +10,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from minidl.optim.optimizer import Group, Optimizer
-from minidl.window import is_integer
+from minidl.shapes import is_integer
 
 
 class Schedule:
@@ -92,7 +92,12 @@ class StepLR(Schedule):
 
 
 class CosineAnnealingLR(Schedule):
-    """Lowers the rate to `eta_min` along half a cosine wave of `T_max` steps."""
+    """Lowers the rate to `eta_min` along half a cosine wave of `T_max` steps.
+
+        lr = eta_min + (base_lr - eta_min) * (1 + cos(pi * step / T_max)) / 2
+
+    Loshchilov and Hutter (2017), "SGDR: stochastic gradient descent with warm restarts".
+    """
 
     def __init__(self, optimizer: Optimizer, T_max: int, eta_min: float = 0.0) -> None:
         self.T_max, self.eta_min = self._count("T_max", T_max), float(eta_min)
@@ -114,6 +119,10 @@ class OneCycleLR(Schedule):
 
     The momentum (Adam's first beta) moves the opposite way. Give `total_steps`, or `epochs` and
     `steps_per_epoch`, and step it after every batch.
+
+    The rate starts at `max_lr / div_factor` and ends `final_div_factor` times lower still, along
+    "cos" or "linear" curves, the `anneal_strategy`. With `cycle_momentum`, the momentum runs from
+    `max_momentum` to `base_momentum` and back. Smith and Topin (2019), "Super-convergence".
     """
 
     def __init__(

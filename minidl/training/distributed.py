@@ -72,9 +72,9 @@ class World:
             model.load_state_dict(arrays)
 
     def shards(self, loader: DataLoader) -> Iterator[tuple[Tensor, Any, float]]:
-        """One epoch as `(x, y, share)`: this rank's shard of each batch, and its share of that.
+        """One epoch as `(x, y, weight)`: this rank's shard of each batch, and its fraction of it.
 
-        A rank that a small batch leaves idle repeats the leader's shard, with a share of 0.
+        A rank that a small batch leaves idle repeats the leader's shard, with a weight of 0.
         """
         seed = self.epoch_seed(loader)
         return self.fetch(loader, loader.plan(seed), seed)
@@ -89,13 +89,13 @@ class World:
         """Like `shards`, for the batches `plan[start:]` of the epoch that has this `seed`."""
         mine = [self._shard(rows) for rows in plan[start:]]
         batches = loader.fetch([rows for rows, _ in mine])
-        for number, (_, share) in enumerate(mine, start):
+        for number, (_, weight) in enumerate(mine, start):
             if self.rank > 0:
                 # Dropout and augmentation differ by rank, yet all follow from the leader's
                 # random state. So that is the only one that a checkpoint needs.
                 rng.manual_seed(seed + 2**64 * (number * self.size + self.rank))
             x, y = next(batches)
-            yield x, y, share
+            yield x, y, weight
 
     def _shard(self, rows: NDArray[Any]) -> tuple[NDArray[Any], float]:
         busy_ranks = min(max(len(rows) // SMALLEST_SHARD, 1), self.size)

@@ -130,16 +130,16 @@ class Trainer:
                     raise CleanStop(f"Training can resume from {out}")
         return self.position.history
 
-    def _step(self, x: Tensor, y: Tensor, share: float, tally: Tally) -> None:
+    def _step(self, x: Tensor, y: Tensor, weight: float, tally: Tally) -> None:
         output = self.model(x)
         loss = self.loss(output, y)
         self.optimizer.zero_grad()
         loss.backward()
-        self.world.average_gradients(self.model, share)
+        self.world.average_gradients(self.model, weight)
         self.optimizer.step()
         if isinstance(self.schedule, optim.OneCycleLR):
             self.schedule.step()
-        if share:
+        if weight:
             tally.add(loss, output, y)
 
     def _train_epoch(self, interrupted: Event) -> None:
@@ -155,8 +155,8 @@ class Trainer:
         started, next_report = time.perf_counter() - position.seconds, 0.0
         shows_bar = self.progress and world.rank == 0
         with progress_bar(title, len(plan), shows_bar, position.batch) as bar:
-            for x, y, share in shards:
-                self._step(x, labelled("fit", y), share, tally)
+            for x, y, weight in shards:
+                self._step(x, labelled("fit", y), weight, tally)
                 position.batch += 1
                 bar.update()
                 is_due = position.batch == len(plan) or time.perf_counter() > next_report

@@ -14,6 +14,7 @@ from minidl.data.catalog import CATALOG
 from minidl.models.catalog import recipe_for
 from minidl.nn import functional as F
 from minidl.serialization import load
+from minidl.shapes import Shape
 from minidl.training.checkpoint import Checkpoint
 from minidl.training.distributed import World
 from minidl.training.evaluation import predict
@@ -21,9 +22,8 @@ from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE
 from minidl.training.loop import Trainer
 from minidl.training.resuming import fingerprint
 from minidl.training.saving import Saver
-from minidl.window import Shape
 
-VALIDATION_SHARE = 0.1  # held out when the data has no labelled test part
+VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
 MOST_CLASSES = 100_000
 
 smoothed_loss = functools.partial(F.cross_entropy, label_smoothing=0.1)
@@ -39,7 +39,7 @@ class Settings:
     batch_size: int
     lr: float
     seed: int
-    validation: float | None = None  # a share of the training data, in place of the test part
+    validation: float | None = None  # a fraction of the training data, in place of the test part
     shape: tuple[int, int, int] | None = None
 
     def load_data(self) -> tuple[Dataset, Dataset, str]:
@@ -49,7 +49,7 @@ class Settings:
             raise ValueError(f"{self.data} has no class labels to train on")
         if self.validation is None and test is not None and test.labels is not None and len(test):
             return train, test, "test"
-        return *train.split(self.validation or VALIDATION_SHARE, self.seed), "validation"
+        return *train.split(self.validation or VALIDATION_FRACTION, self.seed), "validation"
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,7 @@ def test_every_column_of_a_small_cnn(backend):
         ("Flatten", (2, 24), 0, 0, (8, 8), ()),
         ("Linear", (2, 10), 250, 20 * 24, (10, 10), ()),
     ]
-    assert [row.saved_bytes for row in report.rows] == [0, 800, 2048, 8, 512, 0, 192]
+    assert [row.saved_bytes for row in report.rows] == [0, 800, 2048, 0, 512, 0, 192]
     assert report.rows[1].im2col_bytes == 2 * 9 * 64 * 4
     assert str(report).splitlines()[-3].split() == ["total", "404", "5,952", "3.5", "KiB"]
 

@@ -1,7 +1,6 @@
 """The page that follows one image through a model: filters, feature maps and gradients."""
 
 import base64
-import contextlib
 import functools
 import math
 from collections.abc import Sequence
@@ -16,12 +15,13 @@ from minidl.data import DataLoader, Dataset
 from minidl.explain.pages.page import Page, build
 from minidl.explain.pages.scenes import json_number
 from minidl.functions import tensor
+from minidl.graph import snapshot
 from minidl.nn import functional as F
 from minidl.nn.convolution import Conv, ConvTranspose
 from minidl.nn.functional.checks import is_channels_last
+from minidl.shapes import is_integer
 from minidl.tape import enable_grad
 from minidl.tensor import Operand, Tensor
-from minidl.window import is_integer
 
 MAX_SIDE = 256  # of the image
 
@@ -29,7 +29,7 @@ MAX_SIDE = 256  # of the image
 MAX_CHANNELS = 64
 MAX_KERNELS = 16  # of one filter, which has a kernel for each input channel
 MAX_UNITS = 512
-CELL_BUDGET = 1_000_000  # for the feature maps of all layers together
+ELEMENT_BUDGET = 1_000_000  # for the feature maps of all layers together
 
 
 class _Call(NamedTuple):
@@ -54,14 +54,14 @@ def model(
     those of the score of class `target`, by default the predicted one. The model is left as it was.
     """
     x = _batch_of_one(model, image)
-    with enable_grad():
+    with snapshot(model), enable_grad():
         scores, calls = _run(model, x)
         names = _class_names(scores, class_names)
         predicted = int(scores.argmax().item())
         target = predicted if target is None else _checked_class("target", target, names)
         grads = grad(scores[0, target], [x, *(call.output for call in calls)])
 
-    budget = CELL_BUDGET // (len(calls) + 1)
+    budget = ELEMENT_BUDGET // (len(calls) + 1)
     channels_last = _input_is_channels_last(x, calls)
     picture = _maps(x, grads[0], channels_last, budget=None)
     layers = [{"name": "input", "kind": "Image", **picture}]
@@ -92,7 +92,7 @@ def _batch_of_one(model: nn.Module, image: Operand) -> Tensor:
     shape = np.shape(image)
     if len(shape) not in (2, 3) or not 0 < min(shape) <= max(shape) <= MAX_SIDE:
         raise ValueError(
-            f"model: expected one image, with two or three axes of 1 to {MAX_SIDE} cells, "
+            f"model: expected one image, with two or three axes of 1 to {MAX_SIDE} pixels, "
             f"got shape {shape}"
         )
     array = image.numpy() if isinstance(image, Tensor) else np.asarray(image)
@@ -111,11 +111,9 @@ def _run(model: nn.Module, x: Tensor) -> tuple[Any, list[_Call]]:
         if is_new and isinstance(output, Tensor) and output.requires_grad:
             calls.append(_Call(name, module, output))
 
-    with contextlib.ExitStack() as restore:
-        for name, module in model.named_modules():
-            restore.enter_context(module.register_forward_hook(functools.partial(note, name)))
-            restore.callback(setattr, module, "training", module.training)
-        return model.eval()(x), calls
+    for name, module in model.named_modules():
+        module.register_forward_hook(functools.partial(note, name))
+    return model.eval()(x), calls
 
 
 def _class_names(scores: Any, class_names: Sequence[str] | None) -> list[str]:

@@ -12,9 +12,10 @@ from minidl import window as windows
 from minidl.explain.pages import scenes
 from minidl.explain.pages.page import Page, build
 from minidl.functions import tensor
+from minidl.shapes import Shape, Sizes, per_axis
 from minidl.tape import enable_grad
 from minidl.tensor import Operand, Tensor
-from minidl.window import Padding, Shape, Sizes
+from minidl.window import Padding
 
 # A page holds every number of every setting, and a reader has to be able to take them in.
 MAX_CHANNELS = 4  # and filters
@@ -52,7 +53,7 @@ def conv(
         filters = _small("conv", "weight", weight, (MAX_CHANNELS,) * 2 + (MAX_SETTING,) * 2)
         own = filters.shape[2:]
         asked = own if kernel_size is None else kernel_size
-        if windows.per_axis("conv", "kernel_size", asked, 2) != own:
+        if per_axis("conv", "kernel_size", asked, 2) != own:
             raise ValueError(f"conv: kernel_size is {kernel_size}, but the weight's is {own}")
         kernel_size, choices["kernel_size"] = own, []
     if x is None:
@@ -65,7 +66,7 @@ def conv(
         if filters is not None:
             return filters
         count = 2 if biases is None else len(biases)
-        shape = (count, image.shape[1], *windows.per_axis("conv", "kernel_size", size, 2))
+        shape = (count, image.shape[1], *per_axis("conv", "kernel_size", size, 2))
         return tensor(scenes.example(shape, [-2, -1, 1, 2], seed=1), requires_grad=True)
 
     kernel_size = 3 if kernel_size is None else kernel_size
@@ -164,10 +165,10 @@ def _window_setting(
 ) -> dict[str, Any]:
     """The checked arguments, each in its shortest spelling: 3 for (3, 3)."""
     setting: dict[str, Any] = {
-        "kernel_size": windows.per_axis(op, "kernel_size", kernel_size, 2),
-        "stride": windows.per_axis(op, "stride", stride, 2),
+        "kernel_size": per_axis(op, "kernel_size", kernel_size, 2),
+        "stride": per_axis(op, "stride", stride, 2),
         "padding": windows.parse_padding(op, padding, 2),
-        "dilation": windows.per_axis(op, "dilation", dilation, 2),
+        "dilation": per_axis(op, "dilation", dilation, 2),
     }
     for name, value in setting.items():
         if value != "same":

@@ -14,8 +14,9 @@ from minidl import window as windows
 from minidl.autograd import grad
 from minidl.functions import pad, tensor
 from minidl.nn import functional as F
+from minidl.shapes import Sizes
 from minidl.tensor import Tensor
-from minidl.window import Padding, Sizes, Window
+from minidl.window import Padding, Window
 
 Scene: TypeAlias = dict[str, Any]
 

@@ -9,6 +9,7 @@ from collections.abc import Callable, Sequence
 from minidl.export.graph import Graph
 from minidl.export.rules import arithmetic, movement, resizing, windows
 from minidl.export.steps import Step
+from minidl.ops.elementwise import Dropout
 
 RULES: dict[type, Callable[..., str]] = (
     arithmetic.RULES | movement.RULES | resizing.RULES | windows.RULES
@@ -18,6 +19,8 @@ RULES: dict[type, Callable[..., str]] = (
 def translate(graph: Graph, step: Step, inputs: Sequence[str]) -> str:
     """Add the nodes of one op."""
     op = step.value.op
+    if isinstance(op, Dropout):
+        step.refuse("it changes at random. Pass training=self.training to F.dropout")
     if type(op) not in RULES:  # by the exact class, since a subclass may compute anything
         step.refuse("this op has no ONNX rule. Write it with minidl's Tensor operations")
     if dataclasses.is_dataclass(op) and type(op) not in movement.FOLLOW_THE_BATCH:

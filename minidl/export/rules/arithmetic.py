@@ -5,7 +5,7 @@ from typing import Any
 
 from minidl.export.graph import Graph
 from minidl.export.steps import Step
-from minidl.ops import arithmetic, elementwise, normalization, reduction
+from minidl.ops import arithmetic, elementwise, linear, losses, normalization, reduction
 from minidl.tape import Op
 
 _COMPARISONS = {
@@ -122,8 +122,8 @@ RULES: dict[type, Callable[..., str]] = {
     arithmetic.Minimum: native("Min"),
     arithmetic.Where: where,
     arithmetic.Logic: logic,
-    arithmetic.MatMul: native("MatMul"),
-    arithmetic.Linear: native("Gemm", transB=1),
+    linear.MatMul: native("MatMul"),
+    linear.Linear: native("Gemm", transB=1),
     elementwise.Negate: native("Neg"),
     elementwise.Abs: native("Abs"),
     elementwise.FixedPower: fixed_power,
@@ -143,7 +143,7 @@ RULES: dict[type, Callable[..., str]] = {
     reduction.Extreme: extreme,
     reduction.ArgExtreme: arg_extreme,
     reduction.LogSoftmax: log_softmax,
-    reduction.CrossEntropy: cross_entropy,
+    losses.CrossEntropy: cross_entropy,
     normalization.FixedBatchNorm: fixed_batch_norm,
     normalization.BatchNorm: batch_norm,
 }

@@ -1,4 +1,4 @@
-"""Rules for the ops that move cells. Their shapes and bounds may follow the batch size."""
+"""Rules for the ops that move elements. Their shapes and bounds may follow the batch size."""
 
 import operator
 from collections.abc import Callable

@@ -1,6 +1,6 @@
 """Rules for upsampling, interpolation and adaptive averages.
 
-Where no native node reads the cells that we read, the op's taps go into the file as they are.
+Where no native node reads the elements that we read, the op's taps go into the file as they are.
 """
 
 from collections.abc import Callable, Sequence
@@ -31,7 +31,7 @@ def upsample(graph: Graph, step: Step, op: pooling.Upsample, x: str) -> str:
 
 
 def interpolate(graph: Graph, step: Step, op: pooling.Interpolate, x: str) -> str:
-    old, new = np.array([(table.size, len(table.cells)) for table in op.taps]).T
+    old, new = np.array([(table.size, len(table.indices)) for table in op.taps]).T
     attributes: dict[str, Any] = _NEAREST
     if op.mode == "nearest":
         is_native = graph.is_float(x) and all(map(_survives_float32, op.taps))
@@ -47,29 +47,29 @@ def interpolate(graph: Graph, step: Step, op: pooling.Interpolate, x: str) -> st
 
 
 def _survives_float32(table: Taps) -> bool:
-    """Whether Resize, which divides positions by a float32 scale, picks our nearest cells."""
-    positions = np.arange(len(table.cells), dtype=np.float32)
-    scale = np.float32(len(table.cells)) / np.float32(table.size)
-    return np.array_equal(np.floor(positions / scale), table.cells[:, 0])
+    """Whether Resize, which divides positions by a float32 scale, picks our nearest pixels."""
+    positions = np.arange(len(table.indices), dtype=np.float32)
+    scale = np.float32(len(table.indices)) / np.float32(table.size)
+    return np.array_equal(np.floor(positions / scale), table.indices[:, 0])
 
 
 def adaptive_avg_pool(graph: Graph, step: Step, op: pooling.AdaptiveAvgPool, x: str) -> str:
-    if graph.is_float(x) and all(table.size % len(table.cells) == 0 for table in op.taps):
-        kernel = [table.size // len(table.cells) for table in op.taps]
+    if graph.is_float(x) and all(table.size % len(table.indices) == 0 for table in op.taps):
+        kernel = [table.size // len(table.indices) for table in op.taps]
         return graph.node("AveragePool", x, kernel_shape=kernel, strides=kernel)
     sums = _weighted_sums(graph, x, op.taps)
-    return divide_sums(graph, step, sums, op.backend.to_host(op.counts))
+    return divide_sums(graph, step, sums, op.backend.to_host(op.counts()))
 
 
 def _weighted_sums(graph: Graph, x: str, tables: Sequence[Taps]) -> str:
     for axis, table in enumerate(tables, start=2):
         if table.weights.shape[1] == 1:  # a lone tap has the weight one
-            x = graph.node("Gather", x, graph.constant(table.cells[:, 0]), axis=axis)
+            x = graph.node("Gather", x, graph.constant(table.indices[:, 0]), axis=axis)
             continue
         trailing = [1] * (len(tables) + 1 - axis)
         weights = graph.constant(table.weights.reshape(*table.weights.shape, *trailing), like=x)
-        cells = graph.node("Gather", x, graph.constant(table.cells), axis=axis)
-        x = graph.reduce("Sum", graph.node("Mul", cells, weights), [axis + 1])
+        elements = graph.node("Gather", x, graph.constant(table.indices), axis=axis)
+        x = graph.reduce("Sum", graph.node("Mul", elements, weights), [axis + 1])
     return x
 
 

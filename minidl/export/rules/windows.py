@@ -18,7 +18,8 @@ from minidl.backend import Backend
 from minidl.export.graph import Graph
 from minidl.export.steps import Step
 from minidl.ops import convolution, pooling
-from minidl.window import Axis, Pairs, Shape, Window, span
+from minidl.shapes import Shape
+from minidl.window import Axis, Pairs, Window, span
 
 
 def conv(graph: Graph, step: Step, op: convolution.Conv, *inputs: str) -> str:
@@ -40,7 +41,7 @@ def conv_transpose(
 
 
 def _unstamped(axis: Axis) -> int:
-    """How many cells at the end of the image lie beyond the last window."""
+    """How many elements at the end of the image lie beyond the last window."""
     end = (axis.windows - 1) * axis.stride + span(axis.kernel, axis.dilation) - axis.before
     return max(0, axis.size - end)
 
@@ -51,13 +52,13 @@ def im2col(graph: Graph, step: Step, op: convolution.Im2Col, x: str) -> str:
 
 
 def col2im(graph: Graph, step: Step, op: convolution.Col2Im, cols: str) -> str:
-    """Each image cell gathers what every kernel cell put on it."""
+    """Each image pixel gathers what every kernel offset put on it."""
     window = op.window
     size = (window.cells, *window.output_size)
     numbers = np.arange(math.prod(size)).reshape(size)
     sources = np.full((window.cells, *window.input_size), -1)
-    for cell, (windows, positions) in enumerate(window.overlaps):
-        sources[cell][positions] = numbers[cell][windows]
+    for offset, (windows, positions) in enumerate(window.overlaps):
+        sources[offset][positions] = numbers[offset][windows]
     return graph.reduce("Sum", _gather(graph, cols, size, sources, 0), [2])
 
 
@@ -78,21 +79,21 @@ def max_pool_indices(graph: Graph, step: Step, op: pooling.MaxPoolIndices, x: st
 
 
 def avg_pool(graph: Graph, step: Step, op: pooling.AvgPool, x: str) -> str:
-    window, counts = op.window, op.backend.to_host(op.counts)
+    window, counts = op.window, op.backend.to_host(op.counts())
     if not _has_native_pool(graph, x, window):
         cols = _gather(graph, x, window.input_size, _positions(window), 0)
         return divide_sums(graph, step, graph.reduce("Sum", cols, [2]), counts)
     geometry = _geometry(window, window.margins)
     if op.exclusive and op.divisor is None:
         return graph.node("AveragePool", x, **geometry)
-    y = graph.node("AveragePool", x, count_include_pad=1, **geometry)  # divides by all the cells
+    y = graph.node("AveragePool", x, count_include_pad=1, **geometry)  # divides by all the elements
     if (counts == window.cells).all():
         return y
     return graph.node("Mul", y, graph.constant(window.cells / counts))
 
 
 def divide_sums(graph: Graph, step: Step, sums: str, counts: NDArray[Any]) -> str:
-    """Averages from sums. Integers round half to even and saturate, as in `ops.pooling`."""
+    """Averages from sums. Integers round half to even and saturate, as in `backend.averages`."""
     divisor = graph.constant(counts, like=sums)
     if graph.is_float(sums):
         return graph.node("Div", sums, divisor)
@@ -117,26 +118,26 @@ def _geometry(window: Window, pads: Pairs) -> dict[str, Any]:
 
 
 def _has_native_pool(graph: Graph, x: str, window: Window) -> bool:
-    """ONNX Runtime pools floats, with less padding than the kernel has cells."""
+    """ONNX Runtime pools floats, with less padding than the kernel has elements."""
     pairs = zip(window.margins, window.kernel_size, strict=True)
     return graph.is_float(x) and all(max(margins) < kernel for margins, kernel in pairs)
 
 
 def _positions(window: Window) -> NDArray[Any]:
-    """`(cells, *output_size)`: the flat position that each cell lies on, or -1 for padding."""
+    """`(elements, *output_size)`: the flat position of each offset, or -1 for padding."""
     image = np.arange(math.prod(window.input_size)).reshape(1, 1, *window.input_size)
     positions: NDArray[Any] = Backend().im2col(image, window, -1)[0, 0]
     return positions
 
 
 def _real_positions(window: Window) -> NDArray[Any]:
-    """The same with padding replaced by a real cell of its window, which changes no maximum."""
+    """The same with padding replaced by a real pixel of its window, which changes no maximum."""
     positions = _positions(window)
     return np.where(positions < 0, positions.max(axis=0), positions)
 
 
 def _gather(graph: Graph, x: str, size: Shape, positions: NDArray[Any], fill: Any) -> str:
-    """From `(N, C, *size)`, the cells at flat `positions`, with `fill` for -1."""
+    """From `(N, C, *size)`, the elements at flat `positions`, with `fill` for -1."""
     flat = graph.node("Reshape", x, graph.integers([0, 0, math.prod(size)]))  # 0 keeps a length
     if (positions < 0).any():
         one_more = graph.integers([0, 0, 0, 0, 0, 1])

@@ -15,7 +15,8 @@ from minidl.nn.functional.activations import (
     softmax,
     tanh,
 )
-from minidl.nn.functional.convolution import col2im, conv, conv2d, conv_transpose, im2col, linear
+from minidl.nn.functional.convolution import col2im, conv, conv2d, conv_transpose, im2col
+from minidl.nn.functional.linear import linear
 from minidl.nn.functional.losses import (
     binary_cross_entropy_with_logits,
     cross_entropy,

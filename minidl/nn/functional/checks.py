@@ -1,40 +1,18 @@
 """Argument checks that functions and layers share. They look at shapes and dtypes only."""
 
-import functools
-import marshal
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidl.tensor import Operand, Tensor, as_float, as_tensor, unify
-from minidl.window import MAX_CHANNEL_CELLS, MAX_NUMBER, Shape, is_integer
+from minidl.arraylike.promotion import unify
+from minidl.shapes import MAX_NUMBER, Shape, is_integer
+from minidl.tensor import Operand, Tensor, as_float, as_tensor
+from minidl.window import MAX_CHANNEL_ELEMENTS
 
 _CHANNELS_LAST = {"NCHW": False, "channels_first": False, "NHWC": True, "channels_last": True}
-_MAX_NEW_LENGTH = 2**26  # resizing keeps a table with a row for each cell of an axis
-
-
-Result = TypeVar("Result")
-
-
-def remembered(check: Callable[..., Result]) -> Callable[..., Result]:
-    """Cache a function of shapes and settings: a network asks the same at every step."""
-
-    @functools.lru_cache(maxsize=512)
-    def cached(arguments: tuple[Any, ...], as_bytes: bytes) -> Result:
-        return check(*arguments)
-
-    @functools.wraps(check)
-    def lookup(*arguments: Any) -> Result:
-        try:
-            hash(arguments)
-            as_bytes = marshal.dumps(arguments, 2)  # tells 1 from 1.0 and True, which equal it
-        except (TypeError, ValueError):  # a list such as padding=[1, 2], or a rarer type
-            return check(*arguments)
-        return cached(arguments, as_bytes)
-
-    return lookup
+_MAX_NEW_LENGTH = 2**26  # resizing keeps a table with a row for each element of an axis
 
 
 class Images(NamedTuple):
@@ -142,10 +120,10 @@ def shape_of(x: Operand) -> Shape:
 
 def check_new_size(op: str, old: Shape, new: Shape) -> None:
     """Refuse to resize to a size that is too large to compute."""
-    if max(new) > _MAX_NEW_LENGTH or math.prod(new) > MAX_CHANNEL_CELLS:
+    if max(new) > _MAX_NEW_LENGTH or math.prod(new) > MAX_CHANNEL_ELEMENTS:
         raise ValueError(
             f"{op}: resizing {old} to {new} is too large. The limits are "
-            f"{_MAX_NEW_LENGTH:,} cells an axis and {MAX_CHANNEL_CELLS:,} a channel"
+            f"{_MAX_NEW_LENGTH:,} elements an axis and {MAX_CHANNEL_ELEMENTS:,} a channel"
         )
 
 

@@ -1,4 +1,4 @@
-"""Linear maps: the dense product, im2col and col2im, and convolution in both directions."""
+"""im2col and col2im, and convolution in both directions."""
 
 import math
 
@@ -7,34 +7,11 @@ import numpy as np
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.nn.functional.checks import Images
-from minidl.ops import arithmetic, convolution, movement
+from minidl.nn.functional.linear import linear as linear  # released under this path too
+from minidl.ops import convolution, movement
+from minidl.shapes import Shape, Sizes, per_axis
 from minidl.tensor import Operand, Tensor, as_tensor
-from minidl.window import Padding, Shape, Sizes
-
-
-def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
-    """`x @ weight.T + bias`: `(..., inputs)` with `(outputs, inputs)` gives `(..., outputs)`."""
-    x, weight, *biases = checks.with_weights("linear", x, weight, bias)
-    shape = linear_shape(x.shape, weight.shape)
-    for bias in biases:
-        checks.check_shape("linear", "a bias", bias, weight.shape[:1])
-    if x.ndim == 2:
-        return x.apply(arithmetic.Linear(), weight, *biases)
-    return linear(x.reshape(math.prod(shape[:-1]), x.shape[-1]), weight, *biases).reshape(shape)
-
-
-def linear_shape(shape: Shape, weight_shape: Shape) -> Shape:
-    """The shape of `linear`'s result."""
-    if len(weight_shape) != 2:
-        raise ValueError(f"linear: expected a weight (outputs, inputs), got shape {weight_shape}")
-    outputs, inputs = weight_shape
-    if shape[-1:] != (inputs,):
-        fix = ". Flatten the images first" if len(shape) > 2 else ""
-        raise ValueError(
-            f"linear: weight {weight_shape} takes {inputs} features on the last axis, "
-            f"but the input is {shape}{fix}"
-        )
-    return (*shape[:-1], outputs)
+from minidl.window import Padding
 
 
 def im2col(
@@ -47,10 +24,14 @@ def im2col(
     pad_value: float = 0,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """Copy each of an image's L windows of K cells into a column.
+    """Copy each of an image's L windows of K elements into a column.
 
     Channels first, `(N, C, *size)` gives `(N, C*K, L)`. Channels last, `(N, *size, C)` gives
     `(N, L, K*C)`.
+
+    `kernel_size`, `stride` and `dilation` are one integer or one per axis. `padding` may also be
+    `(before, after)` pairs, "same" or "valid". Padding holds `pad_value`. Chellapilla et al. (2006)
+    made convolution a matrix product in this way.
 
     >>> F.im2col(minidl.tensor([[[1, 2, 3, 4]]]), 2)[0].tolist()
     [[1, 2, 3], [2, 3, 4]]
@@ -58,7 +39,8 @@ def im2col(
     x = as_tensor(x)
     images = checks.images_of("im2col", x.shape, data_format)
     op = f"im2col of {x.shape}"
-    window = windows.sliding(op, images.size, kernel_size, stride, padding, dilation)
+    options = kernel_size, stride, padding, dilation
+    window = x.backend.memoize(windows.sliding, op, images.size, *options)
     window.check_size(op)
     movement.check_fill("im2col: pad_value", pad_value, x.dtype)
     cols = images.to_channels_first(x).apply(convolution.Im2Col(window, pad_value))  # (N, C, K, *O)
@@ -83,6 +65,8 @@ def col2im(
     `(N, C*K, L)` gives `(N, C, *output_size)`; channels last, `(N, L, K*C)` gives
     `(N, *output_size, C)`. The sizes' length says how many spatial axes there are; if all are
     single integers, there are two.
+
+    `kernel_size`, `stride`, `padding` and `dilation` are those that `im2col` was given.
     """
     cols, last = checks.numeric("col2im", cols), checks.is_channels_last("col2im", data_format)
     lengths = [np.size(s) for s in (output_size, kernel_size, stride, dilation) if np.ndim(s)]
@@ -92,15 +76,16 @@ def col2im(
             f"col2im: expected columns with three axes and an output_size with one to three, "
             f"got shape {cols.shape} and {output_size}"
         )
-    size = windows.per_axis("col2im", "output_size", output_size, rank)
-    window = windows.sliding("col2im", size, kernel_size, stride, padding, dilation)
+    size = per_axis("col2im", "output_size", output_size, rank)
+    options = kernel_size, stride, padding, dilation
+    window = cols.backend.memoize(windows.sliding, "col2im", size, *options)
     window.check_size("col2im")
     batch, rows, count = (cols.shape[i] for i in ((0, 2, 1) if last else (0, 1, 2)))
     if not rows or rows % window.cells or count != math.prod(window.output_size):
         raise ValueError(
             f"col2im: kernel {window.kernel_size} on size {size} makes "
-            f"{math.prod(window.output_size)} columns of {window.cells} cells a channel, "
-            f"but shape {cols.shape} in {data_format} holds {count} columns of {rows} cells"
+            f"{math.prod(window.output_size)} columns of {window.cells} elements a channel, "
+            f"but shape {cols.shape} in {data_format} holds {count} columns of {rows} elements"
             + ("" if lengths else f". For one spatial axis, write output_size=({output_size},)")
         )
     images = Images(batch, rows // window.cells, size, last)
@@ -126,17 +111,22 @@ def conv(
     """Slide each filter over the images, and sum the products in each window.
 
     `(N, C, *size)` with weight `(F, C / groups, *kernel)` and bias `(F,)` gives `(N, F, *output)`.
+
+        y[n, f, o] = bias[f] + sum(weight[f, c, k] * x[n, c, o * stride + k * dilation - padding])
+
+    The sum is over the kernel offsets k, and over the channels c of filter f's group, one of
+    `groups`. `stride` and `dilation` are one integer or one per axis. `padding`, with zeros, may
+    also be `(before, after)` pairs, "same" or "valid". LeCun et al. (1989).
     """
     x, weight, *biases = checks.with_weights("conv", x, weight, bias)
     options = stride, padding, dilation, groups, data_format
-    images, window = _conv_geometry(x.shape, weight.shape, *options)
+    images, window = x.backend.memoize(_conv_geometry, x.shape, weight.shape, *options)
     for bias in biases:
         checks.check_shape("conv", "a bias", bias, weight.shape[:1])
     y = images.to_channels_first(x).apply(convolution.Conv(window, int(groups)), weight, *biases)
     return images.from_channels_first(y)
 
 
-@checks.remembered
 def _conv_geometry(
     shape: Shape,
     weight_shape: Shape,
@@ -167,7 +157,7 @@ def conv2d(
     *,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """`conv`, insisting on `(N, C, H, W)`."""
+    """`conv`, with the same arguments, insisting on `(N, C, H, W)`. It gives `(N, F, H', W')`."""
     checks.images_of("conv2d", np.shape(x), data_format, ranks=[2])
     return conv(x, weight, bias, stride, padding, dilation, groups, data_format=data_format)
 
@@ -184,9 +174,14 @@ def conv_transpose(
     *,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """Run a convolution backwards: each input cell stamps the filters onto a larger image.
+    """Run a convolution backwards: each input pixel stamps the filters onto a larger image.
 
     `(N, C, *size)` with weight `(C, F / groups, *kernel)` and bias `(F,)` gives `(N, F, *output)`.
+
+    This is the gradient of `conv` for its input, and `stride`, `padding`, `groups` and `dilation`
+    are that convolution's. An axis of length n becomes
+    `(n - 1) * stride + (kernel - 1) * dilation + 1 - 2 * padding + output_padding`. See Dumoulin
+    and Visin (2016), "A guide to convolution arithmetic for deep learning".
     """
     op = "conv_transpose"
     x, weight, *biases = checks.with_weights(op, x, weight, bias)
@@ -196,8 +191,8 @@ def conv_transpose(
     images.check_channels(f"{op} with weight {weight.shape}", weight.shape[0])
     for bias in biases:
         checks.check_shape(op, "a bias", bias, (weight.shape[1] * groups,))
-    op, kernel = f"{op} of {x.shape}", weight.shape[2:]
-    window = windows.transposed(op, images.size, kernel, stride, padding, output_padding, dilation)
+    op, options = f"{op} of {x.shape}", (stride, padding, output_padding, dilation)
+    window = x.backend.memoize(windows.transposed, op, images.size, weight.shape[2:], *options)
     window.check_size(op)
     y = images.to_channels_first(x).apply(convolution.ConvTranspose(window, groups), weight)
     for bias in biases:

@@ -3,10 +3,12 @@
 `reduction` is "mean", "sum", or "none" for one loss per sample (or per element).
 """
 
+from minidl.arraylike.promotion import unify
 from minidl.nn.functional import checks
 from minidl.ops.elementwise import Softplus
-from minidl.ops.reduction import CrossEntropy
-from minidl.tensor import Operand, Tensor, as_float, check_devices, unify
+from minidl.ops.losses import CrossEntropy
+from minidl.tape.validation import check_devices
+from minidl.tensor import Operand, Tensor, as_float
 
 
 def cross_entropy(
@@ -17,10 +19,11 @@ def cross_entropy(
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Tensor:
-    """The loss of raw scores `(N, classes, ...)` against integer labels `(N, ...)`.
+    """`-log(softmax(logits)[label])`, for raw scores `(N, classes, ...)` and labels `(N, ...)`.
 
-    `target` may instead hold probabilities of the scores' shape. `weight` is `(classes,)`.
-    `label_smoothing` spreads that share of each target evenly over all the classes.
+    `target` holds integer labels, or probabilities of the scores' shape. `weight`, `(classes,)`,
+    scales each class's loss. `label_smoothing` divides that fraction of each target evenly among
+    all the classes, as in Szegedy et al. (2016). `reduction` is "mean", "sum" or "none".
     """
     op, logits = "cross_entropy", as_float(logits)
     smoothing = checks.fraction(op, "label_smoothing", label_smoothing)
@@ -48,7 +51,11 @@ def nll_loss(
     *,
     reduction: str = "mean",
 ) -> Tensor:
-    """Minus the log-probability `(N, classes, ...)` of each integer label `(N, ...)`."""
+    """`-log_probabilities[label]`, for `(N, classes, ...)` and integer labels `(N, ...)`.
+
+    `target` holds the labels. `weight`, `(classes,)`, scales each class's loss. `reduction` is
+    "mean", "sum" or "none".
+    """
     op, scores = "nll_loss", as_float(log_probabilities)
     target = _as_target(target, scores)
     rows, is_label = _class_rows(op, scores), _one_hot(op, target, scores)
@@ -60,13 +67,19 @@ def nll_loss(
 
 
 def mse_loss(prediction: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
-    """The squared difference of two tensors of one shape."""
+    """`(prediction - target) ** 2`, for two tensors of one shape.
+
+    `reduction` is "mean", "sum" or "none".
+    """
     prediction, target = _same_shape("mse_loss", prediction, target)
     return _reduce("mse_loss", (prediction - target) ** 2, reduction)
 
 
 def l1_loss(prediction: Operand, target: Operand, *, reduction: str = "mean") -> Tensor:
-    """The absolute difference of two tensors of one shape."""
+    """`abs(prediction - target)`, for two tensors of one shape.
+
+    `reduction` is "mean", "sum" or "none".
+    """
     prediction, target = _same_shape("l1_loss", prediction, target)
     return _reduce("l1_loss", abs(prediction - target), reduction)
 
@@ -79,9 +92,10 @@ def binary_cross_entropy_with_logits(
     reduction: str = "mean",
     pos_weight: Operand | None = None,
 ) -> Tensor:
-    """The loss of raw scores against targets from 0 to 1, of the same shape.
+    """`-target * log(sigmoid(logits)) - (1 - target) * log(1 - sigmoid(logits))`.
 
-    `weight` scales each element's loss, and `pos_weight` the positive part of it.
+    The targets lie from 0 to 1, and have the scores' shape. `weight` scales each element's loss,
+    and `pos_weight` its first term. `reduction` is "mean", "sum" or "none".
     """
     op = "binary_cross_entropy_with_logits"
     logits, target = _same_shape(op, logits, target)
@@ -141,14 +155,12 @@ def _one_hot(op: str, labels: Tensor, scores: Tensor) -> Tensor:
             f'{op}: labels must be integers, got {labels.dtype}. Use labels.astype("int64")'
         )
     check_devices(op, [scores, labels])
-    low, high = labels.known_range or (-1, -1)
-    if labels.size and not 0 <= low <= high < classes:
+    if not labels.backend.all_within(labels.data, 0, classes - 1):
         values = labels.numpy()
-        if (wrong := values[(values < 0) | (values >= classes)]).size:
-            raise ValueError(
-                f"{op}: label {wrong[0]} is out of range. "
-                f"With {classes} classes, labels run from 0 to {classes - 1}"
-            )
+        raise ValueError(
+            f"{op}: label {values[(values < 0) | (values >= classes)][0]} is out of range. "
+            f"With {classes} classes, labels run from 0 to {classes - 1}"
+        )
     is_label: Tensor = labels.reshape(labels.size, 1) == labels.wrap(
         labels.backend.xp.arange(classes)
     )

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from minidl import window as windows
 from minidl.functions import full
 from minidl.nn.functional import checks
 from minidl.ops import normalization
-from minidl.tensor import Operand, Tensor, as_float, check_devices
-from minidl.window import Shape, Sizes
+from minidl.shapes import Shape, Sizes, per_axis
+from minidl.tape.validation import check_devices
+from minidl.tensor import Operand, Tensor, as_float
 
 
 def batch_norm(
@@ -22,13 +22,15 @@ def batch_norm(
     *,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """Normalise each channel of `(N, C, ...)`, then scale and shift it. The rest are `(C,)`.
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` for each channel of `(N, C, ...)`.
 
-    In training it uses the batch's mean and variance, and moves the running ones towards them in
-    place. Otherwise it uses the running ones.
+    The other tensors are `(C,)`. If `training`, the mean and the variance are the batch's, and
+    `running_mean` and `running_var` are updated in place: `running += momentum * (new - running)`,
+    with the unbiased variance. Otherwise the running ones are used. Ioffe and Szegedy (2015),
+    "Batch normalization".
     """
     op = "batch_norm"
-    _check_eps(op, eps)
+    eps = _checked_eps(op, eps)
     running = [tensor for tensor in (running_mean, running_var) if tensor is not None]
     if len(running) == 1 or not (running or training):
         raise ValueError(f"{op}: give running_mean and running_var, or neither and training=True")
@@ -63,11 +65,10 @@ def batch_norm(
         y = x.apply(normalization.FixedBatchNorm(eps), *per_channel[:2], *fixed)
         return images.from_channels_first(y)
 
-    normalize = normalization.BatchNorm(eps)
-    y = x.apply(normalize, *per_channel[:2])
-    unbiased = normalize.variance * (count / (count - 1))
-    for average, value in zip(running, (normalize.mean, unbiased), strict=False):
-        average.backend.move_towards(average.data, value, momentum)
+    y, mean, variance = normalization.BatchNorm(eps)(x, *per_channel[:2])
+    unbiased = variance.data * (count / (count - 1))
+    for average, value in zip(running, (mean.data, unbiased), strict=False):
+        average.backend.move_towards(average.data, value, float(momentum))
         average.note_write()
     return images.from_channels_first(y)
 
@@ -79,8 +80,12 @@ def layer_norm(
     bias: Operand | None = None,
     eps: float = 1e-5,
 ) -> Tensor:
-    """Normalise `(..., *normalized_shape)` over those last axes, then scale and shift each cell."""
-    _check_eps("layer_norm", eps)
+    """`(x - mean) / sqrt(variance + eps) * weight + bias` for `(..., *normalized_shape)`.
+
+    Each sample has its own mean and variance, over those last axes, whose shape `weight` and `bias`
+    have. Ba et al. (2016), "Layer normalization".
+    """
+    eps = _checked_eps("layer_norm", eps)
     given = [other for other in (weight, bias) if other is not None]
     x, *tensors = checks.with_weights("layer_norm", x, *given) if given else [as_float(x)]
     shape = trailing_shape(normalized_shape, x.shape)
@@ -92,15 +97,16 @@ def layer_norm(
     return y if bias is None else y + bias
 
 
-def _check_eps(op: str, eps: float) -> None:
+def _checked_eps(op: str, eps: float) -> float:
     if not eps >= 0:
         raise ValueError(f"{op}: eps must not be negative, got {eps}")
+    return float(eps)  # a NumPy float64 would widen the arrays that it meets
 
 
 def trailing_shape(normalized_shape: Sizes, input_shape: Shape | None = None) -> Shape:
     """`normalized_shape` as a checked tuple, with which `input_shape` must end."""
     rank = max(int(np.size(normalized_shape)), 1)
-    shape = windows.per_axis("layer_norm", "normalized_shape", normalized_shape, rank)
+    shape = per_axis("layer_norm", "normalized_shape", normalized_shape, rank)
     if input_shape is not None and input_shape[-rank:] != shape:
         raise ValueError(f"layer_norm: expected an input that ends in {shape}, got {input_shape}")
     return shape

@@ -9,8 +9,9 @@ from minidl import taps
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.ops import movement, pooling
+from minidl.shapes import Shape, Sizes, per_axis
 from minidl.tensor import Operand, Tensor
-from minidl.window import Padding, Shape, Sizes
+from minidl.window import Padding
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 
@@ -30,12 +31,16 @@ def max_pool(
 
     NaN propagates, padding never wins, and the first maximum takes the whole gradient. With
     `return_indices`, returns the maxima and their flat positions in one channel's unpadded image.
+
+    `kernel_size`, `stride` (by default the kernel's size), `padding` and `dilation` place the
+    windows as in `conv`. `ceil_mode` adds a last window that overhangs the input.
     """
     x = checks.numeric("max_pool", x)
     options = kernel_size, stride, padding, dilation, ceil_mode
-    images, window = _geometry("max_pool", x.shape, data_format, *options)
+    images, window = x.backend.memoize(_geometry, "max_pool", x.shape, data_format, *options)
     x = images.to_channels_first(x)
-    y = images.from_channels_first(x.apply(pooling.MaxPool(window)))
+    maxima, _ = pooling.MaxPool(window)(x)
+    y = images.from_channels_first(maxima)
     if return_indices:
         return y, images.from_channels_first(x.apply(pooling.MaxPoolIndices(window)))
     return y
@@ -55,19 +60,21 @@ def avg_pool(
 ) -> Tensor:
     """Each window's average: `(N, C, *size)` to `(N, C, *output)`.
 
-    The divisor is the number of real cells; with `exclusive=False`, PyTorch's default, of real and
-    padded cells; or `divisor_override`. Integers keep their dtype, and round half to even.
+    The divisor is the number of real pixels; with `exclusive=False`, PyTorch's default, of real and
+    padded pixels; or `divisor_override`. Integers keep their dtype, and round half to even.
+
+    `kernel_size`, `stride` (by default the kernel's size), `padding` and `dilation` place the
+    windows as in `conv`. `ceil_mode` adds a last window that overhangs the input.
     """
     x = checks.numeric("avg_pool", x)
     options = kernel_size, stride, padding, dilation, ceil_mode
-    images, window = _geometry("avg_pool", x.shape, data_format, *options)
+    images, window = x.backend.memoize(_geometry, "avg_pool", x.shape, data_format, *options)
     if divisor_override is not None:
         divisor_override = checks.positive("avg_pool", "divisor_override", divisor_override)
     op = pooling.AvgPool(window, exclusive, divisor_override)
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 
 
-@checks.remembered
 def _geometry(
     op: str, shape: Shape, data_format: str, *options: Any
 ) -> tuple[checks.Images, windows.Window]:
@@ -88,7 +95,7 @@ def max_pool2d(
     return_indices: bool = False,
     data_format: str = "NCHW",
 ) -> Any:
-    """`max_pool`, insisting on `(N, C, H, W)`."""
+    """`max_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
     checks.images_of("max_pool2d", np.shape(x), data_format, ranks=[2])
     return max_pool(
         x,
@@ -114,7 +121,7 @@ def avg_pool2d(
     divisor_override: int | None = None,
     data_format: str = "NCHW",
 ) -> Tensor:
-    """`avg_pool`, insisting on `(N, C, H, W)`."""
+    """`avg_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
     checks.images_of("avg_pool2d", np.shape(x), data_format, ranks=[2])
     return avg_pool(
         x,
@@ -139,8 +146,9 @@ def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     # The maximum of a box is the maximum of its rows' maxima. Starting with the last axis makes
     # the first maximum in row-major order win.
     for axis in reversed(range(2, x.ndim)):
-        cells = x.backend.table(taps.adaptive(y.shape[axis], size[axis - 2]).cells)
-        y = y.apply(movement.Index((*[slice(None)] * axis, cells))).max(axis + 1)
+        table = x.backend.memoize(taps.adaptive, y.shape[axis], size[axis - 2])
+        indices = x.backend.table(table.indices)
+        y = y.apply(movement.Index((*[slice(None)] * axis, indices))).max(axis + 1)
     return images.from_channels_first(y)
 
 
@@ -150,7 +158,8 @@ def adaptive_avg_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     images = checks.images_of("adaptive_avg_pool", x.shape, data_format)
     size = adaptive_size("adaptive_avg_pool", images.size, output_size)
     checks.check_new_size("adaptive_avg_pool", images.size, size)
-    op = pooling.AdaptiveAvgPool(list(map(taps.adaptive, images.size, size)))
+    axes = zip(images.size, size, strict=True)
+    op = pooling.AdaptiveAvgPool([x.backend.memoize(taps.adaptive, *axis) for axis in axes])
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 
 
@@ -159,17 +168,20 @@ def adaptive_size(op: str, input_size: Shape, output_size: OutputSize) -> Shape:
     if isinstance(output_size, Sequence) and len(output_size) == len(input_size):
         pairs = zip(input_size, output_size, strict=True)
         output_size = tuple(old if new is None else new for old, new in pairs)
-    return windows.per_axis(op, "output_size", output_size, len(input_size))
+    return per_axis(op, "output_size", output_size, len(input_size))
 
 
 def global_max_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
-    """Each channel's maximum: `(N, C, *size)` to `(N, C)`, or to `(N, C, 1, ...)`."""
+    """Each channel's maximum: `(N, C, *size)` to `(N, C)`, or with `keepdims` to `(N, C, 1, ...)`."""
     x = checks.numeric("global_max_pool", x)
     return x.max(_spatial_axes("global_max_pool", x, data_format), keepdims)
 
 
 def global_avg_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
-    """Each channel's average: `(N, C, *size)` to `(N, C)`, or to `(N, C, 1, ...)`."""
+    """Each channel's average: `(N, C, *size)` to `(N, C)`, or with `keepdims` to `(N, C, 1, ...)`.
+
+    Lin et al. (2014), "Network in network".
+    """
     x = checks.numeric("global_avg_pool", x)
     axes = _spatial_axes("global_avg_pool", x, data_format)
     if x.dtype.kind == "f":

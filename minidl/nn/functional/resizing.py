@@ -2,15 +2,15 @@
 
 import math
 import numbers
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 
 from minidl import taps
 from minidl import window as windows
 from minidl.nn.functional import checks
 from minidl.ops import pooling
+from minidl.shapes import MAX_NUMBER, Shape, Sizes, per_axis
 from minidl.tape import Op
 from minidl.tensor import Operand, Tensor
-from minidl.window import MAX_NUMBER, Shape, Sizes
 
 
 def interpolate(
@@ -25,26 +25,26 @@ def interpolate(
     """Resize `(N, C, *input)` to `(N, C, *size)`, or to `floor(input * scale_factor)`.
 
     `mode` is "nearest", or "linear" (also spelt "bilinear" and "trilinear"). With `align_corners`
-    the corner cells' centres stay in place, and without it the image's outer edges do.
+    the corner pixels' centres stay in place, and without it the image's outer edges do.
     """
     x, mode = checks.numeric("interpolate", x), checked_mode("interpolate", mode, align_corners)
-    images, make_op = _plan(x.shape, size, scale_factor, mode, align_corners, data_format)
+    options = size, scale_factor, mode, align_corners, data_format
+    images, op = x.backend.memoize(_choose_op, x.shape, *options)
     if mode == "linear" and x.dtype.kind != "f":
         raise TypeError(
             f'interpolate: linear mode needs floats, got {x.dtype}. Use x.astype("float32")'
         )
-    return images.from_channels_first(images.to_channels_first(x).apply(make_op()))
+    return images.from_channels_first(images.to_channels_first(x).apply(op))
 
 
-@checks.remembered
-def _plan(
+def _choose_op(
     shape: Shape,
     size: Sizes | None,
     scale_factor: float | Sequence[float] | None,
     mode: str,
     align_corners: bool,
     data_format: str,
-) -> tuple[checks.Images, Callable[[], Op]]:
+) -> tuple[checks.Images, Op]:
     images = checks.images_of("interpolate", shape, data_format)
     size, factors = _new_size(images.size, size, scale_factor)
     checks.check_new_size("interpolate", images.size, size)
@@ -54,10 +54,10 @@ def _plan(
     elif all(new % old == 0 and factor in (None, new // old) for old, new, factor in axes):
         window = windows.pooling("interpolate", size, [new // old for old, new, _ in axes])
         window.check_size("interpolate")
-        return images, lambda: pooling.Upsample(window)
+        return images, pooling.Upsample(window)
     else:
         tables = [taps.nearest(*axis) for axis in axes]
-    return images, lambda: pooling.Interpolate(tables, mode, align_corners, factors)
+    return images, pooling.Interpolate(tables, mode, align_corners, factors)
 
 
 def checked_mode(op: str, mode: str, align_corners: bool) -> str:
@@ -75,7 +75,7 @@ def _new_size(
     if (size is None) == (scale_factor is None):
         raise ValueError("interpolate: give either size or scale_factor")
     if scale_factor is None:
-        return windows.per_axis("interpolate", "size", size, len(old)), None
+        return per_axis("interpolate", "size", size, len(old)), None
     factors = (
         list(scale_factor) if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
     )

@@ -1,0 +1,88 @@
+"""The threads that the CPU kernels share their work between."""
+
+import contextvars
+import functools
+import itertools
+import os
+import queue
+import threading
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from minidl.forking import reset_after_fork
+from minidl.shapes import is_integer
+
+Result = TypeVar("Result")
+
+_chosen: int | None = None
+
+
+def set_num_threads(count: int) -> None:
+    """Let the CPU kernels use `count` threads."""
+    global _chosen
+    if not is_integer(count) or count < 1:
+        raise ValueError(f"set_num_threads: expected an integer of 1 or more, got {count!r}")
+    _chosen = int(count)
+
+
+def get_num_threads() -> int:
+    """The threads that the CPU kernels use: by default OMP_NUM_THREADS, or one for each core."""
+    return _chosen or _default_count()
+
+
+@functools.cache
+def _default_count() -> int:
+    setting = os.environ.get("OMP_NUM_THREADS", "")
+    if setting.isdecimal() and int(setting) > 0:
+        return int(setting)
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
+    """`[work(0), work(1), ...]`, computed by this thread and the workers at the same time.
+
+    Whoever is free claims the next part, so a busy or slow worker never holds a caller up. Calls
+    share nothing but the workers' queue: other threads may call too, and Ctrl-C breaks nothing.
+    """
+    claims = itertools.count()
+    outcomes: queue.SimpleQueue[tuple[int, Any, BaseException | None]] = queue.SimpleQueue()
+
+    def help_out() -> None:
+        while (part := next(claims)) < parts:
+            try:
+                outcomes.put((part, work(part), None))
+            except BaseException as error:
+                outcomes.put((part, None, error))
+
+    _workers.call(help_out, parts - 1)
+    results = {}
+    while (part := next(claims)) < parts:
+        results[part] = work(part)
+    while len(results) < parts:
+        part, results[part], error = outcomes.get()
+        if error is not None:
+            raise error
+    return [results[part] for part in range(parts)]
+
+
+class _Workers:
+    """Threads that sleep until there is a job. They start when they are first needed."""
+
+    def __init__(self) -> None:
+        self.jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
+        self.count = 0
+
+    def call(self, job: Callable[[], None], times: int) -> None:
+        while self.count < times:
+            self.count += 1
+            threading.Thread(target=self._serve, name="minidl", daemon=True).start()
+        for _ in range(times):  # the caller's context carries NumPy's error settings
+            self.jobs.put(functools.partial(contextvars.copy_context().run, job))
+
+    def _serve(self) -> None:
+        while True:
+            self.jobs.get()()
+
+
+_workers = _Workers()
+reset_after_fork(_workers.__init__)  # type: ignore[misc]

@@ -1,0 +1,120 @@
+"""The textbook backend on CuPy arrays: moving them, and indexing them as NumPy would."""
+
+import weakref
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from minidl.backend.base import Array, Backend, owner_of
+from minidl.backend.cupy.startup import cuda_version, working_cupy
+from minidl.backend.memoizing import memoize
+from minidl.shapes import Shape, is_integer
+
+
+class CupyArrays(Backend):
+    """Runs every kernel of `Backend` on the GPU, as array code."""
+
+    device = "cuda"
+    memoize = staticmethod(memoize)
+
+    def __init__(self) -> None:
+        self.xp = working_cupy()
+        self._tables: dict[int, Array] = {}  # by the id of the host's array
+        # Bounds on the integers that came from the host, so that checking them need not wait.
+        self._ranges: dict[int, tuple[int, int]] = {}  # by the id of the GPU's array
+
+    # The device
+
+    def device_count(self) -> int:
+        """The number of GPUs that this process can see."""
+        return int(self.xp.cuda.runtime.getDeviceCount())
+
+    def select_device(self, index: int) -> None:
+        """Let this thread use GPU number `index`. Call this before making any tensor."""
+        if not is_integer(index) or not 0 <= index < self.device_count():
+            raise ValueError(
+                f"select_device: expected a number from 0 to {self.device_count() - 1}, "
+                f"got {index!r}"
+            )
+        self.xp.cuda.Device(int(index)).use()
+        self._tables.clear()
+
+    def describe_device(self) -> str:
+        """The current GPU's name and memory, and the versions of CUDA."""
+        runtime = self.xp.cuda.runtime
+        card = runtime.getDeviceProperties(runtime.getDevice())
+        return (
+            f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.1f} GiB, "
+            f"CUDA {cuda_version(runtime.runtimeGetVersion())} "
+            f"(driver {cuda_version(runtime.driverGetVersion())})"
+        )
+
+    def has_room_for(self, nbytes: int) -> bool:
+        free, _ = self.xp.cuda.runtime.memGetInfo()
+        return bool(2 * nbytes <= free + self.xp.get_default_memory_pool().free_bytes())
+
+    def synchronize(self) -> None:
+        self.xp.cuda.runtime.deviceSynchronize()
+
+    # Moving arrays
+
+    def asarray(self, array: Array) -> Array:
+        copy = self.xp.asarray(array)
+        if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.size:
+            _remember(self._ranges, copy, (int(array.min()), int(array.max())))
+        return copy
+
+    def note_write(self, array: Array) -> None:
+        self._ranges.pop(id(owner_of(array)), None)
+
+    def to_host(self, array: Array) -> Array:
+        return array if isinstance(array, np.ndarray) else array.get()
+
+    def table(self, array: Array) -> Array:
+        if (copy := self._tables.get(id(array))) is None:
+            copy = self.asarray(array)
+            _remember(self._tables, array, copy)
+        return copy
+
+    # Indexing
+
+    def gather(self, x: Array, key: tuple[Any, ...]) -> Array:
+        result = x[key]  # this refuses a malformed key, but wraps indices that are out of range
+        for axis, indices in self._index_arrays(key, x.shape):
+            size = x.shape[axis]
+            if not self.all_within(indices, -size, size - 1):
+                index = int(indices.max() if indices.min() >= -size else indices.min())
+                raise IndexError(f"index {index} is out of bounds for axis {axis} with size {size}")
+        return result
+
+    def assign(self, x: Array, key: tuple[Any, ...], values: Array) -> None:
+        self.gather(x, key)  # to check the indices
+        x[key] = values.copy()  # threads would race on an overlap
+
+    def _index_arrays(self, key: tuple[Any, ...], shape: Shape) -> Iterator[tuple[int, Array]]:
+        """Each array of integers in `key`, with the axis that it indexes."""
+        widths = [self._axes_taken_by(part) for part in key]
+        axis = 0
+        for part, width in zip(key, widths, strict=True):
+            if isinstance(part, self.xp.ndarray) and part.dtype.kind in "iu" and part.size:
+                yield axis, part
+            axis += len(shape) - sum(widths) if part is Ellipsis else width
+
+    def _axes_taken_by(self, part: Any) -> int:
+        if part is None or part is Ellipsis or isinstance(part, bool | np.bool_):
+            return 0
+        return int(part.ndim) if isinstance(part, self.xp.ndarray) and part.dtype == bool else 1
+
+    def all_within(self, x: Array, low: int, high: int) -> bool:
+        known = self._ranges.get(id(owner_of(x)))
+        if not x.size or (known and low <= known[0] and known[1] <= high):
+            return True
+        lowest, highest = self.xp.stack([x.min(), x.max()]).tolist()  # this waits, once
+        return bool(low <= lowest and highest <= high)
+
+
+def _remember(notes: dict[int, Any], array: Array, note: Any) -> None:
+    """Keep `note` under the id of `array`, for as long as that lives."""
+    notes[id(array)] = note
+    weakref.finalize(array, notes.pop, id(array), None)

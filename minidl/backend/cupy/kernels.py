@@ -1,0 +1,297 @@
+"""The hot kernels in CUDA, and convolution as one cuBLAS product for each block of the batch.
+
+A result `(N, C, ...)` is a view of memory in the order `(C, N, ...)`. In that order a whole block
+of images is one matrix, so nothing has to be transposed between the layers.
+"""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from minidl.backend.base import Array, other_axes
+from minidl.backend.cupy.arrays import CupyArrays
+from minidl.backend.cupy.launch import Launcher, dense, geometry_of, strides_of, widened
+from minidl.shapes import Shape, ceil_div
+from minidl.window import Window
+
+COLUMN_BYTES = 512 * 2**20  # the most that one block's columns take, unless one image needs more
+ELEMENTS_PER_LANE, MAX_LANES = 16, 8192  # how a channel's sum is shared among threads
+LONGEST_SUM = 32  # terms that one thread adds in float32. A longer sum drifts.
+MAX_CLASSES = 128  # in a row that one thread handles. Longer rows go to CuPy's reductions.
+
+
+class CupyBackend(CupyArrays):
+    """CuPy arrays on an NVIDIA GPU. The constructor raises RuntimeError if there is none to use."""
+
+    name = "cupy"
+
+    def __init__(self) -> None:
+        super().__init__()
+        self._launch = Launcher(self.xp)
+
+    # Convolution
+
+    def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
+        wide, (batch, channels) = widened(x), x.shape[:2]
+        cols = self.xp.empty((channels, window.cells, batch, *window.output_size), wide.dtype)
+        padding = wide.dtype.type(np.full((), pad_value, x.dtype))
+        arguments = batch, geometry_of(window), wide, strides_of(wide), padding, cols
+        self._launch("windows.im2col", wide.dtype, cols.size // window.cells, *arguments)
+        return cols.astype(x.dtype, copy=False).transpose(2, 0, 1, *range(3, cols.ndim))
+
+    def col2im(self, cols: Array, window: Window) -> Array:
+        return self._slide("col2im", cols, window, window.input_size)
+
+    def conv(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+    ) -> Array:
+        filters = weight.reshape(groups, len(weight) // groups, -1)  # (groups, F, C*K)
+        parts = []
+        for block in _blocks(x, x.shape[1], window):
+            cols = self.im2col(x[block], window)
+            y = self._product(filters, _matrices(cols, window, groups))  # (groups, F, N*L)
+            parts.append(y.reshape(len(weight), len(cols), *window.output_size))
+            del cols  # before the next block's are made
+        y = self._joined(parts)
+        if bias is not None:
+            y += bias.reshape(-1, *[1] * (y.ndim - 1))
+        return y.swapaxes(0, 1)
+
+    def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
+        filters = weight.reshape(groups, len(weight) // groups, -1).swapaxes(1, 2)
+        channels, parts = weight.shape[1] * groups, []
+        for block in _blocks(grad, channels, window):
+            part = grad[block]
+            cols = self._product(filters, _matrices(part, window, groups))  # (groups, C*K, N*L)
+            cols = cols.reshape(channels, window.cells, len(part), *window.output_size)
+            x = self.col2im(cols.transpose(2, 0, 1, *range(3, cols.ndim)), window)
+            parts.append(x.swapaxes(0, 1))
+            del cols
+        return self._joined(parts).swapaxes(0, 1)
+
+    def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
+        def contribution_of(block: slice) -> Array:  # (groups, F, C*K)
+            rows = _matrices(self.im2col(x[block], window), window, groups).swapaxes(1, 2)
+            return self._product(_matrices(grad[block], window, groups), rows)
+
+        first, *others = _blocks(x, x.shape[1], window)
+        total = contribution_of(first)
+        for block in others:
+            total += contribution_of(block)
+        return total.reshape(grad.shape[1], x.shape[1] // groups, *window.kernel_size)
+
+    def _product(self, a: Array, b: Array) -> Array:
+        """One product for each group. Only CuPy's 2-D product reads a transpose without a copy."""
+        return self.matmul(a[0], b[0])[None] if len(a) == 1 else self.matmul(a, b)
+
+    def _joined(self, blocks: list[Array]) -> Array:
+        return blocks[0] if len(blocks) == 1 else self.xp.concatenate(blocks, axis=1)
+
+    # Pooling and upsampling
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        winners = self.xp.empty((x.shape[1], len(x), *window.output_size), np.int64)
+        y = self._slide("max_pool", x, window, window.output_size, winners)
+        return y, winners.swapaxes(0, 1)
+
+    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
+        winners = winners.astype(np.int64, copy=False)
+        more = winners, strides_of(winners)
+        return self._slide("max_pool_grad", grad, window, window.input_size, *more)
+
+    def sum_pool(self, x: Array, window: Window) -> Array:
+        if window.cells > LONGEST_SUM:
+            return super().sum_pool(x, window)
+        return self._slide("sum_pool", x, window, window.output_size)
+
+    def spread(self, y: Array, window: Window) -> Array:
+        return self._slide("col2im", y, window, window.input_size)
+
+    def _slide(self, kernel: str, x: Array, window: Window, size: Shape, *more: Any) -> Array:
+        """Run a kernel of windows.cu on images or columns `x`, giving `(N, C, *size)`."""
+        wide = widened(x)
+        result = self.xp.empty((x.shape[1], len(x), *size), wide.dtype)
+        strides = strides_of(wide, has_elements=x.ndim > window.rank + 2)
+        arguments = len(x), geometry_of(window), wide, strides, *more, result
+        self._launch(f"windows.{kernel}", wide.dtype, result.size, *arguments)
+        return result.astype(x.dtype, copy=False).swapaxes(0, 1)
+
+    # Batch normalisation, and the gradient of a bias
+
+    def channel_moments(self, x: Array) -> tuple[Array, Array]:
+        if not _fits_kernels(x):
+            return super().channel_moments(x)
+        rows, count = _as_rows(x), x.size // x.shape[1]
+        mean = self._channel_sums("sum_elements", rows) / count
+        return mean, self._channel_sums("sum_squared_deviations", rows, mean) / count
+
+    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
+        if not _fits_kernels(x, mean, scale, bias):
+            return super().batch_norm(x, mean, scale, bias)
+        y = self._map_channels("batch_norm", _as_rows(x), *map(dense, (mean, scale, bias)))
+        return y.reshape(x.shape)
+
+    def batch_norm_grad(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
+    ) -> tuple[Array, Array, Array]:
+        if not _fits_kernels(x, grad, mean, inverse_std, weight):
+            return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
+        rows, grad = _as_rows(x), _as_rows(grad)
+        given = grad, strides_of(grad), dense(mean), dense(inverse_std)
+        weight_grad = self._channel_sums("sum_grad_times_normal", rows, *given)
+        bias_grad = self._channel_sums("sum_elements", grad)
+        more = dense(weight), weight_grad, bias_grad
+        x_grad = self._map_channels("batch_norm_grad", rows, *given, *more)
+        return x_grad.reshape(x.shape), weight_grad, bias_grad
+
+    def sum(self, x: Array, axes: Shape) -> Array:
+        # CuPy gives each sum one block of threads, so a few channels would leave the GPU idle.
+        if x.ndim > 2 and axes == other_axes(x) and _fits_kernels(x):
+            return self._channel_sums("sum_elements", _as_rows(x))
+        return super().sum(x, axes)
+
+    def _channel_sums(self, kernel: str, rows: Array, *more: Any) -> Array:
+        """Run a summing kernel of channels.cu on `(N, C, L)`, giving `(C,)`."""
+        batch, channels, length = rows.shape
+        lanes = min(ceil_div(batch * length, ELEMENTS_PER_LANE), MAX_LANES)
+        partial = self.xp.empty((channels, lanes), rows.dtype)
+        arguments = lanes, batch, length, rows, strides_of(rows), *more, partial
+        self._launch(f"channels.{kernel}", rows.dtype, partial.size, *arguments)
+        return partial.sum(axis=1)
+
+    def _map_channels(self, kernel: str, rows: Array, *more: Any) -> Array:
+        """Run a kernel of channels.cu that turns `(N, C, L)` into another `(N, C, L)`."""
+        batch, channels, length = rows.shape
+        result = self.xp.empty((channels, batch, length), rows.dtype)
+        arguments = batch, length, rows, strides_of(rows), *more, result
+        self._launch(f"channels.{kernel}", rows.dtype, result.size, *arguments)
+        return result.swapaxes(0, 1)
+
+    # Activation and loss
+
+    def relu(self, x: Array) -> Array:
+        return self._map("relu", x) if _fits_kernels(x) else super().relu(x)
+
+    def relu_grad(self, grad: Array, y: Array) -> Array:
+        if not _fits_kernels(y, grad) or grad.shape != y.shape:
+            return super().relu_grad(grad, y)
+        return self._map("relu_grad", y, grad)
+
+    def erf(self, x: Array) -> Array:
+        return self._map("error_function", widened(x)).astype(x.dtype, copy=False)
+
+    def _map(self, kernel: str, *arrays: Array) -> Array:
+        """Run a kernel of elementwise.cu. Channels stay outermost if the first array's are."""
+        x = arrays[0]
+        if x.ndim > 1 and not x.flags.c_contiguous and x.swapaxes(0, 1).flags.c_contiguous:
+            return self._map(kernel, *[array.swapaxes(0, 1) for array in arrays]).swapaxes(0, 1)
+        result = self.xp.empty(x.shape, x.dtype)
+        self._launch(f"elementwise.{kernel}", x.dtype, x.size, *map(dense, arrays), result)
+        return result
+
+    def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
+        mask = self.xp.empty(shape, np.promote_types(dtype, np.float32))
+        arguments = np.uint64(seed), round(float(keep) * 2**32), mask.dtype.type(1 / keep), mask
+        self._launch("elementwise.dropout_mask", mask.dtype, mask.size, *arguments)
+        return mask.astype(dtype, copy=False)
+
+    def log_softmax(self, x: Array, axis: int) -> Array:
+        if axis != x.ndim - 1 or not _fits_kernels(x) or x.shape[-1] > MAX_CLASSES:
+            return super().log_softmax(x, axis)
+        y, classes = self.xp.empty(x.shape, x.dtype), x.shape[-1]
+        self._launch("softmax.log_softmax", x.dtype, x.size // classes, classes, dense(x), y)
+        return y
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        if not _fits_kernels(logits, targets) or logits.shape[1] > MAX_CLASSES:
+            return super().cross_entropy(logits, targets)
+        losses = self.xp.empty((len(logits),), logits.dtype)
+        arguments = logits.shape[1], dense(logits), dense(targets), losses
+        self._launch("softmax.cross_entropy", logits.dtype, len(logits), *arguments)
+        return losses
+
+    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
+        if not _fits_kernels(logits, targets, grad) or logits.shape[1] > MAX_CLASSES:
+            return super().cross_entropy_grad(grad, logits, targets)
+        result, step = self.xp.empty(logits.shape, logits.dtype), grad.strides[0] // grad.itemsize
+        arguments = logits.shape[1], dense(logits), dense(targets), grad, step, result
+        self._launch("softmax.cross_entropy_grad", logits.dtype, len(logits), *arguments)
+        return result
+
+    # Indexing
+
+    def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
+        if not any(isinstance(part, self.xp.ndarray) for part in key):
+            return super().scatter_add(values, key, shape)
+        targets = self.xp.arange(math.prod(shape), dtype=np.int64).reshape(shape)[key]
+        wide = dense(self.xp.broadcast_to(widened(values), targets.shape))
+        total = self.xp.zeros(shape, wide.dtype)
+        if targets.size:
+            targets = dense(targets).reshape(-1)
+            arguments = wide, targets, targets.argsort(), total  # CuPy's sort is stable
+            self._launch("scatter.add_runs", wide.dtype, targets.size, *arguments)
+        return total.astype(values.dtype, copy=False)
+
+    # In place
+
+    def move_towards(self, average: Array, value: Array, share: float) -> None:
+        if not self._step("move_towards", [average], value, [share]):
+            super().move_towards(average, value, share)
+
+    def sgd_step(
+        self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
+    ) -> None:
+        if not self._step("sgd_step", [param, velocity], grad, [lr, momentum, share]):
+            super().sgd_step(param, grad, velocity, lr, momentum, share)
+
+    def adam_step(
+        self,
+        param: Array,
+        grad: Array,
+        moments: Sequence[Array],
+        betas: Sequence[float],
+        step_size: float,
+        eps: float,
+        shrink: float,
+    ) -> None:
+        settings = [1 - betas[0], 1 - betas[1], step_size, eps, shrink]
+        if not self._step("adam_step", [param, *moments], grad, settings):
+            super().adam_step(param, grad, moments, betas, step_size, eps, shrink)
+
+    def _step(self, kernel: str, state: list[Array], grad: Array, settings: list[float]) -> bool:
+        """Update the arrays of `state` in place, if the kernel can. Returns whether it could."""
+        is_alike = all(array.flags.c_contiguous and array.shape == grad.shape for array in state)
+        if not (is_alike and _fits_kernels(grad, *state)):
+            return False
+        arguments = *state, dense(grad), *map(grad.dtype.type, settings)
+        self._launch(f"elementwise.{kernel}", grad.dtype, grad.size, *arguments)
+        return True
+
+
+def _fits_kernels(x: Array, *others: Array) -> bool:
+    """Whether `x` is not empty, and all the arrays are float32 or all are float64."""
+    dtype = x.dtype
+    return x.size > 0 and dtype.char in "fd" and all(other.dtype == dtype for other in others)
+
+
+def _as_rows(x: Array) -> Array:
+    """`(N, C, ...)` as `(N, C, L)`."""
+    return x.reshape(*x.shape[:2], -1)
+
+
+def _blocks(images: Array, channels: int, window: Window) -> list[slice]:
+    """The batch in parts whose columns fit into `COLUMN_BYTES`. An empty batch is one part."""
+    image_bytes = channels * window.cells * math.prod(window.output_size) * images.itemsize
+    step = max(1, COLUMN_BYTES // image_bytes)
+    return [slice(start, start + step) for start in range(0, max(len(images), 1), step)]
+
+
+def _matrices(images: Array, window: Window, groups: int) -> Array:
+    """`(N, ..., *O)` as one matrix per group, with a column for each window of each image."""
+    split = images.ndim - window.rank
+    moved = images.transpose(*range(1, split), 0, *range(split, images.ndim))  # (..., N, *O)
+    rows = math.prod(images.shape[1:split]) // groups
+    return moved.reshape(groups, rows, len(images) * math.prod(window.output_size))

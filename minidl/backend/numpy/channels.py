@@ -1,0 +1,89 @@
+"""Sums and scalings per channel, on dense `(N, ..., C)`.
+
+NumPy is slow on rows as short as C. So each image is one long row, against which the per-channel
+numbers are repeated.
+"""
+
+import numpy as np
+
+from minidl.backend.base import Array
+from minidl.backend.cpu.blocks import in_blocks
+from minidl.backend.cpu.layout import for_each_pixel
+from minidl.backend.cpu.memory import empty
+
+LONGEST_SUM = 32  # terms in float32. A longer sum drifts, so it goes on in float64
+
+
+def sums(x: Array) -> Array:
+    """Each channel's sum, `(C,)`."""
+    rows = _rows(x)
+    return in_blocks(lambda part: _sums(x, rows[part]), len(x), rows[0].nbytes).astype(x.dtype)
+
+
+def moments(x: Array) -> tuple[Array, Array]:
+    """Each channel's mean and biased variance."""
+    count = x.size // x.shape[-1]
+    rows, mean = _rows(x), sums(x) / count
+    means = for_each_pixel(mean, x)
+
+    def block(part: slice) -> Array:
+        centred = np.subtract(rows[part], means, out=empty(rows[part].shape, x.dtype))
+        return _sums(x, centred, centred)
+
+    return mean, (in_blocks(block, len(x), 2 * rows[0].nbytes) / count).astype(x.dtype)
+
+
+def batch_norm(x: Array, mean: Array, scale: Array, bias: Array) -> Array:
+    """`(x - mean) * scale + bias`."""
+    rows, y = _rows(x), empty(x.shape, x.dtype)
+    means, scales, biases = (for_each_pixel(values, x) for values in (mean, scale, bias))
+
+    def block(part: slice) -> None:
+        out = np.subtract(rows[part], means, out=_rows(y)[part])
+        out *= scales
+        out += biases
+
+    in_blocks(block, len(x), 2 * rows[0].nbytes)
+    return y
+
+
+def batch_norm_grad(
+    grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
+) -> tuple[Array, Array, Array]:
+    """The gradients for `x`, the weight and the bias."""
+    count, x_grad = x.size // x.shape[-1], empty(x.shape, x.dtype)
+    grads, rows, out, means = _rows(grad), _rows(x), _rows(x_grad), for_each_pixel(mean, x)
+
+    def correlate(part: slice) -> Array:
+        centred = np.subtract(rows[part], means, out=out[part])
+        return np.stack([_sums(x, grads[part], centred), _sums(x, grads[part])])
+
+    products, bias_grad = in_blocks(correlate, len(x), 3 * rows[0].nbytes).astype(x.dtype)
+    weight_grad = products * inverse_std
+    per_channel = -weight_grad * inverse_std / count, bias_grad / count, weight * inverse_std
+    factors, shifts, scales = (for_each_pixel(values, x) for values in per_channel)
+
+    def combine(part: slice) -> None:
+        block = out[part]  # still holds x - mean
+        block *= factors
+        block += grads[part]
+        block -= shifts
+        block *= scales
+
+    in_blocks(combine, len(x), 2 * rows[0].nbytes)
+    return x_grad, weight_grad, bias_grad
+
+
+def _rows(x: Array) -> Array:
+    return x.reshape(len(x), -1)
+
+
+def _sums(x: Array, *factors: Array) -> Array:
+    """For some rows of `x`, each channel's sum of the product of `factors`, in float64."""
+    formula, count = ",".join(["...ij"] * len(factors)) + "->...j", len(factors[0])
+    whole = count - count % LONGEST_SUM
+    pieces = [[a[:whole].reshape(-1, LONGEST_SUM, a.shape[1]) for a in factors]] if whole else []
+    pieces += [[a[whole:] for a in factors]] if whole < count else []
+    partial = [np.einsum(formula, *piece).reshape(-1, x.shape[-1]) for piece in pieces]
+    # Transposed and dense, each channel is summed pairwise.
+    return sum(part.T.copy().sum(axis=1).astype(np.float64) for part in partial)

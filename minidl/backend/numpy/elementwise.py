@@ -1,0 +1,76 @@
+"""Activations and the Adam step, on flat arrays, in place where that saves a pass."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from minidl.backend.base import Array
+from minidl.backend.cpu.blocks import in_blocks
+from minidl.backend.cpu.memory import empty
+
+_ZEROS = np.zeros(1 << 20, np.uint8)
+
+
+def relu(x: Array, out: Array) -> None:
+    """Fill `out` with `max(x, 0)`."""
+
+    zeros = _ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
+
+    def block(part: slice) -> None:
+        np.maximum(x[part], zeros[: part.stop - part.start], out=out[part])
+
+    in_blocks(block, len(x), 2 * x.itemsize, 2 * zeros.nbytes)
+
+
+def relu_grad(grad: Array, y: Array, out: Array) -> None:
+    """Fill `out` with `grad`, but with zero where `y` is zero."""
+    integers = f"i{grad.itemsize}"  # as integers, times zero is zero even for NaN
+
+    def block(part: slice) -> None:
+        np.multiply(grad[part].view(integers), y[part] != 0, out=out[part].view(integers))
+
+    in_blocks(block, len(y), 3 * y.itemsize)
+
+
+def adam_step(
+    param: Array,
+    grad: Array,
+    moments: Sequence[Array],
+    betas: Sequence[float],
+    step_size: float,
+    eps: float,
+    decay: float,
+) -> None:
+    """The textbook's step, through one scratch array."""
+
+    def block(part: slice) -> None:
+        weights, gradient, mean, square = (
+            param[part],
+            grad[part],
+            moments[0][part],
+            moments[1][part],
+        )
+        scratch = np.subtract(gradient, mean, out=empty(gradient.shape, gradient.dtype))
+        scratch *= 1 - betas[0]
+        mean += scratch
+        np.multiply(gradient, gradient, out=scratch)
+        scratch -= square
+        scratch *= 1 - betas[1]
+        square += scratch
+        np.sqrt(square, out=scratch)
+        scratch += eps
+        np.divide(mean, scratch, out=scratch)
+        scratch *= step_size
+        if decay != 1:
+            weights *= decay
+        weights -= scratch
+
+    in_blocks(block, len(param), 5 * param.itemsize)
+
+
+def erf(x: Array) -> Array:
+    """The error function to within 1.5e-7, by Abramowitz and Stegun's formula 7.1.26."""
+    size = np.minimum(np.abs(x, dtype=np.float64), 6)  # beyond that, erf is 1
+    t = 1 / (1 + 0.3275911 * size)
+    series = np.polyval([1.061405429, -1.453152027, 1.421413741, -0.284496736, 0.254829592, 0], t)
+    return (np.sign(x) * (1 - series * np.exp(-size * size))).astype(x.dtype)

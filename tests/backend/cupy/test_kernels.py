@@ -1,0 +1,205 @@
+"""The CUDA kernels, driven by the backend's own launch code, against the reference."""
+
+import tempfile
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minidl
+from minidl import window as windows
+from minidl.backend.cupy import kernels, launch
+from minidl.nn import functional as F
+from tests.backend.cupy import cupy_double, host_kernels
+from tests.backend.cupy.strict_array import ndarray
+from tests.op_table import CASES, assert_matches_reference
+
+INTEGERS = ["uint8", "int8", "int16", "uint32", "int32", "int64", "uint64"]
+
+
+def on_both(function, *arrays):
+    """`function`'s result on the active backend and on the reference, as host arrays."""
+    got = function(*map(minidl.tensor, arrays)).numpy()
+    with minidl.use_backend("reference"), np.errstate(all="ignore"):
+        wanted = function(*map(minidl.tensor, arrays)).numpy()
+    assert got.dtype == wanted.dtype
+    return got, wanted
+
+
+@pytest.mark.parametrize("case", CASES, ids=str)
+def test_the_op_table(case, gpu):
+    for dtype in ("float32", "float64"):
+        assert_matches_reference(case, gpu, dtype)
+
+
+def test_the_op_table_launches_every_kernel(double, monkeypatch):
+    launched, run = set(), host_kernels.HostKernel.run
+
+    def watched(kernel, *args):
+        launched.add(kernel.name)
+        run(kernel, *args)
+
+    monkeypatch.setattr(host_kernels.HostKernel, "run", watched)
+    for case in CASES:
+        assert_matches_reference(case, double)
+    sources = [launch.source(file, "float32") for file in launch.FILES]
+    assert launched == {name for source in sources for name in host_kernels.signatures(source)}
+
+
+def test_small_grids_blocks_of_one_image_and_long_rows(gpu, monkeypatch):
+    monkeypatch.setattr(launch, "THREADS", 3)
+    monkeypatch.setattr(launch, "MAX_BLOCKS", 2)
+    monkeypatch.setattr(kernels, "COLUMN_BYTES", 1)
+    monkeypatch.setattr(kernels, "CELLS_PER_LANE", 2)
+    monkeypatch.setattr(kernels, "MAX_LANES", 5)
+    monkeypatch.setattr(kernels, "MAX_CLASSES", 4)
+    for case in CASES:
+        assert_matches_reference(case, gpu)
+
+
+def test_columns_stay_under_the_memory_cap(double, monkeypatch):
+    x, weight = minidl.randn(10, 4, 8, 8, requires_grad=True), minidl.randn(1, 4, 3, 3)
+    weight.requires_grad = True
+    cap = 3 * (4 * 9 * 6 * 6 * 4)  # three images' columns
+    monkeypatch.setattr(kernels, "COLUMN_BYTES", cap)
+    sizes, matmul = [], double.matmul
+
+    def watched(a, b):
+        product = matmul(a, b)
+        sizes.extend([a.nbytes, b.nbytes, product.nbytes])
+        return product
+
+    monkeypatch.setattr(double, "matmul", watched)
+    F.conv(x, weight).sum().backward()
+    assert max(sizes) == cap
+
+
+WINDOW_FUNCTIONS = [
+    lambda x: F.max_pool(x, 3, 2, 1),
+    lambda x: F.max_pool(x, 2, padding=1, return_indices=True)[1],
+    lambda x: F.avg_pool(x, 3, 2, 1),
+    lambda x: F.avg_pool(x, 2, divisor_override=1),
+    lambda x: F.adaptive_avg_pool(x, (2, 3)),
+    lambda x: F.adaptive_max_pool(x, (2, 3)),
+    lambda x: F.im2col(x, 2, padding=1, pad_value=7),
+    lambda x: F.interpolate(x, scale_factor=2),
+    lambda x: F.interpolate(x, size=(3, 7)),
+    F.relu,
+]
+
+
+@pytest.mark.parametrize("dtype", INTEGERS)
+def test_integers_up_to_their_limits(dtype, gpu, rng):
+    limits = np.iinfo(dtype)
+    x = rng.integers(limits.min, limits.max, (2, 3, 5, 4), dtype, endpoint=True)
+    x[0, 0], x[0, 1] = limits.min, limits.max
+    for function in [*WINDOW_FUNCTIONS, lambda x: F.col2im(F.im2col(x, 2), (5, 4), 2)]:
+        assert_array_equal(*on_both(function, x))
+
+
+def test_float16(gpu, rng):
+    x = rng.uniform(-60000, 60000, (2, 3, 5, 4)).astype("float16")
+    for function in WINDOW_FUNCTIONS:
+        assert_allclose(*on_both(function, x), rtol=1e-3)
+    assert_allclose(*on_both(F.gelu, x / 30000), atol=2e-3)
+    assert F.dropout(minidl.tensor(x / 4)).dtype == "float16"
+
+
+def test_im2col_of_bools(gpu, rng):
+    assert_array_equal(*on_both(lambda x: F.im2col(x, 2, padding=1), rng.random((1, 2, 3)) < 0.5))
+
+
+def test_nan_infinity_and_ties(gpu, rng):
+    x = rng.choice([np.nan, -np.inf, np.inf, 0.0, 0.0, 1.0], (4, 3, 5, 4))
+    x[0] = -np.inf
+
+    def gradient_of_pooling(x):
+        x.requires_grad = True
+        return minidl.grad(F.max_pool(F.relu(x), 3, 2, 1).sum(), x)[0]
+
+    for function in [*WINDOW_FUNCTIONS, gradient_of_pooling, F.log_softmax]:
+        assert_allclose(*on_both(function, x), rtol=1e-12)
+    logits = np.array([[-1000, 1000, 0], [0, -np.inf, 0], [0, -np.inf, 0], [np.nan, 0, 0]])
+    losses = F.cross_entropy(minidl.tensor(logits), [0, 0, 1, 1], reduction="none")
+    assert_allclose(losses.numpy(), [2000, np.log(2), np.inf, np.nan])
+
+
+@pytest.mark.parametrize(
+    "view",
+    [
+        lambda x: x[::-1, ::-1, ::-1, ::-1],
+        lambda x: x[1::2, :, 1:, ::2],
+        lambda x: x.transpose(3, 1, 0, 2),
+        lambda x: x[:1, :, :1].broadcast_to(3, 4, 5, 6),
+        lambda x: x[:0],
+    ],
+    ids=["reversed", "gaps", "permuted", "broadcast", "empty"],
+)
+def test_any_strides_forward_and_backward(view, gpu, rng):
+    def values_and_gradients(x, weight):
+        x.requires_grad = weight.requires_grad = True
+        images = view(x)
+        results = [function(images) for function in WINDOW_FUNCTIONS]
+        results += [F.conv(images, weight[::-1], groups=2), F.log_softmax(images)]
+        results += [F.conv_transpose(images, weight)]
+        results += [F.batch_norm(images, None, None, weight[:, 0, 0, 0], training=True)]
+        results = [y for y in results if y.requires_grad]
+        grads = minidl.grad(sum((y * y * y).sum() + y.sum() for y in results), [x, weight])
+        return minidl.concatenate([y.flatten() for y in [*results, *grads]])
+
+    arrays = rng.normal(size=(4, 4, 5, 6)), rng.normal(size=(4, 2, 2, 3))
+    assert_allclose(*on_both(values_and_gradients, *arrays), rtol=1e-9, atol=1e-9)
+
+
+def test_offsets_beyond_32_bits(double):
+    """Sparse files stand in for arrays of 16 GiB, and only the last block of threads runs."""
+
+    def sparse(nbytes):
+        with tempfile.TemporaryFile() as file:
+            return np.memmap(file, np.uint8, "w+", shape=nbytes)
+
+    double.xp.cuda.set_allocator(sparse)
+    x = sparse(4 * 5 * 2**30).view(np.float32).reshape(5, 1, 2**15, 2**15)
+    x[-1, 0, -1, -2:] = 7, 3
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(cupy_double.RawKernel, "only_the_last_block", True)
+        window = windows.sliding("test", x.shape[2:], (1, 2))
+        cols = double.im2col(ndarray(x), window)
+        assert cols[-1, 0, :, -1, -1].tolist() == [7, 3]
+        assert double.col2im(cols, window)[-1, 0, -1, -2:].tolist() == [7 + 7, 3]
+        assert double.max_pool(ndarray(x), window)[0][-1, 0, -1, -2:].tolist() == [7, 7]
+        assert double.relu(ndarray(x))[-1, 0, -1, -2:].tolist() == [7, 3]
+
+
+def test_dropout_keeps_its_share_and_follows_the_seed(gpu):
+    def mask(seed, keep=0.75):
+        return gpu.to_host(gpu.dropout_mask((200, 200), keep, "float32", seed))
+
+    first = mask(2**63 - 1)
+    assert set(np.unique(first)) == {0, np.float32(1 / 0.75)}
+    assert_array_equal(first, mask(2**63 - 1))
+    assert abs((first > 0).mean() - 0.75) < 0.01
+    for other in (mask(2**63 - 2), np.roll(first, 1)):  # independent of neighbours, in both senses
+        assert abs((first == other).mean() - (0.75**2 + 0.25**2)) < 0.01
+    assert mask(0, keep=1).all()
+
+
+@pytest.mark.parametrize("dtype", ["float16", "float32", "uint8", "uint64"])
+def test_repeated_indices_add_in_order(dtype, gpu, rng):
+    rows, values = rng.integers(-3, 3, 40), rng.uniform(0, 6, (40, 2)).astype(dtype)
+    wanted = np.zeros((3, 2), "float32" if dtype == "float16" else dtype)
+    np.add.at(wanted, rows, values)
+    got = gpu.scatter_add(gpu.asarray(values), (gpu.asarray(rows),), (3, 2))
+    assert_array_equal(gpu.to_host(got), wanted.astype(dtype), strict=True)
+
+
+def test_optimiser_steps_write_through_a_strided_view(gpu):
+    def stepped(x):
+        param, grad, mean, square = (x.data[:, column] for column in range(4))
+        x.backend.sgd_step(param, grad, mean, 1, 0, 1)
+        x.backend.adam_step(param, grad, (mean, square), (0.5, 0.5), 1, 0, 1)
+        return x
+
+    x = np.arange(1.0, 13).reshape(3, 4)
+    assert_allclose(*on_both(stepped, x))
+    assert_allclose(*on_both(stepped, x[:1]))  # dense, so the kernels get the integer settings

@@ -1,0 +1,172 @@
+"""The whole training path on the `cupy` backend, and what it sends between host and GPU."""
+
+import json
+import runpy
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minidl
+from minidl import nn, optim
+from minidl.cli import main
+from minidl.data import Augment, DataLoader, Dataset
+from minidl.nn import functional as F
+from minidl.training import evaluate, fit, loop
+from tests.backend.cupy.strict_array import traffic
+
+OPTIMISERS = {
+    "sgd": lambda params: optim.SGD(params, 0.05),
+    "nesterov": lambda params: optim.SGD(params, 0.05, 0.9, weight_decay=0.01, nesterov=True),
+    "adam": lambda params: optim.Adam(params, 0.01, weight_decay=0.01),
+    "adamw": lambda params: optim.AdamW(params, 0.01),
+    "rmsprop": lambda params: optim.RMSprop(params, 0.001, momentum=0.5, centered=True),
+    "adadelta": lambda params: optim.Adadelta(params, weight_decay=0.01),
+}
+
+
+def bars(count):
+    """Noisy 12x12 images of one bright row (class 0) or column (class 1)."""
+    rng = np.random.default_rng(count)
+    images, labels = rng.integers(0, 60, (count, 12, 12), np.uint8), np.arange(count) % 2
+    for image, label in zip(images, labels, strict=True):
+        (image.T if label else image)[rng.integers(2, 10)] = 255
+    return Dataset(images, labels)
+
+
+def network(dropout=0.0):
+    minidl.manual_seed(0)
+    return nn.Sequential(
+        *(nn.Conv2D(1, 4, 3, padding=1, bias=False), nn.BatchNorm2D(4), nn.ReLU(), nn.MaxPool2D(2)),
+        *(nn.UpSampling2D(), nn.Conv2D(4, 4, 3), nn.GELU(), nn.AvgPool2D(2, padding=1)),
+        *(nn.AdaptiveMaxPool2D(2), nn.Dropout(dropout), nn.Flatten(), nn.Linear(16, 2)),
+    )
+
+
+def step(model, optimizer, x, y):
+    optimizer.zero_grad()
+    F.cross_entropy(model(x), y, label_smoothing=0.1).backward()
+    optim.clip_grad_norm(model.parameters(), 0.5)
+    optimizer.step()
+
+
+def weights_of(model):
+    return np.concatenate([tensor.numpy().ravel() for tensor in model.state_dict().values()])
+
+
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_each_optimiser_trains_as_on_the_cpu(name, gpu):
+    def trained():
+        model = network().astype("float64")
+        optimizer = OPTIMISERS[name](model.parameters())
+        for x, y in DataLoader(bars(24), 8, shuffle=True):
+            step(model, optimizer, x.astype("float64"), y)
+        return weights_of(model)
+
+    on_gpu = trained()
+    with minidl.use_backend(minidl.Backend()):
+        assert_allclose(on_gpu, trained(), atol=1e-7)
+
+
+@pytest.mark.parametrize("has_room", [True, False])
+def test_one_seed_gives_the_batches_of_the_cpu(has_room, gpu, monkeypatch):
+    monkeypatch.setattr(gpu, "has_room_for", lambda _: has_room)
+
+    def batches():
+        minidl.manual_seed(1)
+        return list(DataLoader(bars(20), 8, True, transform=Augment(2, 10, 0.1, flip=True)))
+
+    on_gpu = batches()
+    with minidl.use_backend(minidl.Backend()):
+        for (x, y), (cpu_x, cpu_y) in zip(on_gpu, batches(), strict=True):
+            assert x.device == y.device == "cuda"
+            assert_allclose(x.numpy(), cpu_x.numpy(), atol=1e-5)
+            assert_array_equal(y.numpy(), cpu_y.numpy())
+
+
+@pytest.mark.parametrize("name", OPTIMISERS)
+def test_a_training_step_moves_nothing_between_host_and_gpu(name, double):
+    model = network(dropout=0.2)
+    optimizer, batches = OPTIMISERS[name](model.parameters()), iter(DataLoader(bars(24), 8, True))
+    step(model, optimizer, *next(batches))
+    traffic.clear()
+    for x, y in batches:
+        step(model, optimizer, x, y)
+    assert set(+traffic) == {"launch"}
+
+
+def test_fit_waits_for_the_gpu_only_to_report(double, monkeypatch):
+    monkeypatch.setattr(loop, "REPORT_SECONDS", np.inf)
+
+    def waits(batch_size):
+        model, loader = network(0.2), DataLoader(bars(32), batch_size, True, transform=Augment(1))
+        traffic.clear()
+        fit(model, loader, progress=False)
+        evaluate(model, loader, progress=False)
+        return traffic["to_host"] + traffic["wait"]
+
+    assert waits(batch_size=2) == waits(batch_size=16)
+
+
+def test_moving_the_model_is_all_that_fit_needs(gpu):
+    with minidl.use_backend("numpy"):
+        model = network(dropout=0.1).to("cuda")
+        optimizer = optim.AdamW(model.parameters(), 0.02)
+        fit(model, DataLoader(bars(128), 16, True), optimizer, epochs=4, progress=False)
+        on_gpu = evaluate(model, bars(40), progress=False)
+        on_cpu = evaluate(model.to("cpu"), bars(40), progress=False)
+    assert on_gpu.accuracy >= 0.95
+    assert on_gpu.loss == pytest.approx(on_cpu.loss, rel=1e-3)
+
+
+def test_a_resumed_run_repeats_exactly(gpu, tmp_path):
+    def trained(folder, epochs):
+        model = network(dropout=0.2)
+        fit(model, bars(16), epochs=epochs, out=tmp_path / folder, resume=True, progress=False)
+        return weights_of(model)
+
+    trained("split", 1)
+    assert_array_equal(trained("split", 2), trained("whole", 2))
+
+
+def test_the_command_trains_on_the_gpu_and_evaluates_on_the_cpu(gpu, tmp_path, capsys):
+    train, _ = minidl.data.load("sample")
+    data, out = str(tmp_path / "digits.npz"), str(tmp_path / "run")
+    images, labels = train.images[:100], train.labels[:100]
+    np.savez(data, x_train=images, y_train=labels, x_test=images[:50], y_test=labels[:50])
+
+    def result_of(*arguments):
+        with pytest.MonkeyPatch.context() as patch:  # or the fixture would overrule --backend
+            patch.setattr(minidl.backend.selection.thread_choice, "backend", None)
+            assert main([*arguments, "--json"]) == 0
+        return json.loads(capsys.readouterr().out)
+
+    options = "--data", data, "--out", out, "--epochs", "3", "--batch-size", "20"
+    trained = result_of("train", "--backend", "cupy", *options)
+    assert trained["backend"] == "cupy" and trained["test_accuracy"] > 0.5
+    evaluated = result_of("evaluate", out, "--backend", "numpy")
+    assert evaluated["accuracy"] == trained["test_accuracy"]
+
+
+def test_the_gpu_check_trains_and_fails_on_a_missed_accuracy(double, tmp_path, monkeypatch, capsys):
+    script = runpy.run_path(str(Path(__file__).parents[3] / "examples/benchmarks/gpu_check.py"))
+    commands, pixels = [], np.zeros((4, 28, 28), np.uint8)
+    data = str(tmp_path / "blank.npz")
+    np.savez(data, x_train=pixels, y_train=[0, 1, 0, 1], x_test=pixels, y_test=[0, 1, 0, 1])
+
+    def run(command, cwd, env):
+        commands.append((" ".join(command[1:]), env.get("MINIDL_BACKEND")))
+        return subprocess.CompletedProcess(command, 0)
+
+    monkeypatch.delenv("MINIDL_BACKEND", raising=False)
+    monkeypatch.setattr(subprocess, "run", run)
+    monkeypatch.setattr(sys, "argv", ["gpu_check.py", "--data", data])
+    with pytest.raises(SystemExit, match="1"):
+        script["main"]()
+    output = capsys.readouterr().out
+    assert "test accuracy 50.00%" in output and "mnist: FAILED" in output
+    assert "On test double" in output and "steps at 512: passed" in output
+    assert ("-m pytest -q", "cupy") in commands

@@ -1,0 +1,162 @@
+"""Speed must cost nothing else: not repeatability, memory safety, threads, fork or Ctrl-C."""
+
+import multiprocessing
+import os
+import subprocess
+import sys
+import tracemalloc
+import zlib
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from threadpoolctl import threadpool_info, threadpool_limits
+
+import minidl
+from minidl import nn
+from minidl.backend.cpu import blas, layout, memory, threads
+from minidl.backend.numba import NumbaBackend
+from minidl.nn import functional as F
+from minidl.window import Window
+
+TUNED = [name for name in ("numpy", "numba") if name in minidl.available_backends()]
+
+
+@pytest.fixture(params=TUNED)
+def name(request):
+    minidl.set_backend(request.param)
+    minidl.set_num_threads(2)
+    return request.param
+
+
+def gradients(seed=0):
+    """A pass that is large enough for threads and for the pool of buffers."""
+    rng = np.random.default_rng(seed)
+    shapes = (32, 8, 20, 20), (32, 8, 3, 3), (32, 32, 3, 3), (300, 2048)
+    x, *weights = [minidl.tensor(rng.normal(size=s), "float32", requires_grad=True) for s in shapes]
+    hidden = F.max_pool(F.conv(F.relu(F.conv(x, weights[0])), weights[1]), 2)
+    grads = minidl.grad(F.linear(hidden.flatten(1), weights[2]).sin().sum(), [x, *weights])
+    return [zlib.crc32(grad.numpy()) for grad in grads]
+
+
+def test_results_repeat_bit_for_bit_also_from_several_threads(name):
+    expected = [gradients(seed) for seed in range(3)]
+    with ThreadPoolExecutor(3) as pool:
+        assert list(pool.map(gradients, [0, 1, 2] * 3)) == expected * 3
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_forked_child_computes_the_same(name):
+    expected = gradients()
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        assert pool.apply_async(gradients).get(60) == expected
+
+
+def test_blas_gets_its_threads_back_also_after_ctrl_c(name):
+    def interrupt(part):
+        raise KeyboardInterrupt
+
+    expected = gradients()
+    with threadpool_limits(2, "blas"):
+        before = threadpool_info()
+        with pytest.raises(KeyboardInterrupt), blas.single_threaded:
+            threads.run_parts(interrupt, 2)
+        assert gradients() == expected
+        assert threadpool_info() == before
+
+
+def test_an_error_in_any_part_reaches_the_caller():
+    assert threads.run_parts(lambda part: part * part, 5) == [0, 1, 4, 9, 16]
+    with pytest.raises(ZeroDivisionError):
+        threads.run_parts(lambda part: 1 / (part - 3), 5)
+
+
+@pytest.mark.parametrize(
+    "hold", [lambda y: y.data[3, ::2], np.asarray, np.from_dlpack, lambda y: memoryview(y.data)]
+)
+def test_memory_that_a_user_can_reach_is_never_reused(name, hold):
+    layer = nn.Conv2D(4, 16, 3)
+    held = hold(layer(minidl.randn(16, 4, 30, 30)))
+    snapshot = np.array(held)
+    for _ in range(3):
+        layer(minidl.randn(16, 4, 30, 30))
+    assert (np.asarray(held) == snapshot).all()
+
+
+def test_memory_that_nobody_holds_is_reused_and_the_pool_is_bounded(monkeypatch):
+    monkeypatch.setattr(memory, "_pool", pool := memory._Pool())
+    monkeypatch.setattr(memory, "POOL_BYTES", 1 << 23)
+    assert len({memory.empty((1 << 18,), "f4").ctypes.data for _ in range(5)}) == 1
+    held = [memory.empty((size,), "f4") for size in range(1 << 16, 1 << 19, 1 << 13)]
+    assert not any(np.shares_memory(held[0], other) for other in held[1:])
+    assert sum(size * len(buffers) for size, buffers in pool.buffers.items()) <= 1 << 23
+
+
+def test_the_workspace_of_im2col_does_not_grow_with_the_batch(name, monkeypatch):
+    monkeypatch.setattr(memory, "POOL_BYTES", 0)  # so that each array is seen to come and go
+    minidl.set_num_threads(1)
+    weight = minidl.randn(8, 8, 5, 5)
+
+    def workspace(batch):
+        x = minidl.randn(batch, 16, 16, 8)
+        tracemalloc.start()
+        y = F.conv(x, weight, padding=2, data_format="NHWC")
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return peak - y.data.nbytes
+
+    workspace(1)
+    assert workspace(640) < 1.5 * workspace(64)
+
+
+def test_many_filters_on_tiny_images_need_no_gradient_for_each_image(name, monkeypatch):
+    monkeypatch.setattr(memory, "POOL_BYTES", 0)
+    x, weight = minidl.randn(200, 3, 9, 9), minidl.randn(128, 3, 9, 9, requires_grad=True)
+    F.conv(x, weight).sum().backward()
+    tracemalloc.start()
+    F.conv(x, weight).sum().backward()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20 * weight.data.nbytes
+
+
+def test_a_view_of_windows_cannot_reach_outside_the_images():
+    too_many = Window((4,), (2,), (1,), ((0, 0),), (1,), output_size=(9,))
+    with pytest.raises(ValueError, match="strides"):
+        layout.windows_of(np.zeros((1, 4, 1)), too_many)
+
+
+def test_importing_changes_no_setting_and_loads_no_extra():
+    code = """
+import os, signal, sys, threading, warnings, numpy, threadpoolctl
+def settings():
+    return (dict(os.environ), threadpoolctl.threadpool_info(), numpy.geterr(), warnings.filters[:],
+            numpy.get_printoptions(), threading.active_count(), signal.getsignal(signal.SIGINT),
+            sys.getrecursionlimit(), sys.getswitchinterval())
+before = settings()
+import minidl
+assert settings() == before
+assert not {"numba", "cupy", "tqdm", "matplotlib", "PIL", "onnx", "mpi4py"} & set(sys.modules)
+"""
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_compiling_is_announced_once_and_cached(tmp_path):
+    pytest.importorskip("numba")
+    code = "import minidl; minidl.nn.functional.relu(minidl.ones(9999))"
+    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "MINIDL_BACKEND": "numba"}
+    first, second = (
+        subprocess.run(
+            [sys.executable, "-c", code], env=environment, capture_output=True, check=True
+        )
+        for _ in range(2)
+    )
+    assert first.stderr.count(b"compiling") == 1 and second.stderr == b""
+
+
+def test_an_old_numba_is_refused_with_the_fix(monkeypatch):
+    numba = pytest.importorskip("numba")
+    monkeypatch.setattr(numba, "version_info", numba.version_info._replace(short=(0, 60)))
+    with pytest.raises(RuntimeError, match=r"not 0\.60.*pip install"):
+        NumbaBackend()

@@ -1,0 +1,220 @@
+"""The tuned kernels at sizes that need several blocks, threads and tiles, against the textbook."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose, assert_array_equal
+
+import minidl
+from minidl import window as windows
+from minidl.backend.cpu import blocks, layout
+from minidl.backend.numpy import columns, folding
+from minidl.backend.selection import load_backend
+
+PLAIN = minidl.Backend()
+TUNED = [name for name in ("numpy", "numba") if name in minidl.available_backends()]
+each_backend = pytest.mark.parametrize("name", TUNED)
+
+
+@pytest.fixture(autouse=True)
+def _small_blocks(monkeypatch):
+    monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr(blocks, "CHUNK_BYTES", 1 << 10)
+    monkeypatch.setattr(blocks, "HEAD_START_BYTES", 1 << 11)
+    minidl.set_num_threads(3)
+
+
+def normal(rng, *shape):
+    return rng.standard_normal(shape, np.float32)
+
+
+def assert_close(actual, expected):
+    """`expected` is in float64. Rounding errors scale with the largest sum."""
+    assert actual.dtype == np.float32
+    scale = np.abs(expected[np.isfinite(expected)]).max(initial=1)
+    assert_allclose(actual, expected, rtol=0, atol=1e-5 * scale)
+
+
+def assert_kernel_agrees(name, kernel, *arguments):
+    wide = [a.astype("f8") if getattr(a, "dtype", None) == "f4" else a for a in arguments]
+    with np.errstate(invalid="ignore"):
+        actual = getattr(load_backend(name), kernel)(*arguments)
+        expected = getattr(PLAIN, kernel)(*wide)
+    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+    for ours, theirs in pairs:
+        assert_close(ours, theirs)
+
+
+def assert_convolution_agrees(name, x, weight, grad, window, groups=1):
+    assert_kernel_agrees(
+        name, "conv", x, weight, np.arange(len(weight), dtype="f4"), window, groups
+    )
+    assert_kernel_agrees(name, "conv_input_grad", grad, weight, window, groups)
+    assert_kernel_agrees(name, "conv_weight_grad", x, grad, window, groups)
+
+
+def random_convolution(seed):
+    """The input, the weight, the output's gradient, the window and the groups."""
+    rng = np.random.default_rng(seed)
+    rank, groups = rng.choice([1, 2, 2, 2, 3]), int(rng.choice([1, 1, 1, 1, 2, 19]))
+    channels, filters = (
+        rng.choice([1, 2] if groups == 19 else [1, 3, 6, 16, 21, 32, 70], 2) * groups
+    )
+    kernel = rng.integers(1, [None, 8, 6, 4][rank], rank)
+    dilation = rng.choice([1, 1, 1, 2], rank)
+    size = (kernel - 1) * dilation + rng.integers(1, [None, 500, 24, 6][rank], rank)
+    padding = [0, "same", rng.integers(0, 4, (rank, 2))][rng.integers(3)]
+    stride = rng.integers(1, 4, rank) if rng.random() < 0.3 else 1
+    window = windows.sliding("conv", tuple(size), kernel, stride, padding, dilation)
+    batch = rng.integers(1, 8)
+    grad = normal(rng, batch, filters, *window.output_size)
+    grad *= rng.random(grad.shape) < rng.choice([0.1, 1])
+    x, weight = (
+        normal(rng, batch, channels, *size),
+        normal(rng, filters, channels // groups, *kernel),
+    )
+    return x, weight, grad, window, groups
+
+
+@each_backend
+@settings(max_examples=120)
+@given(st.integers(0, 2**32))
+def test_convolution(name, seed):
+    assert_convolution_agrees(name, *random_convolution(seed))
+
+
+@pytest.mark.parametrize("way", [columns.Columns, columns.ThinColumns, columns.Strips])
+@given(st.integers(0, 2**32))
+def test_each_way_to_build_columns_on_any_shape(way, seed):
+    *arrays, window, groups = random_convolution(seed)
+    assume(way is not columns.Strips or window.dilation[-1] == 1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(columns, "choose", lambda w, x, _, groups: way(w, x.shape[-1], groups))
+        assert_convolution_agrees("numpy", *arrays, window, groups)
+
+
+@pytest.mark.parametrize("spoilt", [False, True], ids=["finite", "nan"])
+@given(st.integers(0, 2**32))
+def test_folding_by_lines_on_any_shape(spoilt, seed):
+    _, weight, grad, window, groups = random_convolution(seed)
+    assume(window.rank > 1 and groups == window.dilation[-1] == 1)
+    if spoilt:
+        grad.flat[seed % grad.size] = weight.flat[seed % weight.size] = np.nan
+    x = np.full((len(grad), *window.input_size, weight.shape[1]), 7, np.float32)
+    folding.ByLines(weight, window).fill(x, layout.pixels(grad))
+    expected = PLAIN.conv_input_grad(grad.astype("f8"), weight.astype("f8"), window, 1)
+    assert_close(layout.channels_first(x), expected)
+
+
+@pytest.mark.parametrize("threads", [2, 3, 16])
+@pytest.mark.parametrize("item_bytes", [1, 700, 1 << 20])
+def test_blocks_cover_each_item_once(threads, item_bytes):
+    minidl.set_num_threads(threads)
+    for count in [1, 2, 3, 5, 16, 17, 100]:
+
+        def mark(part, count=count):
+            assert part.start < part.stop
+            return np.bincount(np.arange(count)[part], minlength=count)
+
+        assert_array_equal(blocks.in_blocks(mark, count, item_bytes), np.ones(count))
+
+
+@each_backend
+@pytest.mark.parametrize(("size", "stride"), [((40,), 1), ((9, 12), 2), ((4, 5, 1), 1)])
+def test_depthwise_convolution(name, rng, size, stride):
+    window = windows.sliding("conv", size, 3, stride, padding=1)
+    x, weight = normal(rng, 9, 19, *size), normal(rng, 19, 1, *window.kernel_size)
+    assert_convolution_agrees(name, x, weight, normal(rng, 9, 19, *window.output_size), window, 19)
+
+
+@each_backend
+@pytest.mark.parametrize("density", [0.2, 1])
+def test_convolution_of_many_small_images(name, rng, density):
+    window = windows.sliding("conv", (12, 12), 5)
+    grad = normal(rng, 70, 32, 8, 8) * (rng.random((70, 32, 8, 8)) < density)
+    x, weight = normal(rng, 70, 24, 12, 12), normal(rng, 32, 24, 5, 5)
+    assert_convolution_agrees(name, x, weight, grad, window)
+
+
+@each_backend
+@pytest.mark.parametrize("filters", [5, 16, 21])
+def test_threads_share_the_convolution_of_one_image(name, rng, filters):
+    window = windows.sliding("conv", (31, 29), 3, padding=1)
+    x, weight = normal(rng, 1, 6, 31, 29), normal(rng, filters, 6, 3, 3)
+    assert_convolution_agrees(name, x, weight, normal(rng, 1, filters, 31, 29), window)
+
+
+@each_backend
+@pytest.mark.parametrize("spoilt", ["x", "weight", "grad"])
+def test_nan_spreads_as_far_as_in_the_textbook_even_where_the_gradient_is_zero(name, rng, spoilt):
+    arrays = {"x": normal(rng, 4, 32, 9, 9), "weight": normal(rng, 20, 32, 3, 3)}
+    arrays["grad"] = normal(rng, 4, 20, 7, 7) * (rng.random((4, 20, 7, 7)) < 0.1)
+    arrays[spoilt][2, 5, 1, 2] = np.nan
+    assert_convolution_agrees(name, *arrays.values(), windows.sliding("conv", (9, 9), 3))
+
+
+@each_backend
+def test_nan_reaches_the_gradient_of_one_filter_on_one_window(name, rng):
+    x, window = normal(rng, 1, 2, 3, 3), windows.sliding("conv", (3, 3), 3)
+    x[0, 1, 2, 0] = np.nan
+    assert_kernel_agrees(name, "conv_weight_grad", x, np.zeros((1, 1, 1, 1), "f4"), window, 1)
+
+
+@each_backend
+@given(st.integers(0, 2**32))
+def test_pooling(name, seed):
+    rng = np.random.default_rng(seed)
+    kernel = rng.integers(1, 5, 2)
+    size, stride = kernel + rng.integers(0, 20, 2), [kernel, rng.integers(1, 5, 2)][rng.integers(2)]
+    padding = kernel // 2 * rng.integers(2)
+    window = windows.pooling("pool", tuple(size), kernel, stride, padding, 1, rng.random() < 0.3)
+    x = normal(rng, rng.integers(1, 9), rng.choice([1, 6, 8, 19, 32]), *size).round()  # many ties
+    x[rng.random(x.shape) < rng.choice([0, 0, 0.05])] = rng.choice([np.nan, -np.inf])
+    grad = normal(rng, *x.shape[:2], *window.output_size)
+
+    backend = load_backend(name)
+    (y, winners), (expected, first) = backend.max_pool(x, window), PLAIN.max_pool(x, window)
+    assert_array_equal(y, expected)
+    assert_array_equal(winners, first)
+    assert_close(
+        backend.max_pool_grad(grad, winners, window), PLAIN.max_pool_grad(grad, first, window)
+    )
+    assert_kernel_agrees(name, "sum_pool", x, window)
+    assert_kernel_agrees(name, "spread", grad, window)
+
+
+@each_backend
+@pytest.mark.parametrize("shape", [(9000, 3), (33, 19, 15, 13), (2, 32, 70, 70), (50, 1, 200)])
+def test_batch_norm_sums_and_relu(name, rng, shape):
+    x, grad = (np.moveaxis(normal(rng, shape[0], *shape[2:], shape[1]), -1, 1) for _ in "xg")
+    mean, scale, bias = normal(rng, 3, shape[1])
+    assert_kernel_agrees(name, "channel_moments", x + 3)
+    assert_kernel_agrees(name, "batch_norm", x, mean, scale, bias)
+    assert_kernel_agrees(name, "batch_norm_grad", grad, x, mean, scale, bias)
+    assert_kernel_agrees(name, "sum", x, (0, *range(2, x.ndim)))
+    assert_kernel_agrees(name, "reshape", x, (len(x), -1))
+    x[0, 0], grad[-1] = np.nan, np.nan
+    assert_kernel_agrees(name, "relu", x)
+    assert_kernel_agrees(name, "relu_grad", grad.copy(), PLAIN.relu(x))
+
+
+@each_backend
+@pytest.mark.parametrize(
+    "sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500), (9, 5000, 3)]
+)
+def test_matrix_products_split_along_each_axis(name, rng, sizes, monkeypatch):
+    monkeypatch.setattr("minidl.backend.cpu.blas.CHUNK_BYTES", 1)
+    assert_kernel_agrees(name, "matmul", normal(rng, *sizes[:2]), normal(rng, *sizes[:0:-1]).T)
+
+
+@each_backend
+def test_optimiser_steps(name, rng):
+    start = np.abs(normal(rng, 4, 30_001))
+    results = []
+    for backend, dtype in [(load_backend(name), "f4"), (PLAIN, "f8")]:
+        param, grad, mean, square = state = start.astype(dtype)
+        backend.adam_step(param, grad, (mean, square), (0.9, 0.99), 0.01, 1e-8, 0.999)
+        backend.sgd_step(param, grad, mean, 0.1, 0.9, 0.8)
+        results.append(state)
+    assert_close(*results)
