@@ -11,7 +11,7 @@ def start(description, epochs, data="sample", picture=None):
     """Read the command line, and return `(args, train, held_out)`."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", default=data, help=f"a name or a path (default: {data})")
-    parser.add_argument("--backend", default="auto", help="auto, numpy, numba or cupy")
+    parser.add_argument("--backend", default="auto", help="auto, numpy, numba, cupy or plain")
     parser.add_argument("--epochs", type=int, default=epochs, help=f"default: {epochs}")
     if picture:
         parser.add_argument("--out", default=picture, help=f"the picture (default: {picture})")

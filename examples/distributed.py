@@ -31,10 +31,10 @@ with distributed.connect() as world:
     optimizer = optim.AdamW(model.parameters(), lr=0.002)
 
     for epoch in range(1, args.epochs + 1):
-        for x, y, share in world.shards(loader):  # this rank's part of each batch
+        for x, y, weight in world.shards(loader):  # this rank's part of each batch
             optimizer.zero_grad()
             F.cross_entropy(model(x), y).backward()
-            world.average_gradients(model, share)  # all ranks take the same step
+            world.average_gradients(model, weight)  # all ranks take the same step
             optimizer.step()
         accuracy = evaluate(model, test, world=world).accuracy
         world.print(f"epoch {epoch}: held-out accuracy {accuracy:.2%} on {world.size} ranks")

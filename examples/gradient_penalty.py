@@ -1,4 +1,4 @@
-"""Second-order gradients: penalise the loss's slope in the image, which blunts attacks."""
+"""Second-order gradients: penalise the loss's gradient in the image, which blunts attacks."""
 
 from common import start
 from saliency import attack
@@ -13,9 +13,9 @@ def penalised_loss(model, images, labels, weight):
     images = minidl.tensor(images, requires_grad=True)
     loss = F.cross_entropy(model(images), labels, reduction="sum")
     if weight:
-        # create_graph puts the slope on the tape, so that backward can differentiate it.
-        (slope,) = minidl.grad(loss, [images], create_graph=True)
-        loss = loss + weight * (slope**2).sum()
+        # create_graph puts the gradient on the tape, so that backward can differentiate it.
+        (gradient,) = minidl.grad(loss, [images], create_graph=True)
+        loss = loss + weight * (gradient**2).sum()
     return loss / len(images)
 
 

@@ -23,8 +23,8 @@ def saliency(model, images):
 
 def attack(model, images, labels):
     """The fast gradient sign method: move every pixel the way that raises the loss."""
-    slope = input_gradient(lambda x: F.cross_entropy(model(x), labels), images)
-    return (images + minidl.where(slope > 0, BUDGET, -BUDGET)).clip(0, 1)
+    gradient = input_gradient(lambda x: F.cross_entropy(model(x), labels), images)
+    return (images + minidl.where(gradient > 0, BUDGET, -BUDGET)).clip(0, 1)
 
 
 if __name__ == "__main__":

@@ -1,11 +1,13 @@
-"""The manual is true: its code runs, its links lead somewhere, and its reference is current."""
+"""The manual is true: its code prints what it shows, its links work, its reference is current."""
 
 import doctest
 import importlib
+import linecache
 import pkgutil
 import re
 import runpy
 import shlex
+import sys
 from pathlib import Path
 
 import pytest
@@ -16,7 +18,9 @@ from minidl.extras import MissingExtraError
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
-BLOCK = re.compile(r"^```(python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+BLOCK = re.compile(
+    r"^```(python|sh)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
+)
 OPTIONAL = {"torch", "onnx", "onnxruntime", "PIL", "matplotlib"}
 
 
@@ -45,13 +49,50 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, capsys):
         if block[1] == "sh":
             run_commands(block[2], capsys)
             continue
-        lines_before = "\n" * text.count("\n", 0, block.start(2))  # so that errors name the line
+        Path("demo.py").write_text(block[2], "utf-8")  # a Tape quotes its lines
+        linecache.clearcache()
+        capsys.readouterr()
         try:
-            exec(compile(lines_before + block[2], page, "exec"), names)
+            exec(compile(block[2], "demo.py", "exec"), names)
         except (MissingExtraError, ModuleNotFoundError) as error:
             if isinstance(error, ModuleNotFoundError) and error.name not in OPTIONAL:
                 raise
             pytest.skip(str(error))
+        assert block[3] is None or capsys.readouterr().out == block[3]
+
+
+def reading_guide():
+    """The guide's code, and its table as `{file: functions}`."""
+    text = (ROOT / "docs" / "architecture.md").read_text("utf-8")
+    guide = text.split("## Where to start reading")[1].split("\n## ")[0]
+    rows = re.findall(r"^\| `(.*?)` \| (.*?) \|", guide, re.MULTILINE)
+    return BLOCK.search(guide)[2], {file: re.findall("`(.*?)`", names) for file, names in rows}
+
+
+def test_the_reading_guide_names_functions_that_run():
+    (code, table), called = reading_guide(), set()
+    sys.setprofile(
+        lambda frame, *_: called.add((frame.f_code.co_filename, frame.f_code.co_qualname))
+    )
+    try:
+        exec(code, {})
+    finally:
+        sys.setprofile(None)
+    package = Path(minidl.__file__).parent
+    named = {(str(package / file), name) for file, names in table.items() for name in names}
+    assert len(named) > 15 and named - called == set()
+
+
+def test_the_readme_gives_the_real_size_of_the_reading_path():
+    def lines(*paths):
+        return sum(len(path.read_text("utf-8").splitlines()) for path in paths)
+
+    section = PAGES[0].read_text("utf-8").split("## Reading it")[1].split("\n## ")[0]
+    files, package = reading_guide()[1], ROOT / "minidl"
+    assert set(re.findall(r"`(\S+\.py)`", section)) == set(files)
+    stated = [int(n.replace(",", "")) for n in re.findall(r"about ([\d,]+) lines", section)]
+    sizes = [package / "tape/engine.py"], map(package.joinpath, files), package.rglob("*.py")
+    assert stated == pytest.approx([lines(*paths) for paths in sizes], rel=0.1)
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

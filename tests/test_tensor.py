@@ -250,3 +250,32 @@ def test_a_clone_is_independent(clone):
 def test_errors_name_the_cause(text, error, words):
     with pytest.raises(error, match=words):
         eval(text, globals(), {"x": minidl.ones(2, 3)})
+
+
+@pytest.mark.parametrize("value", [2.0, 0.1, 3e19])
+def test_the_gradient_of_a_deviation_of_zero_is_zero(value):
+    x = tensor([[value] * 3, [1, 2, 3]], requires_grad=True)
+    x.std(1, ddof=1).sum().backward()
+    assert_allclose(x.grad.numpy(), [[0, 0, 0], [-0.5, 0, 0.5]], atol=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype"), [(3e19, "float32"), (1e-30, "float32"), (300, "float16")]
+)
+def test_a_deviation_whose_square_is_out_of_range(size, dtype):
+    assert tensor([size, -size], dtype).std().item() == pytest.approx(size, rel=1e-6, abs=0)
+
+
+@pytest.mark.parametrize(
+    "function",
+    [np.exp, np.mean, lambda w: np.maximum(1, w), lambda w: np.stack([w, w]), np.add.reduce],
+)
+def test_numpy_warns_when_it_loses_a_gradient(function, recwarn):
+    w = minidl.ones(2, requires_grad=True)
+    with pytest.warns(UserWarning, match="no gradient flows.*detach") as caught:
+        assert_array_equal(function(w), function(np.ones(2, "f4")))
+    assert caught[0].filename == __file__
+    with minidl.no_grad():
+        function(w)
+    function(w.detach()), np.argmax(w), np.isnan(w), np.zeros_like(w), np.asarray(w)
+    assert not recwarn

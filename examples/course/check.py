@@ -95,7 +95,7 @@ def train(exercise: Exercise, answer: type) -> None:
     if accuracy is None:
         print(
             f"It is right, but too slow to train with: stopped at step {steps}, after "
-            f"{training.PATIENCE} seconds.\nLoop over the kernel's cells only, and let slices "
+            f"{training.PATIENCE} seconds.\nLoop over the kernel offsets only, and let slices "
             "cover the batch, the channels and the windows."
         )
     else:

@@ -66,12 +66,14 @@ def _graph(entries: Sequence[Entry]) -> tuple[list[_Box], list[_Arrow]]:
             if value not in boxes:
                 add_box(value, [value.name, str(value.shape)][: 2 if value.shape else 1], False)
         saved = f", saves {in_bytes(entry.saved_bytes)}" if entry.saved_bytes else ""
-        lines = [f"{entry.result.name} = {entry.name}", f"{entry.shape}{saved}"]
+        names = ", ".join(value.name for value in entry.results)
+        lines = [f"{names} = {entry.name}", f"{entry.shape}{saved}"]
         add_box(entry.result, lines, True)
+        boxes |= dict.fromkeys(entry.results, boxes[entry.result])
         for value in entry.inputs:
             has_gradient = value.requires_grad and entry.result.requires_grad
             arrows.append(_Arrow(boxes[value].key, boxes[entry.result].key, has_gradient))
-    return list(boxes.values()), arrows
+    return list({box.key: box for box in boxes.values()}.values()), arrows
 
 
 def _dot_text(text: str) -> str:

@@ -1,5 +1,7 @@
 """gradcheck passes what is right, touches nothing, and explains what is wrong."""
 
+import re
+
 import numpy as np
 import pytest
 
@@ -164,3 +166,30 @@ def test_bad_arguments_are_refused():
         gradcheck(abs, minidl.tensor([1, 2]))
     with pytest.raises(TypeError, match="float Tensors, got int64"):
         gradcheck(lambda x: x.argmax(), minidl.ones(2))
+
+
+@pytest.mark.parametrize("backward", [lambda g, x: 2 * x, lambda g, x: 2 * x * g * abs(g)])
+def test_the_two_numbers_of_a_report_differ(backward):
+    class Square(minidl.Op):
+        def forward(self, x):
+            return x * x
+
+        def backward(self, grad, x):
+            return backward(grad, x)
+
+    with pytest.raises(RuntimeError) as error:
+        gradcheck(Square(), [minidl.tensor([3.0, 1.0])])
+    ours, measured = map(float, re.findall(r"by [a-z ]+: +(\S+)", str(error.value)))
+    assert abs(ours - measured) > 0.01
+
+
+def test_an_op_after_dropout_is_blamed_and_dropout_is_not():
+    class Twice(minidl.Op):
+        def forward(self, x):
+            return 2 * x
+
+        def backward(self, grad, x):
+            return grad
+
+    with pytest.raises(RuntimeError, match="Twice, op 2"):
+        gradcheck(lambda x: Twice()(F.dropout(x)), [minidl.randn(9)])

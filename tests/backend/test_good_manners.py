@@ -4,6 +4,8 @@ import multiprocessing
 import os
 import subprocess
 import sys
+import threading
+import time
 import tracemalloc
 import zlib
 from concurrent.futures import ThreadPoolExecutor
@@ -160,3 +162,44 @@ def test_an_old_numba_is_refused_with_the_fix(monkeypatch):
     monkeypatch.setattr(numba, "version_info", numba.version_info._replace(short=(0, 60)))
     with pytest.raises(RuntimeError, match=r"not 0\.60.*pip install"):
         NumbaBackend()
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
+def test_a_child_that_is_forked_while_another_thread_adds_gradients_computes(name):
+    is_inside = threading.Event()
+
+    class Slow(minidl.Backend):
+        def copy(self, x):
+            is_inside.set()
+            time.sleep(0.2)
+            return super().copy(x)
+
+    def backward():
+        with minidl.use_backend(Slow()):
+            minidl.ones(1, requires_grad=True).backward()
+
+    with ThreadPoolExecutor(1) as executor:
+        executor.submit(backward)
+        assert is_inside.wait(60)
+        with multiprocessing.get_context("fork").Pool(1) as pool:
+            assert pool.apply_async(gradient_of_square, [3.0]).get(20) == 6
+
+
+def gradient_of_square(value):
+    x = minidl.tensor(value, requires_grad=True)
+    (x * x).backward()
+    return x.grad.item()
+
+
+def test_other_peoples_numba_code_is_untouched(capsys):
+    numba, names = pytest.importorskip("numba"), {}
+    minidl.available_backends()
+    exec("def twice(x): return 2 * x", names)
+    assert numba.njit(names["twice"])(4) == 8 and not capsys.readouterr().err
+
+
+def test_submodules_are_there_after_a_bare_import():
+    code = "import minidl as m; m.explain.pages.conv; m.data.images.read_image; m.data.digits"
+    code += "; m.backend.reference; assert not hasattr(m.explain, 'nothing')"
+    subprocess.run([sys.executable, "-c", code], check=True)

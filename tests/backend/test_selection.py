@@ -80,3 +80,11 @@ def test_the_random_state_can_be_put_back():
     state, first, second = minidl.get_rng_state(), minidl.randn(3), minidl.randn(3)
     minidl.set_rng_state(state)
     assert minidl.randn(3).tolist() == first.tolist() != second.tolist()
+
+
+def test_plain_is_the_textbook_backend_by_name():
+    minidl.set_backend("plain")
+    assert type(minidl.get_backend()) is minidl.Backend
+    code = "import minidl; assert type(minidl.get_backend()) is minidl.Backend"
+    environment = {**os.environ, "MINIDL_BACKEND": "plain"}
+    subprocess.run([sys.executable, "-c", code], env=environment, check=True)

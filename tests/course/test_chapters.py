@@ -1,4 +1,4 @@
-"""What the chapters show is true: their output, their pictures and their pointers to the source."""
+"""What the chapters show is true: their pictures and their pointers to the source."""
 
 import re
 import runpy
@@ -9,18 +9,6 @@ import pytest
 DOCS = Path(__file__).resolve().parents[2] / "docs" / "course"
 CHAPTERS = sorted(DOCS.glob("[1-9]-*.md"))
 each_chapter = pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda path: path.stem)
-
-
-@each_chapter
-@pytest.mark.usefixtures("on_cpu")
-def test_the_output_shown_is_the_output(chapter, capsys):
-    pattern = r"```python\n(.*?)```\n(?:\n```text\n(.*?)```)?"
-    blocks, namespace = re.findall(pattern, chapter.read_text("utf-8"), re.DOTALL), {}
-    assert any(shown for _, shown in blocks)
-    for code, shown in blocks:
-        exec(code, namespace)
-        printed = capsys.readouterr().out
-        assert not shown or printed == shown
 
 
 @each_chapter

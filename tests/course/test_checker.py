@@ -14,7 +14,7 @@ PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
         padded: Array ="""
 MASK_OF_MAXIMA = [
     *("cols.argmax(axis=2)", "cols == cols.max(axis=2, keepdims=True)"),
-    *("winners == cell", "winners[:, :, cell]"),
+    *("winners == offset", "winners[:, :, offset]"),
 ]
 
 # The exercise, the edits that spoil its solution, and what the report must then hold.
@@ -78,7 +78,7 @@ WRONG = {
     ),
     "ignores pad_value": ("im2col", ["=pad_value)", "=0)"], ["input_size=(1, 1)", "pad_value -1"]),
     "swaps the strides": ("im2col", ["(sH, sW), (", "(sW, sH), ("], ["stride=(1, 2)"]),
-    "counts cells by column": (
+    "counts elements by column": (
         "im2col",
         ["cols[:, :, i * kW + j]", "cols[:, :, j * kH + i]"],
         ["input_size=(2, 2), kernel_size=(2, 2)", "value at [0, 0, 1, 0, 0]"],
@@ -118,11 +118,11 @@ WRONG = {
         ["-np.inf", "0"],
         ["Wrong: the maxima", "x float32 (1, 1, 1, 1) [[[[-1.]]]]", "[[[[0.]]]]"],
     ),
-    "returns no winners": ("max_pool", [", cols.argmax(axis=2)", ""], ["(maxima, winners)"]),
+    "returns no winners": ("max_pool", [", cols.argmax(axis=2)", ""], ["(maxima, argmax)"]),
     "numbers the winners from one": (
         "max_pool",
-        ["argmax(axis=2)", "argmax(axis=2) + 1", "== cell,", "== cell + 1,"],
-        ["Wrong: the winners", ONE_PIXEL],
+        ["argmax(axis=2)", "argmax(axis=2) + 1", "== offset,", "== offset + 1,"],
+        ["Wrong: the argmax indices", ONE_PIXEL],
     ),
     "leaves the filters channels-first": (
         "blocked_conv",

@@ -53,6 +53,7 @@ REFUSED = [
     (lambda x: x + np.sin(x.numpy()), "operand of Add.*freeze"),
     (lambda x: minidl.tensor(x.data * 2), "the output.*freeze"),
     (lambda x: x + minidl.randn(3), "operand of Add.*at random"),
+    (nn.functional.dropout, "Dropout.*at random"),
     (lambda x: x ** x.mean().item(), "FixedPower.*freeze"),
     (lambda x: x[x > 0], "Index.*freeze"),
     (lambda x: x[:, x.sum(0).argmax()], "Index.*freeze"),
@@ -125,3 +126,13 @@ def test_every_op_has_a_rule_unless_only_gradients_use_it():
         *("SumPool", "SumPoolGrad", "BatchNormGrad", "CrossEntropyGrad"),
         *("Elementwise", "Dropout"),  # a base class, and what only training uses
     }
+
+
+def test_a_constant_may_be_filled_in_place(export, path):
+    def masked(x):
+        mask = minidl.ones(3) * 2
+        mask[0] = 0
+        return x * mask
+
+    export(masked, minidl.ones(1, 3))
+    assert path.exists()

@@ -217,3 +217,17 @@ def test_softmax_cannot_overflow():
     loss = -nn.LogSoftmax()(logits)[0, 0]
     loss.backward()
     assert loss.item() == 2000 and logits.grad.tolist() == [[-1, 1]]
+
+
+def test_a_weight_that_would_stop_training_gets_a_warning(recwarn):
+    for replace in (lambda w: w * 0.1, lambda w: minidl.randn(2, 4, requires_grad=True), np.array):
+        layer = nn.Linear(4, 2)
+        with pytest.warns(UserWarning, match=r"Linear.weight.*nn.Parameter.*weight.data"):
+            layer.weight = replace(layer.weight)
+    layer = nn.Linear(4, 2)
+    with pytest.warns(UserWarning, match="scales"):
+        layer.scales = [minidl.ones(1, requires_grad=True)]
+    layer.weight, layer.bias, layer.mask = nn.Parameter(layer.weight * 0.1), None, minidl.ones(2)
+    with minidl.no_grad():
+        layer.weight *= 2
+    assert not recwarn and layer.parameters() == [layer.weight]

@@ -199,3 +199,47 @@ def test_a_parameter_that_changed_its_shape_is_refused(backend):
     p.data, p.grad = minidl.ones(500), minidl.ones(500)
     with pytest.raises(ValueError, match=r"from \(2,\) to \(500,\)"):
         optimizer.step()
+
+
+@pytest.mark.parametrize(
+    ("size", "dtype", "norm_type"),
+    [(1e19, "float32", 2), (1e200, "float64", 2), (1e4, "float16", 2), (1e6, "float32", 9)],
+)
+def test_clipping_does_not_overflow_on_the_way(size, dtype, norm_type):
+    p = minidl.zeros(2, dtype=dtype, requires_grad=True)
+    p.grad = minidl.tensor([3 * size, 4 * size], dtype)
+    norm, expected = optim.clip_grad_norm(p, 1, norm_type), np.linalg.norm([3, 4], norm_type)
+    assert norm.dtype == dtype and norm.item() == pytest.approx(expected * size, rel=1e-3)
+    assert_allclose(p.grad.numpy(), [3 / expected, 4 / expected], rtol=1e-3)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda p: optim.SGD(p, 0.1, momentum=0.9, dampening=0.2, weight_decay=0.1),
+        lambda p: optim.SGD(p, 0.1, momentum=0.9, nesterov=True),
+        lambda p: optim.SGD(p, 0.1),
+        lambda p: optim.Adam(p, 0.1, eps=0.01, weight_decay=0.1),
+        lambda p: optim.AdamW(p, 0.1, (0.5, 0.8), weight_decay=0.1),
+    ],
+)
+def test_a_fused_step_is_the_plain_update(make, backend):
+    class Overriding(minidl.Backend):
+        def sgd_step(self, *arguments):
+            super().sgd_step(*arguments)
+
+        def adam_step(self, *arguments):
+            super().adam_step(*arguments)
+
+    def train(choice):
+        with minidl.use_backend(choice):
+            params = [minidl.arange(n, requires_grad=True) for n in (3, 700)]
+            optimizer = make(params)
+            for _ in range(5):
+                optimizer.zero_grad()
+                sum((p / 100).sin().sum() * 50 for p in params).backward()
+                optimizer.step()
+            return np.concatenate([p.numpy() for p in params])
+
+    for choice in (backend, Overriding()):
+        assert_allclose(train(choice), train("plain"), rtol=1e-6, atol=1e-6)

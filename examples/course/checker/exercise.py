@@ -97,5 +97,5 @@ def _difference(expected: Array, actual: Array) -> str:
 
 
 def counting(shape: Sequence[int], dtype: str, start: int = 1) -> Array:
-    """Consecutive whole numbers, so that one can tell where each cell of a result came from."""
+    """Consecutive whole numbers, so that one can tell where each element of a result came from."""
     return np.arange(start, start + math.prod(shape), dtype=dtype).reshape(shape)

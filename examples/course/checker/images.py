@@ -17,7 +17,7 @@ AXIS_KNOBS = {
     "dilation": (1, 2),
     "before": (0, 1, 2),
     "after": (0, 1),
-    "spare": (0, 1),  # cells beyond the last window
+    "spare": (0, 1),  # elements beyond the last window
 }
 KNOBS: dict[str, Any] = {
     **{f"{name} {axis}": values for axis in "WH" for name, values in AXIS_KNOBS.items()},

@@ -12,7 +12,9 @@ from minidl.backend.reference import ReferenceBackend
 from minidl.window import Window, ceil_div
 
 ORACLE = ReferenceBackend()
-POSITION = "Along each axis, cell k of window o lies on o * stride + k * dilation - before."
+POSITION = (
+    "Along each axis, kernel offset k of window o lies on o * stride + k * dilation - before."
+)
 
 
 # Chapters 3 and 4
@@ -56,7 +58,7 @@ COL2IM = Exercise(
 def run_max_pool(backend: type, x: Array, window: Window) -> tuple[Any, Any]:
     result = backend().max_pool(x, window)
     if not (isinstance(result, tuple) and len(result) == 2):
-        raise Mistake(f"max_pool returned {kind_of(result)}, not the pair (maxima, winners).")
+        raise Mistake(f"max_pool returned {kind_of(result)}, not the pair (maxima, argmax).")
     return result
 
 
@@ -64,8 +66,8 @@ def run_max_pool_grad(backend: type, x: Array, window: Window, grad: Array) -> A
     return backend().max_pool_grad(grad, run_max_pool(backend, x, window)[1], window)
 
 
-def run_winners(backend: type, x: Array, window: Window) -> Array:
-    """The winners as int64, since any integer dtype will do."""
+def run_argmax(backend: type, x: Array, window: Window) -> Array:
+    """The argmax indices as int64, since any integer dtype will do."""
     winners = np.asarray(run_max_pool(backend, x, window)[1])
     return winners.astype(np.int64) if winners.dtype.kind in "iu" else winners
 
@@ -77,7 +79,7 @@ MAX_POOL = Exercise(
     [
         Check(
             "the maxima",
-            "Each result is the largest real cell of its window. Padding never wins.",
+            "Each result is the largest real pixel of its window. Padding never wins.",
             images.POOL_KNOBS,
             images.pool_input,
             lambda x, window: ORACLE.max_pool(x, window)[0],
@@ -86,19 +88,19 @@ MAX_POOL = Exercise(
         Check(
             "the gradient (max_pool, then max_pool_grad)",
             "A window's first maximum, row by row, takes its whole gradient.\n"
-            "A cell that wins several windows gets their sum.",
+            "A pixel that wins several windows gets their sum.",
             images.POOL_KNOBS,
             images.pool_grad_input,
             lambda **arguments: run_max_pool_grad(ReferenceBackend, **arguments),
             run_max_pool_grad,
         ),
         Check(
-            "the winners",
-            "A winner is a cell's number within its window: i * kW + j.",
+            "the argmax indices",
+            "An argmax is the number of a kernel offset: i * kW + j.",
             images.POOL_KNOBS,
             images.pool_input,
-            lambda x, window: run_winners(ReferenceBackend, x, window),
-            run_winners,
+            lambda x, window: run_argmax(ReferenceBackend, x, window),
+            run_argmax,
         ),
     ],
 )

@@ -86,7 +86,7 @@ SOFTSIGN = Exercise(
         ),
         Check(
             "backward",
-            "The gradient that goes out is the one that came in, times the slope at x.",
+            "The gradient that goes out is the one that came in, times the derivative at x.",
             SOFTSIGN_KNOBS,
             lambda settings: with_grad(softsign_input(settings)),
             lambda x, grad: grad / (1 + abs(x)) ** 2,
@@ -120,10 +120,10 @@ def scale_input(settings: Settings) -> Arguments:
     return {"x": counting(x_shape, dtype, start=2), "gain": counting(gain_shape, dtype, start=5)}
 
 
-def sum_of_uses(operand: Array, shares: Array) -> Array:
-    """For each cell of `operand`, the sum of `shares` over the places that it was broadcast to."""
-    cells = np.broadcast_to(np.arange(operand.size).reshape(operand.shape), shares.shape)
-    return np.bincount(cells.ravel(), shares.ravel()).reshape(operand.shape).astype(operand.dtype)
+def sum_of_uses(operand: Array, terms: Array) -> Array:
+    """For each element of `operand`, the sum of `terms` over the places that it was broadcast to."""
+    elements = np.broadcast_to(np.arange(operand.size).reshape(operand.shape), terms.shape)
+    return np.bincount(elements.ravel(), terms.ravel()).reshape(operand.shape).astype(operand.dtype)
 
 
 class ScaleLayer(nn.Module):
@@ -136,7 +136,9 @@ class ScaleLayer(nn.Module):
         return nn.functional.relu(x).apply(self.op(), self.gain)
 
 
-SUM_RULE = "A gradient has its input's shape. A cell that was used in many places gets their sum."
+SUM_RULE = (
+    "A gradient has its input's shape. An element that was used in many places gets their sum."
+)
 SCALE = Exercise(
     "Scale",
     minidl.Op,

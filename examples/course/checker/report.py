@@ -41,8 +41,8 @@ def locate(error: BaseException, path: Path) -> str:
 def _labelled(name: str, value: Any) -> str:
     if isinstance(value, np.ndarray):
         order = "" if value.flags.c_contiguous else ", not row-major in memory"
-        cells = np.array2string(value, precision=5, suppress_small=True).replace("\n\n", "\n")
-        text = f"{value.dtype} {value.shape}{order}\n{cells}"
+        elements = np.array2string(value, precision=5, suppress_small=True).replace("\n\n", "\n")
+        text = f"{value.dtype} {value.shape}{order}\n{elements}"
     else:
         text = _geometry(value) if isinstance(value, Window) else str(value)
     return f"  {name:<11}" + textwrap.indent(text, " " * 13).lstrip()

@@ -22,8 +22,8 @@ class MyBackend(minidl.Backend):
         window, and call `self.matmul` once. Fill an array `(N, oH, oW, F)`, and return a
         transposed view of it.
 
-        For each kernel cell, `window.overlaps` holds two pairs of slices `(windows, positions)`:
-        in `output[windows]` that cell sees `image[positions]`, and elsewhere it sees padding.
+        For each kernel offset, `window.overlaps` holds two pairs of slices `(windows, positions)`:
+        in `output[windows]` that offset sees `image[positions]`, and elsewhere it sees padding.
         """
         if groups != 1 or window.rank != 2:
             return super().conv(x, weight, bias, window, groups)

@@ -14,7 +14,7 @@ class MyBackend(minidl.Backend):
     def col2im(self, cols: Array, window: Window) -> Array:
         """`(N, C, kH * kW, oH, oW)` to `(N, C, H, W)`, in the dtype of `cols`.
 
-        `cols[n, c, i * kW + j, r, s]` belongs to the pixel that kernel cell `(i, j)` sees in
+        `cols[n, c, i * kW + j, r, s]` belongs to the pixel that kernel offset `(i, j)` sees in
         window `(r, s)`. What belongs to padding is dropped.
 
         kH, kW = window.kernel_size        sH, sW = window.stride

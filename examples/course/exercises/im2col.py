@@ -14,7 +14,7 @@ class MyBackend(minidl.Backend):
     def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
         """`(N, C, H, W)` to `(N, C, kH * kW, oH, oW)`, in the dtype of `x`.
 
-        `cols[n, c, i * kW + j, r, s]` is what kernel cell `(i, j)` sees in window `(r, s)`.
+        `cols[n, c, i * kW + j, r, s]` is what kernel offset `(i, j)` sees in window `(r, s)`.
         Outside the image, that is `pad_value`.
 
         kH, kW = window.kernel_size        sH, sW = window.stride

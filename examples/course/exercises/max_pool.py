@@ -17,7 +17,7 @@ class MyBackend(minidl.Backend):
     """
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        """Each window's maximum, and the number of the first cell that holds it.
+        """Each window's maximum, and its argmax: the first kernel offset that holds it.
 
         `x` is `(N, C, H, W)` and holds finite floats. Both results are `(N, C, oH, oW)`.
         """

@@ -21,10 +21,10 @@ def tape() -> Canvas:
         t1 = t0 + x
         t2 = t1**2
     steps = list(records.steps(t2))[::-1]
-    c = Canvas(430, "Three records are written left to right, and replayed right to left")
+    c = Canvas(430, "Three records are written left to right, and backpropagated right to left")
     c.text(30, 32, "Forward: each op leaves a record", "blue", "bold left")
     c.text(830, 32, f"t2 = (w * x + x) ** 2, with x = {x:g} and w = {w:g}", style="right")
-    c.text(830, 172, "Backward: replay the records, newest first", "orange", "bold right")
+    c.text(830, 172, "Backward: reverse topological order", "orange", "bold right")
     for index, (step, value) in enumerate(zip(steps, [t0, t1, t2], strict=True)):
         left = 30 + 285 * index
         c.box(left, 58, 230, 76, "blue")
@@ -32,12 +32,12 @@ def tape() -> Canvas:
         c.text(left + 115, 110, f"t{index} = {value:g}")
         c.box(left, 196, 230, 108, "orange")
         c.text(left + 115, 220, f"t{index} gets {step.grad:g}", style="bold")
-        for line, share in enumerate(step.shares):
-            c.text(left + 115, 250 + 28 * line, f"sends {share.grad:g} to {share.to}")
+        for line, sent in enumerate(step.shares):
+            c.text(left + 115, 250 + 28 * line, f"sends {sent.grad:g} to {sent.to}")
         if index:
             c.arrow(left - 49, 96, left - 6, 96, "blue")
             c.arrow(left - 6, 250, left - 49, 250, "orange")
-    to_x = [f"{share.grad:g}" for step in steps for share in step.shares if share.to == "x"]
+    to_x = [f"{sent.grad:g}" for step in steps for sent in step.shares if sent.to == "x"]
     c.box(30, 360, 140, 44, "green")
     c.text(100, 382, f"w.grad = {w.grad:g}", style="bold")
     c.box(195, 360, 235, 44, "green")
@@ -153,7 +153,7 @@ def pooling() -> Canvas:
     def of_output(i: int, j: int) -> str:
         return FOUR[i * 2 + j]
 
-    c = Canvas(480, "Max pooling sends a gradient to the winner; upsampling sums its copies")
+    c = Canvas(480, "Max pooling sends a gradient to the maximum; upsampling sums its copies")
     c.text(220, 32, "Max pooling", style="bold")
     c.grid(50, 82, x[0, 0], "x", of_window)
     for i, j in np.argwhere(won):
@@ -167,7 +167,7 @@ def pooling() -> Canvas:
         lambda i, j: of_window(i, j) if won[i, j] else "grey",
     )
     c.grid(318, 318, grad[0, 0], "gradient of y", of_output)
-    c.text(220, 452, "The winner takes all. Of the three 7s, the first wins.", "grey", "small")
+    c.text(220, 452, "The maximum takes all: of three 7s, the first.", "grey", "small")
     c.rule(430, 24, 462)
     c.text(640, 32, "Nearest upsampling", style="bold")
     c.grid(470, 118, small[0, 0], "x", of_output)

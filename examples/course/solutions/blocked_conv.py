@@ -19,22 +19,22 @@ class MyBackend(minidl.Backend):
         window, and call `self.matmul` once. Fill an array `(N, oH, oW, F)`, and return a
         transposed view of it.
 
-        For each kernel cell, `window.overlaps` holds two pairs of slices `(windows, positions)`:
-        in `output[windows]` that cell sees `image[positions]`, and elsewhere it sees padding.
+        For each kernel offset, `window.overlaps` holds two pairs of slices `(windows, positions)`:
+        in `output[windows]` that offset sees `image[positions]`, and elsewhere it sees padding.
         """
         if groups != 1 or window.rank != 2:
             return super().conv(x, weight, bias, window, groups)
         images = x.transpose(0, 2, 3, 1)  # (N, H, W, C)
         filters = weight.transpose(2, 3, 1, 0).reshape(-1, len(weight))  # (kH*kW*C, F)
         y: Array = np.empty((len(x), *window.output_size, len(weight)), x.dtype)
-        # One buffer serves every block. Its padding cells are never written, so they stay zero.
+        # One buffer serves every block. Its padding pixels are never written, so they stay zero.
         shape = self.block, *window.output_size, window.cells, x.shape[1]
         buffer: Array = np.zeros(shape, x.dtype)
         for start in range(0, len(x), self.block):
             some = images[start : start + self.block]
             rows = buffer[: len(some)]  # the last block may be short
-            for cell, (windows, positions) in enumerate(window.overlaps):
-                rows[:, *windows, cell] = some[:, *positions]
+            for offset, (windows, positions) in enumerate(window.overlaps):
+                rows[:, *windows, offset] = some[:, *positions]
             product = self.matmul(rows.reshape(-1, len(filters)), filters)  # (images*oH*oW, F)
             if bias is not None:
                 product += bias

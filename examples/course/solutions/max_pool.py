@@ -14,7 +14,7 @@ class MyBackend(minidl.Backend):
     """
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        """Each window's maximum, and the number of the first cell that holds it.
+        """Each window's maximum, and its argmax: the first kernel offset that holds it.
 
         `x` is `(N, C, H, W)` and holds finite floats. Both results are `(N, C, oH, oW)`.
         """
@@ -24,6 +24,6 @@ class MyBackend(minidl.Backend):
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         """The gradient `(N, C, H, W)` for `x`, from `grad` and `winners`, both `(N, C, oH, oW)`."""
         cols: Array = np.zeros((*grad.shape[:2], window.cells, *window.output_size), grad.dtype)
-        for cell in range(window.cells):
-            cols[:, :, cell] = np.where(winners == cell, grad, 0)
+        for offset in range(window.cells):
+            cols[:, :, offset] = np.where(winners == offset, grad, 0)
         return self.col2im(cols, window)

@@ -172,7 +172,7 @@ def adaptive_size(op: str, input_size: Shape, output_size: OutputSize) -> Shape:
 
 
 def global_max_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
-    """Each channel's maximum: `(N, C, *size)` to `(N, C)`, or with `keepdims` to `(N, C, 1, ...)`."""
+    """Each channel's maximum: `(N, C, *size)` to `(N, C)`; with `keepdims`, `(N, C, 1, ...)`."""
     x = checks.numeric("global_max_pool", x)
     return x.max(_spatial_axes("global_max_pool", x, data_format), keepdims)
 

@@ -50,7 +50,7 @@ def test_small_grids_blocks_of_one_image_and_long_rows(gpu, monkeypatch):
     monkeypatch.setattr(launch, "THREADS", 3)
     monkeypatch.setattr(launch, "MAX_BLOCKS", 2)
     monkeypatch.setattr(kernels, "COLUMN_BYTES", 1)
-    monkeypatch.setattr(kernels, "CELLS_PER_LANE", 2)
+    monkeypatch.setattr(kernels, "ELEMENTS_PER_LANE", 2)
     monkeypatch.setattr(kernels, "MAX_LANES", 5)
     monkeypatch.setattr(kernels, "MAX_CLASSES", 4)
     for case in CASES:

@@ -54,7 +54,7 @@ BAD_VALUES = [
     (lambda: F.im2col(BYTES, 2, pad_value=0.5), "0.5", "uint8"),
     (lambda: minidl.pad(BYTES, 1, constant_values=np.nan), "nan", "uint8"),
     (lambda: F.col2im(COLS, (5, 7), 2), "24 columns", "(2, 12, 20)"),
-    (lambda: F.col2im(COLS, (5, 9), (1, 5)), "5 cells", "(2, 12, 20)"),
+    (lambda: F.col2im(COLS, (5, 9), (1, 5)), "5 elements", "(2, 12, 20)"),
     (lambda: F.col2im(COLS, 21, 2), "output_size=(21,)"),
     (lambda: F.batch_norm(X, None, None, training=True, eps=-1), "eps", "-1"),
     (lambda: F.layer_norm(X, 6, eps=np.nan), "eps", "nan"),
