@@ -22,7 +22,7 @@ MODULES = [
     "minidl.window",
 ]
 # Members that other files of the package need, and users do not.
-INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within"}
+INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within", "optimizer_steps"}
 INTERNAL |= {"Backend.note_write", "Tape.on_call"}
 # What a kernel is handed. These modules also hold much that is not public.
 CLASSES = {"minidl.window": ["Window", "Axis"]}

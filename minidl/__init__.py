@@ -37,6 +37,7 @@ from minidl.tensor import Tensor
 
 if TYPE_CHECKING:
     from minidl import explain, export, models, training
+    from minidl.compiler import compile
     from minidl.explain import Tape, detect_anomaly
     from minidl.explain.summary import summary
     from minidl.training import evaluate, fit
@@ -50,6 +51,7 @@ __all__ = [
     "Tensor",
     "arange",
     "available_backends",
+    "compile",
     "concatenate",
     "data",
     "detect_anomaly",
@@ -94,6 +96,7 @@ __all__ = [
 # The upper layers load on first use, which keeps `import minidl` quick.
 _submodule = submodules_on_demand(__name__)
 _HOMES = {
+    "compile": "compiler",
     "Tape": "explain",
     "detect_anomaly": "explain",
     "summary": "explain",

@@ -40,6 +40,7 @@ class Tensor(Indexing, InPlace, Protocols):
     record: Record | None = None  # how this tensor was made, if a gradient can flow through it
     _position = 0  # among the results of that record
     grad: Tensor | None = None
+    _is_fresh = False  # set on a gradient that nothing else refers to, which `.grad` may take over
 
     def __init__(
         self,
@@ -139,11 +140,12 @@ class Tensor(Indexing, InPlace, Protocols):
     @property
     def data(self) -> Array:
         """The backend's array. Assigning to `.data` is checked; writing into the array is not."""
+        observers.access(self)
         return self._data
 
     @data.setter
     def data(self, value: Operand) -> None:
-        if value is not self._data:  # `x.data -= step` hands the same array back
+        if value is not self.data:  # `x.data -= step` hands the same array back
             # An array of floats brings its dtype. Nothing else may turn floats into integers.
             dtype = None if self.dtype.kind != "f" or dtypes.is_float_array(value) else self.dtype
             self._data = Tensor(value, dtype, device=self.device)._data

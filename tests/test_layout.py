@@ -20,6 +20,7 @@ LAYERS = [
     {"functions", "graph"},
     {"autograd", "serialization"},
     {"nn", "optim", "data"},
+    {"compiler"},
     {"training", "models"},
     {"explain", "export"},
     {"__init__"},

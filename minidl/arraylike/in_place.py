@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from minidl.backend import Array
-from minidl.tape import grad_mode, versions
+from minidl.tape import grad_mode, observers, versions
 from minidl.tape.validation import check_devices
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class InPlace:
                 "keep the gradient, or write under minidl.no_grad()"
             )
         check_devices("x[...] = value", [self, value])
-        self.backend.assign(self._data, self._key(key), value._data)
+        self.backend.assign(self.data, self._key(key), value._data)
         self.note_write()
 
     def __iadd__(self: Tensor, other: Operand) -> Tensor:
@@ -71,6 +71,7 @@ class InPlace:
             raise TypeError(
                 f"an in-place update cannot store {result.dtype} in {self.dtype}. Write x = x + y"
             )
+        observers.access(self, result)
         self._data[...] = result._data
         self.note_write()
         return self

@@ -114,7 +114,7 @@ def _check_alone(call: Value, order: int) -> str | None:
     def run() -> list[Tensor]:
         with snapshot():
             output = op(*inputs)
-        return _float_results(output[0] if op.has_aux else output)
+        return _float_results(output[: -op.num_aux] if op.num_aux else output)
 
     probes = _probes(run, list(checked.values()), order)
     fault = first_fault(probes)

@@ -280,6 +280,12 @@ class Backend:
         param *= shrink
         param -= step_size * mean / (self.xp.sqrt(square) + eps)
 
+    def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
+        """One of those two steps for each `[param, grad, *buffers]`, all with the same settings."""
+        for param, grad, *buffers in states:
+            state = buffers if kernel == "adam_step" else buffers[0]
+            getattr(self, kernel)(param, grad, state, *settings)
+
 
 def per_channel(values: Array, like: Array) -> Array:
     """`(C,)` as `(C, 1, ...)`, so that it broadcasts along the channels of `like`."""

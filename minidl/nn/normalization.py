@@ -9,6 +9,7 @@ from minidl.nn.functional import checks
 from minidl.nn.functional.normalization import trailing_shape
 from minidl.nn.module import Layer, Parameter
 from minidl.shapes import Shape, Sizes
+from minidl.tape.observers import side_effect
 from minidl.tensor import Operand, Tensor
 
 
@@ -58,7 +59,7 @@ class BatchNorm(Layer):
         tensors = *running, self.weight, self.bias
         y = F.batch_norm(x, *tensors, from_batch, momentum, self.eps, data_format=self.data_format)
         if seen is not None:
-            seen.data += 1
+            side_effect(_count_batch, seen)
         return y
 
     def output_shape(self, input_shape: Sequence[int]) -> Shape:
@@ -66,6 +67,10 @@ class BatchNorm(Layer):
         images = checks.images_of(name, input_shape, self.data_format, self.ranks)
         images.check_channels(name, self.num_features)
         return tuple(input_shape)
+
+
+def _count_batch(seen: Tensor) -> None:
+    seen.data += 1
 
 
 class BatchNorm1D(BatchNorm):

@@ -159,7 +159,7 @@ class Dropout(Elementwise):
     """`x` times a random mask, which is `1 / keep` with probability `keep`, and otherwise zero."""
 
     saves = "nothing"
-    has_aux = True
+    num_aux = 1
     keep: float
 
     def forward(self, x: Array) -> tuple[Array, Array]:

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 class BatchNorm(Op):
     """`(x - mean) / sqrt(variance + eps) * weight + bias`, and those statistics of the batch."""
 
-    has_aux = True
+    num_aux = 2
     eps: float
 
     def forward(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Array, Array]:

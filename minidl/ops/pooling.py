@@ -26,7 +26,7 @@ class MaxPool(Op):
     """Each window's maximum, and its argmax: the number of the kernel offset that holds it."""
 
     saves = "nothing"
-    has_aux = True
+    num_aux = 1
     window: Window
 
     def forward(self, x: Array) -> tuple[Array, Array]:

@@ -30,7 +30,6 @@ class Adam(Optimizer):
     ) -> None:
         super().__init__(params, lr=lr, betas=betas, eps=eps, weight_decay=weight_decay)
 
-    @fused.or_fused("adam_step", fused.adam)
     def update(self, param: Tensor, grad: Array, group: Group) -> None:
         lr, (beta1, beta2), t = group["lr"], group["betas"], self.state[param]["step"]
         if self._decay_is_decoupled:
@@ -42,6 +41,8 @@ class Adam(Optimizer):
         v[...] = beta2 * v + (1 - beta2) * grad * grad
         m_hat, v_hat = m / (1 - beta1**t), v / (1 - beta2**t)
         param.data[...] -= lr * m_hat / (v_hat**0.5 + group["eps"])
+
+    _update_all = fused.adam  # the same, where the backend has a kernel for it
 
 
 class AdamW(Adam):

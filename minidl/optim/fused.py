@@ -1,57 +1,53 @@
-"""Hands SGD's and Adam's updates to a backend that runs each as one kernel. Only speed differs."""
+"""Hands SGD's and Adam's updates to a backend that runs them as one kernel. Only speed differs."""
 
-import functools
 import math
-from collections.abc import Callable
-from typing import Any, TypeAlias
+from collections import defaultdict
+from typing import Any
 
 from minidl.backend import Array, Backend
-from minidl.optim.optimizer import Group, with_weight_decay
+from minidl.optim.optimizer import Group, Optimizer, gradient_of, with_weight_decay
 from minidl.tensor import Tensor
 
-Update: TypeAlias = Callable[[Any, Tensor, Array, Group], None]
 
-
-def or_fused(kernel: str, fused: Callable[..., None]) -> Callable[[Update], Update]:
-    """Run `fused` in place of the decorated update, where the backend has its own `kernel`."""
-
-    def decorate(plain: Update) -> Update:
-        @functools.wraps(plain)
-        def update(self: Any, param: Tensor, grad: Array, group: Group) -> None:
-            step = getattr(param.backend, kernel)
-            if getattr(step, "__func__", None) is getattr(Backend, kernel):
-                plain(self, param, grad, group)
-            else:
-                fused(self, param, grad, group, step)
-
-        return update
-
-    return decorate
-
-
-def sgd(optimizer: Any, param: Tensor, grad: Array, group: Group, kernel: Any) -> None:
-    """SGD's update, through `Backend.sgd_step`."""
-    grad = with_weight_decay(grad, param, group)
+def sgd(self: Any, params: list[Tensor], group: Group) -> None:
+    """SGD's update of all `params`, through `Backend.sgd_step`."""
     lr, momentum = float(group["lr"]), float(group["momentum"])
-    if not momentum or group["nesterov"]:
-        param.data[...] -= lr * grad
-    if momentum:
-        dampening = group["dampening"] if "momentum_buffer" in optimizer.state[param] else 0
-        # Nesterov's step is the gradient, taken above, plus the velocity one step ahead.
-        lr = lr * momentum if group["nesterov"] else lr
-        velocity = optimizer.buffer(param, "momentum_buffer")
-        kernel(param.data, grad, velocity, lr, momentum, 1.0 - float(dampening))
+    if not momentum or group["nesterov"] or not _may_fuse(self, params, "sgd_step"):
+        Optimizer._update_all(self, params, group)
+        return
+    states: dict[float, list[list[Array]]] = defaultdict(list)
+    for param in params:
+        dampening = group["dampening"] if "momentum_buffer" in self.state[param] else 0
+        grad = with_weight_decay(gradient_of(param), param, group)
+        states[dampening].append([param._data, grad, self.buffer(param, "momentum_buffer")])
+    for dampening, arrays in states.items():
+        params[0].backend.optimizer_steps("sgd_step", arrays, lr, momentum, 1.0 - float(dampening))
 
 
-def adam(optimizer: Any, param: Tensor, grad: Array, group: Group, kernel: Any) -> None:
-    """Adam's update, through `Backend.adam_step`."""
-    lr, betas, decay = float(group["lr"]), tuple(map(float, group["betas"])), 1.0
-    if optimizer._decay_is_decoupled:
-        decay -= lr * float(group["weight_decay"])
-    else:
-        grad = with_weight_decay(grad, param, group)
-    t = optimizer.state[param]["step"]
-    mean_bias, root_bias = 1 - betas[0] ** t, math.sqrt(1 - betas[1] ** t)
-    step_size, eps = lr * root_bias / mean_bias, float(group["eps"]) * root_bias
-    moments = optimizer.buffer(param, "exp_avg"), optimizer.buffer(param, "exp_avg_sq")
-    kernel(param.data, grad, moments, betas, step_size, eps, decay)
+def adam(self: Any, params: list[Tensor], group: Group) -> None:
+    """Adam's update of all `params`, through `Backend.adam_step`."""
+    if not _may_fuse(self, params, "adam_step"):
+        Optimizer._update_all(self, params, group)
+        return
+    states: dict[int, list[list[Array]]] = defaultdict(list)
+    for param in params:
+        grad = gradient_of(param)
+        grad = grad if self._decay_is_decoupled else with_weight_decay(grad, param, group)
+        moments = self.buffer(param, "exp_avg"), self.buffer(param, "exp_avg_sq")
+        states[self.state[param]["step"]].append([param._data, grad, *moments])
+    lr, betas = float(group["lr"]), tuple(map(float, group["betas"]))
+    decay = 1 - lr * float(group["weight_decay"]) if self._decay_is_decoupled else 1.0
+    for t, arrays in states.items():
+        mean_bias, root_bias = 1 - betas[0] ** t, math.sqrt(1 - betas[1] ** t)
+        step_size, eps = lr * root_bias / mean_bias, float(group["eps"]) * root_bias
+        params[0].backend.optimizer_steps("adam_step", arrays, betas, step_size, eps, decay)
+
+
+def _may_fuse(optimizer: Optimizer, params: list[Tensor], kernel: str) -> bool:
+    """Whether the update is still our own, and the parameters' one backend has its own `kernel`."""
+    if len({type(param._data) for param in params}) != 1:
+        return False
+    is_ours = optimizer.update.__module__.startswith(__package__)
+    kind = type(params[0].backend)
+    kernels = kernel, "optimizer_steps"
+    return is_ours and any(getattr(kind, name) is not getattr(Backend, name) for name in kernels)

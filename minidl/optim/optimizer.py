@@ -94,11 +94,16 @@ class Optimizer:
                     f"{self._name}: a parameter of shape {param.shape} has a gradient of "
                     f"shape {param.grad.shape}"
                 )
-        for param, group in work:
+        for param, _ in work:
             state = self.state.setdefault(param, {})
             state["step"] = state.get("step", 0) + 1
-            self.update(param, param.grad.data.astype(param.dtype, copy=False), group)
             param.note_write()
+        for group in self.param_groups:
+            self._update_all([p for p in group["params"] if p.grad is not None], group)
+
+    def _update_all(self, params: list[Tensor], group: Group) -> None:
+        for param in params:
+            self.update(param, gradient_of(param), group)
 
     def update(self, param: Tensor, grad: Array, group: Group) -> None:
         """Change `param.data` in place, given its gradient's array and its group's settings."""
@@ -106,17 +111,18 @@ class Optimizer:
 
     def buffer(self, param: Tensor, name: str) -> Array:
         """An array of the parameter's shape that lasts from step to step. It starts as zeros."""
-        state = self.state[param]
+        state, like = self.state[param], param._data
         if name not in state:
-            state[name] = Tensor.wrap(param.backend.xp.zeros(param.shape, param.dtype))
-        elif state[name].shape != param.shape:
+            state[name] = Tensor.wrap(param.backend.xp.zeros(like.shape, like.dtype))
+        array = state[name]._data
+        if array.shape != like.shape:
             raise ValueError(
-                f"{self._name}: a parameter has changed its shape from {state[name].shape} to "
-                f"{param.shape}. Make a new optimiser"
+                f"{self._name}: a parameter has changed its shape from {array.shape} to "
+                f"{like.shape}. Make a new optimiser"
             )
-        elif (state[name].dtype, state[name].device) != (param.dtype, param.device):
-            state[name] = Tensor(state[name], param.dtype, device=param.device)  # the model moved
-        return state[name].data
+        if array.dtype != like.dtype or type(array) is not type(like):  # the model has moved
+            state[name] = Tensor(array, param.dtype, device=param.device)
+        return state[name]._data
 
     def state_dict(self) -> dict[str, Any]:
         """A snapshot: "param_groups" with the settings, and "state" by each parameter's number."""
@@ -144,6 +150,11 @@ class Optimizer:
         self.state = state
         for group, saved_group in zip(self.param_groups, saved["param_groups"], strict=True):
             group.update({**saved_group, "params": group["params"]})
+
+
+def gradient_of(param: Any) -> Array:
+    """The array of `param.grad`, in the parameter's dtype."""
+    return param.grad._data.astype(param._data.dtype, copy=False)
 
 
 def with_weight_decay(grad: Array, param: Tensor, group: Group) -> Array:

@@ -38,7 +38,6 @@ class SGD(Optimizer):
         if group["nesterov"] and (not group["momentum"] or group["dampening"]):
             raise ValueError("SGD: nesterov needs a momentum above zero, and no dampening")
 
-    @fused.or_fused("sgd_step", fused.sgd)
     def update(self, param: Tensor, grad: Array, group: Group) -> None:
         direction = grad = with_weight_decay(grad, param, group)
         if momentum := group["momentum"]:
@@ -47,3 +46,5 @@ class SGD(Optimizer):
             velocity[...] = momentum * velocity + (1 - dampening) * grad
             direction = grad + momentum * velocity if group["nesterov"] else velocity
         param.data[...] -= group["lr"] * direction
+
+    _update_all = fused.sgd  # the same, where the backend has a kernel for it

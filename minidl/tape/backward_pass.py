@@ -107,8 +107,9 @@ def accumulate(totals: dict[Node, Tensor]) -> None:
     with _grad_lock:
         for tensor, grad in totals.items():
             assert not isinstance(tensor, tuple)
-            # Always new memory: an op such as Add hands one gradient to several inputs.
-            total = tensor.backend.copy(grad._data)
+            # Its own memory: an op such as Add hands one gradient to several inputs.
+            is_own = tensor.grad is None and vars(grad).pop("_is_fresh", False)
+            total = grad._data if is_own else tensor.backend.copy(grad._data)
             if tensor.grad is not None:
                 total += tensor.grad._data
             tensor.grad = tensor.wrap(total)

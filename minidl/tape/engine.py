@@ -46,7 +46,7 @@ class Record:
         self.op: Op | None = op  # None once a backward pass has freed this record
         self.sources = [x.node for x in inputs]
         self.input_types = [(x.shape, x.dtype) for x in inputs]
-        self.result_types = [(y.shape, y.dtype) for y in results[: 1 if op.has_aux else None]]
+        self.result_types = [(y.shape, y.dtype) for y in results[: -op.num_aux or None]]
 
     def save(self, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         """Keep what the op asks for. Results are detached, since they hold this record."""
@@ -55,8 +55,8 @@ class Record:
             self.saved = inputs
         elif self.op.saves == "result":
             self.saved = [y.detach() for y in results[: len(self.result_types)]]
-        if self.op.has_aux:
-            self.saved = [*self.saved, *results[1:]]
+        if self.op.num_aux:
+            self.saved = [*self.saved, *results[-self.op.num_aux :]]
 
     def vjp(self, result_grads: Grads, wanted: Sequence[bool] | None = None) -> Grads:
         """The vector-Jacobian product: the inputs' gradients, given those of the results."""

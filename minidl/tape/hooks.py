@@ -7,6 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
+from minidl.tape import observers
 from minidl.tape.validation import is_tensor
 
 if TYPE_CHECKING:
@@ -36,6 +37,7 @@ def add(tensor: Tensor, hook: Hook) -> Hook:
     """Attach `hook` to the leaf or the record, either of which may outlive a recorded `tensor`."""
     if tensor.node is None:
         raise RuntimeError("this tensor gets no gradient: it has requires_grad=False")
+    observers.access(tensor)
     holder = vars(tensor.record or tensor).setdefault("_hooks", {})
     holder[tensor._position] = [*(h for h in on(tensor.node) if h.function or h.retains), hook]
     return hook

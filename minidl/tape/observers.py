@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from minidl.tape.engine import Grads, Record
@@ -40,6 +40,12 @@ class Observer:
     def on_backward(self, step: Step) -> None:
         """Called after each record's turn in a backward pass."""
 
+    def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
+        """Called before anything but an op uses `tensor`'s elements, or `+=` stores an `update`."""
+
+    def on_effect(self, effect: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+        """Called before a `side_effect`."""
+
     def __enter__(self) -> Self:
         state.active = (*state.active, self)
         return self
@@ -61,3 +67,21 @@ def notify(op: Op, inputs: Sequence[Tensor], output: Tensor | tuple[Tensor, ...]
     record = next((y.record for y in results if y.record), None) or Record(op, inputs, results)
     for observer in state.active:
         observer.on_call(record, inputs, results)
+
+
+def access(tensor: Tensor, update: Tensor | None = None) -> None:
+    """Tell the observers that the tape is about to be bypassed."""
+    for observer in state.active:
+        observer.on_access(tensor, update)
+
+
+def side_effect(effect: Callable[..., None], *tensors: Tensor) -> None:
+    """`effect(*tensors)`, which changes them off the tape. A trace can repeat it as one step."""
+    watching = state.active
+    for observer in watching:
+        observer.on_effect(effect, tensors)
+    state.active = ()
+    try:
+        effect(*tensors)
+    finally:
+        state.active = watching

@@ -9,6 +9,12 @@ from minidl.tape.validation import is_tensor
 class Op:
     """One differentiable step: `forward` on arrays, with its gradient in `backward`.
 
+    An op's attributes are its settings. What it needs of one call, the tape keeps for it: `saves`
+    says whether `backward` is handed the "inputs", the "result", the inputs' "shapes" or "nothing".
+    The last `num_aux` results are auxiliary: they have no gradient, and `backward` is handed them
+    last. `is_elementwise` says that each element of the result depends only on the same element of
+    each broadcast input.
+
     >>> class Square(minidl.Op):
     ...     def forward(self, x):
     ...         return x * x
@@ -18,16 +24,10 @@ class Op:
     >>> Square()(x).backward()
     >>> x.grad.item()
     6.0
-
-    An op's attributes are its settings. What it needs of one call, the tape keeps for it: `saves`
-    says whether `backward` is handed the "inputs", the "result", the inputs' "shapes" or "nothing".
-    With `has_aux`, the results after the first are auxiliary: they have no gradient, and `backward`
-    is handed them last. `is_elementwise` says that each element of the result depends only on the
-    same element of each broadcast input.
     """
 
     saves: ClassVar[Literal["inputs", "result", "shapes", "nothing"]] = "inputs"
-    has_aux: ClassVar[bool] = False
+    num_aux = 0
     is_elementwise: ClassVar[bool] = False
     backend: Backend  # set just before `forward` runs
 

@@ -23,7 +23,7 @@ class SinCos(minidl.Op):
 
 
 class Positive(minidl.Op):
-    saves, has_aux, is_elementwise = "shapes", True, True
+    saves, num_aux, is_elementwise = "shapes", 1, True
 
     def forward(self, x):
         mask = (x > 0).astype(x.dtype)

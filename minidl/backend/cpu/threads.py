@@ -1,12 +1,13 @@
 """The threads that the CPU kernels share their work between."""
 
+import contextlib
 import contextvars
 import functools
 import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from minidl.forking import reset_after_fork
@@ -15,6 +16,13 @@ from minidl.shapes import is_integer
 Result = TypeVar("Result")
 
 _chosen: int | None = None
+
+
+class _ThisThread(threading.local):
+    works_alone = False
+
+
+_this_thread = _ThisThread()
 
 
 def set_num_threads(count: int) -> None:
@@ -27,7 +35,7 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     """The threads that the CPU kernels use: by default OMP_NUM_THREADS, or one for each core."""
-    return _chosen or _default_count()
+    return 1 if _this_thread.works_alone else _chosen or _default_count()
 
 
 @functools.cache
@@ -35,7 +43,22 @@ def _default_count() -> int:
     setting = os.environ.get("OMP_NUM_THREADS", "")
     if setting.isdecimal() and int(setting) > 0:
         return int(setting)
+    return available_cores()
+
+
+def available_cores() -> int:
+    """The cores on which this process may run."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Keep the kernels that this thread calls from handing out work: the others have their own."""
+    previous, _this_thread.works_alone = _this_thread.works_alone, True
+    try:
+        yield
+    finally:
+        _this_thread.works_alone = previous
 
 
 def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
@@ -54,7 +77,7 @@ def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
             except BaseException as error:
                 outcomes.put((part, None, error))
 
-    _workers.call(help_out, parts - 1)
+    _workers.call(help_out, min(parts, available_cores()) - 1)
     results = {}
     while (part := next(claims)) < parts:
         results[part] = work(part)

@@ -1,58 +1,230 @@
-"""The `numba` backend: compiled float32 kernels in place of those that NumPy does badly.
+"""The `numba` backend: compiled float32 kernels. All else is the `numpy` backend's.
 
-Everything else, dense matrix products included, is the `numpy` backend's.
+A program, be it a whole network or one op, is lowered to instructions (`lowering/`), which
+`linker.py` turns into code for `machine.py`, which calls the loops in `kernels/`.
 """
 
 import importlib
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array
-from minidl.backend.cpu.layout import dense
+from minidl.backend.base import Array, other_axes
+from minidl.backend.cpu import layout
+from minidl.backend.cpu.schedule import count_chunks
+from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.memoizing import Cache
 from minidl.backend.numpy import NumpyBackend
+from minidl.backend.program import Call, Linked, Program, Variable
 from minidl.extras import require
+from minidl.shapes import Shape
 from minidl.window import Window
 
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
+LEAST_WORK = 60_000  # processor cycles, in a chunk of the batch
+LARGEST_TABLE = (
+    1 << 24
+)  # entries. A pool or a depthwise convolution has one for each window's offset
+THIN = 256  # a product with a side this short is a layer's. BLAS is better at the others
+DENSEST = 0.3  # beyond this fraction of values that are not zero, the dense product is faster
 
 
 class NumbaBackend(NumpyBackend):
-    """Each module of kernels here has the functions of its namesake in `numpy/`."""
+    """Runs each op's kernel as a program of one call, with the same code as a compiled model."""
 
     name = "numba"
 
     def __init__(self) -> None:
-        version = require("numba", "fast", "The numba backend").version_info.short
-        if version < OLDEST_NUMBA:
+        numba = require("numba", "fast", "The numba backend")
+        if (version := numba.version_info.short) < OLDEST_NUMBA:
             raise RuntimeError(
                 f"The numba backend needs Numba {OLDEST_NUMBA[0]}.{OLDEST_NUMBA[1]} or later, not "
                 f'{version[0]}.{version[1]}. In the minidl folder, run: pip install ".[fast]"'
             )
-        super().__init__()
-        self._compiled = {
-            family: importlib.import_module(f"{__name__}.{family}") for family in self._tuned
+        self._is_disabled = bool(numba.config.DISABLE_JIT)
+        self._programs: Cache[Linked] = Cache(most=512, most_bytes=64 << 20)
+
+    def _compiles(self, dtype: Any, calls: Sequence[Call]) -> bool:
+        if self._is_disabled:
+            jit = importlib.import_module(f"{__name__}.jit")
+            jit.say_once("NUMBA_DISABLE_JIT is set, so the slower kernels of numpy run")
+        tabled = [
+            c.settings["window"]
+            for c in calls
+            if "window" in c.settings and c.settings.get("groups") != 1
+        ]
+        fits = all(window.channel_cells <= LARGEST_TABLE for window in tabled)
+        return dtype == np.float32 and fits and not self._is_disabled
+
+    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
+        if not self._compiles(dtype, calls):
+            return super().count_chunks(calls, dtype)
+        return min(count_chunks(calls, LEAST_WORK), 256)
+
+    def link(self, program: Program, dtype: Any) -> Linked:
+        if not self._compiles(dtype, program.calls):
+            return super().link(program, dtype)
+        linked: Linked = importlib.import_module(f"{__name__}.linker").LinkedProgram(program)
+        return linked
+
+    def _run(
+        self,
+        kernel: str,
+        images: list[Array],
+        others: list[Array],
+        shapes: list[Shape],
+        per_image: bool,
+        **settings: Any,
+    ) -> Any:
+        """One call's results, of `shapes` and perhaps `per_image`, or None if we do not compile it."""
+        arrays = images + others
+        if not all(x.dtype.char == "f" and x.size for x in arrays):
+            return None
+        key = kernel, get_num_threads(), *[x.shape for x in arrays], *shapes, *settings.values()
+        if (linked := self._programs.get(key)) is None:
+            inputs = [Variable(x.shape, i < len(images)) for i, x in enumerate(arrays)]
+            outputs = [Variable(shape, per_image) for shape in shapes]
+            calls = [Call(kernel, inputs, outputs, settings)]
+            if not self._compiles(np.float32, calls):
+                return None
+            program = Program(calls, inputs, outputs, self.count_chunks(calls, np.float32))
+            linked = self._programs.add(key, self.link(program, np.float32))
+        results = linked(arrays)
+        return results[0] if len(results) == 1 else tuple(results)
+
+    def _slide(
+        self, kernel: str, images: list[Array], size: Shape, window: Window, results: int = 1
+    ) -> Any:
+        shapes = [(*images[0].shape[:2], *size)] * results
+        return self._run(kernel, images, [], shapes, True, window=window)
+
+    def conv(
+        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
+    ) -> Array:
+        weights, shape = (
+            [weight] if bias is None else [weight, bias],
+            (len(x), len(weight), *window.output_size),
+        )
+        y = self._run("conv", [x], weights, [shape], True, window=window, groups=groups)
+        return super().conv(x, weight, bias, window, groups) if y is None else y
+
+    def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
+        shape = len(grad), weight.shape[1] * groups, *window.input_size
+        settings: dict[str, Any] = {
+            "window": window,
+            "groups": groups,
+            "is_sparse": _is_sparse(grad),
         }
+        x = self._run("conv_input_grad", [grad], [weight], [shape], True, **settings)
+        return super().conv_input_grad(grad, weight, window, groups) if x is None else x
 
-    def _kernels(self, family: str, x: Array) -> Any:
-        return (self._compiled if x.dtype.char == "f" else self._tuned)[family]
+    def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
+        shape = grad.shape[1], x.shape[1] // groups, *window.kernel_size
+        settings: dict[str, Any] = {
+            "window": window,
+            "groups": groups,
+            "is_sparse": _is_sparse(grad),
+        }
+        weight = self._run("conv_weight_grad", [x, grad], [], [shape], False, **settings)
+        return super().conv_weight_grad(x, grad, window, groups) if weight is None else weight
 
-    def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
-        if x.dtype != np.float32 or not x.size:
-            return super().im2col(x, window, pad_value)
-        return self._compiled["pooling"].im2col(dense(x), window, pad_value)
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        """The argmax indices are floats, so that they fit the same lanes."""
+        return self._slide("max_pool", [x], window.output_size, window, 2) or super().max_pool(
+            x, window
+        )
 
-    def col2im(self, cols: Array, window: Window) -> Array:
-        if cols.dtype != np.float32 or not cols.size:
-            return super().col2im(cols, window)
-        return self._compiled["pooling"].col2im(dense(cols), window)
+    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
+        x = self._slide("max_pool_grad", [grad, winners], window.input_size, window)
+        return super().max_pool_grad(grad, winners, window) if x is None else x
 
-    def sgd_step(
-        self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
-    ) -> None:
-        step = super().sgd_step
-        is_float32 = all(array.dtype == np.float32 for array in (param, grad, velocity))
-        if is_float32 and param.flags.c_contiguous and velocity.flags.c_contiguous:
-            step = self._compiled["elementwise"].sgd_step
-            param, grad, velocity = (array.reshape(-1) for array in (param, grad, velocity))
-        step(param, grad, velocity, lr, momentum, share)
+    def sum_pool(self, x: Array, window: Window) -> Array:
+        y = self._slide("sum_pool", [x], window.output_size, window)
+        return super().sum_pool(x, window) if y is None else y
+
+    def spread(self, y: Array, window: Window) -> Array:
+        x = self._slide("spread", [y], window.input_size, window)
+        return super().spread(y, window) if x is None else x
+
+    def channel_moments(self, x: Array) -> tuple[Array, Array]:
+        return self._run(
+            "channel_moments", [x], [], [x.shape[1:2]] * 2, False
+        ) or super().channel_moments(x)
+
+    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
+        y = self._run("batch_norm", [x], [mean, scale, bias], [x.shape], True)
+        return super().batch_norm(x, mean, scale, bias) if y is None else y
+
+    def batch_norm_grad(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
+    ) -> tuple[Array, Array, Array]:
+        images, scale = [grad, x], weight * inverse_std
+        sums = self._run("batch_norm_sums", images, [mean, inverse_std], [mean.shape] * 2, False)
+        if sums is None or scale.dtype != x.dtype:
+            return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
+        others = [mean, inverse_std, scale, *sums]
+        return self._run("batch_norm_grad", images, others, [x.shape], True), *sums
+
+    def sum(self, x: Array, axes: Shape) -> Array:
+        is_ours = _is_image(x) and axes == other_axes(x)
+        total = self._run("channel_sums", [x], [], [x.shape[1:2]], False) if is_ours else None
+        return super().sum(x, axes) if total is None else total
+
+    def relu(self, x: Array) -> Array:
+        y = self._run("relu", [x], [], [x.shape], True) if _is_image(x) else None
+        return super().relu(x) if y is None else y
+
+    def relu_grad(self, grad: Array, y: Array) -> Array:
+        is_ours = _is_image(y) and grad.shape == y.shape
+        x = self._run("relu_grad", [grad, y], [], [y.shape], True) if is_ours else None
+        return super().relu_grad(grad, y) if x is None else x
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        is_ours = _is_image(x) and shape == (len(x), x[0].size) and not x.flags.c_contiguous
+        y = self._run("reshape", [x], [], [shape], True, shape=shape) if is_ours else None
+        return super().reshape(x, shape) if y is None else y
+
+    def matmul(self, a: Array, b: Array) -> Array:
+        """A dense layer's three products, known by which operand is a transposed view."""
+        y = None
+        if a.ndim == b.ndim == 2 and a.shape[1] == len(b) and min(*a.shape, b.shape[1]) <= THIN:
+            shapes = [(len(a), b.shape[1])]
+            if a.flags.c_contiguous and b.flags.c_contiguous:
+                y = self._run("linear_input_grad", [a], [b], shapes, True)
+            elif a.flags.c_contiguous and b.flags.f_contiguous:
+                y = self._run("linear", [a], [b.T], shapes, True)
+            elif a.flags.f_contiguous and b.flags.c_contiguous:
+                y = self._run("linear_weight_grad", [b, a.T], [], shapes, False)
+        return super().matmul(a, b) if y is None else y
+
+    def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
+        arrays = [array for state in states for array in state]
+        if self._is_disabled or not all(
+            x.dtype.char == "f" and x.flags.carray and x.size for x in arrays
+        ):
+            super().optimizer_steps(kernel, states, *settings)
+            return
+        numbers = np.float32(
+            [1 - beta for beta in settings[0]] + list(settings[1:])
+            if kernel == "adam_step"
+            else settings
+        )
+        key = kernel, get_num_threads(), *[state[0].shape for state in states]
+        if (linked := self._programs.get(key)) is None:
+            given = Variable(numbers.shape, False)
+            variables = [[Variable(state[0].shape, False) for _ in state] for state in states]
+            calls = [Call(kernel, [given, *state], []) for state in variables]
+            inputs = [given, *[x for state in variables for x in state]]
+            linked = self._programs.add(key, self.link(Program(calls, inputs, [], 1), np.float32))
+        linked([numbers, *arrays])
+
+
+def _is_image(x: Array) -> bool:
+    """Whether `x` lies in our order, and repays the microseconds that it takes to reach a kernel."""
+    return x.size >= 4096 and layout.is_channels_last(x)
+
+
+def _is_sparse(grad: Array) -> bool:
+    """Whether most of a gradient is zero, judged by one image."""
+    return bool(grad.size and np.count_nonzero(grad[0] != 0) <= DENSEST * grad[0].size)

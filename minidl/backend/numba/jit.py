@@ -1,4 +1,4 @@
-"""How kernels are compiled: on first use, kept on disk, and run without the GIL."""
+"""How kernels are compiled: on first use, as C functions, and kept on disk."""
 
 import contextlib
 import functools
@@ -6,25 +6,52 @@ import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
-import numba
+from numba import types
 from numba.core.caching import FunctionCache
+from numba.core.ccallback import CFunc
+
+# A kernel's parameters are integers and bare pointers, as in C. Their annotations say which.
+Floats: TypeAlias = Any
+Doubles: TypeAlias = Any
+Ints: TypeAlias = Any
+_TYPES = {
+    "int": types.int64,
+    "Floats": types.CPointer(types.float32),
+    "Doubles": types.CPointer(types.float64),
+    "Ints": types.CPointer(types.int64),
+}
 
 # A kernel holds the code of the helpers that it calls, but Numba would watch only its own file.
-_SOURCES = sorted(Path(__file__).parent.glob("*.py"))
+_SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
 _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)).hexdigest()
 _NOT_KEPT = "Numba's cache cannot be written, so every run compiles again. Set NUMBA_CACHE_DIR"
 
+Kernel: TypeAlias = Callable[..., None]
+_compiled: dict[str, CFunc] = {}
 
-def kernel(function: Callable[..., Any]) -> Any:
-    """Compile `function`. There is no fast-math: NaN propagates and sums keep their order."""
-    compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    try:
-        compiled._cache = _Cache(function)
-    except RuntimeError:  # no folder can be written
-        say_once(_NOT_KEPT)
-    return compiled
+
+def compiled(kernel: Kernel) -> CFunc:
+    """`kernel` as machine code. There is no fast-math: NaN propagates, and sums keep their order.
+
+    A kernel that a function makes takes that function's arguments as constants, such as a tile's
+    size. Each such variant is compiled and cached by itself.
+    """
+    constants = [str(cell.cell_contents) for cell in kernel.__closure__ or ()]
+    name = kernel.__qualname__ = "_".join([kernel.__name__, *constants])
+    if name not in _compiled:
+        parameters = [
+            _TYPES[kind] for key, kind in kernel.__annotations__.items() if key != "return"
+        ]
+        function = CFunc(kernel, (parameters, types.void), {}, {"error_model": "numpy"})
+        try:
+            function._cache = _Cache(kernel)
+        except RuntimeError:  # no folder can be written
+            say_once(_NOT_KEPT)
+        function.compile()
+        _compiled.setdefault(name, function)
+    return _compiled[name]
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

@@ -6,57 +6,84 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minidl.backend.base import Array, Backend
+from minidl.backend.base import Array
 from minidl.backend.cpu import layout
 from minidl.window import Window
 
-WINDOWS_AT_A_TIME = 768  # as many images as hold about this many windows go through one product
 
-
-@functools.lru_cache(maxsize=64)
 def pixels_of_windows(window: Window) -> Array:
-    """`(L, K)`: the pixel on which each element of each window lies, or -1 for padding."""
-    numbers = np.arange(math.prod(window.input_size)).reshape(1, 1, *window.input_size)
-    return Backend().im2col(numbers, window, -1).reshape(window.cells, -1).T.copy()
+    """`(L, K)`: the pixel on which each offset of each window lies, or -1 for padding."""
+    pixels = np.zeros((1, 1), np.int64)
+    for axis in window.axes:
+        places = np.add.outer(
+            np.arange(axis.windows) * axis.stride, np.arange(axis.kernel) * axis.dilation
+        )
+        places = (places - axis.before)[:, None, :]
+        so_far = pixels[:, None, :, None]
+        is_real = (so_far >= 0) & (places >= 0) & (places < axis.size)
+        pixels = np.where(is_real, so_far * axis.size + places, -1)
+        pixels = pixels.reshape(len(pixels) * axis.windows, -1)
+    return pixels
+
+
+def windows_by_offset(window: Window) -> Array:
+    """`(pixels, K)`: the window in which each pixel has each offset, or -1 if there is none."""
+    pixels = pixels_of_windows(window)
+    table = np.full((math.prod(window.input_size) + 1, window.cells), -1)  # a row for padding
+    table[pixels, np.arange(window.cells)] = np.arange(len(pixels))[:, None]
+    return table[:-1]
+
+
+def windows_of_pixels(window: Window) -> tuple[Array, Array]:
+    """Each pixel's windows, filled up with -1, and its offset in each: both `(pixels, most)`."""
+    pixels = pixels_of_windows(window).ravel()
+    entries = np.argsort(pixels, kind="stable")[np.count_nonzero(pixels < 0) :]
+    counts = np.bincount(pixels[entries], minlength=math.prod(window.input_size))
+    table = np.full((len(counts), max(1, counts.max())), -window.cells)
+    table[np.arange(table.shape[1]) < counts[:, None]] = entries
+    return table // window.cells, table % window.cells
+
+
+def padding(window: Window) -> tuple[Array, Array]:
+    """For each padded pixel the real one or -1, and for each real pixel the padded one."""
+    real = np.arange(math.prod(window.input_size)).reshape(window.input_size)
+    padded = np.pad(real, window.margins, constant_values=-1).reshape(-1, 1)
+    return padded, np.flatnonzero(padded >= 0)[:, None]
 
 
 class Offsets(NamedTuple):
-    """Positions in a few dense, padded images `(n, *size, C)` and their outputs `(n, *O, F)`."""
+    """Positions in a few dense, padded images `(n, *size, C)`."""
 
-    images: int
-    starts: Array  # (n * L,) each window's first element
-    outputs: Array  # (n * L,) each window's first filter
-    elements: Array  # (K * C / groups,) each entry of a column, from the window's start
-    runs: Array  # where each stretch of `elements` that is dense in memory begins
-    scattered_starts: (
-        Array  # `starts` and `outputs`, in an order in which neighbours do not overlap
-    )
-    scattered_outputs: Array
-    weight_rows: Array  # each entry's row in a weight (K * C / groups, F)
-
-    @property
-    def run_length(self) -> int:
-        """How many entries of a column lie next to each other in the image."""
-        return len(self.elements) // len(self.runs)
+    starts: Array  # (n * L,) of each window
+    column: Array  # (K * C / groups,) of each entry of im2col's column, from the window's start
+    runs: Array  # where each stretch of `column` that is dense in memory begins
 
 
-@functools.lru_cache(maxsize=64)
-def offsets(window: Window, channels: int, filters: int, groups: int) -> Offsets:
-    """The tables for a convolution of `channels` to `filters`."""
-    images = max(1, WINDOWS_AT_A_TIME // math.prod(window.output_size))
+def offsets(window: Window, images: int, channels: int, groups: int) -> Offsets:
+    """The tables for a convolution."""
     size = layout.padded_size(window)
-    numbers = np.arange(images * math.prod(size)).reshape(images, *size, 1) * channels
-    view = layout.windows_of(numbers, window)  # (n, *O, *kernel, 1)
-    starts = view[..., *[0] * (window.rank + 1)].flatten()
-    elements = (view[(0,) * (window.rank + 1)] + np.arange(channels // groups)).flatten()
+    steps = [channels * math.prod(size[axis + 1 :]) for axis in range(window.rank)]
+    axes = list(zip(window.axes, steps, strict=True))
+    starts = _grid(
+        (images, channels * math.prod(size)), *[(a.windows, a.stride * s) for a, s in axes]
+    )
+    column = _grid(*[(a.kernel, a.dilation * s) for a, s in axes], (channels // groups, 1))
     has_dense_rows = groups == 1 and window.dilation[-1] == 1
     run = channels * window.kernel_size[-1] if has_dense_rows else channels // groups
-    outputs, weight_rows = np.arange(len(starts)) * filters, np.arange(len(elements)) * filters
-    # Adding onto elements that were just stored stalls the processor, so go down bands of 12 rows.
-    row, column = np.divmod(np.arange(len(starts)), window.output_size[-1])
+    return Offsets(starts, column, column[::run].copy())
+
+
+def apart(window: Window, images: int) -> Array:
+    """An order of the windows in which neighbours seldom overlap: down bands of 12 rows.
+
+    Adding onto pixels that were only just stored would stall the processor.
+    """
+    count = images * math.prod(window.output_size)
+    row, column = np.divmod(np.arange(count), window.output_size[-1])
     image, row = np.divmod(row, math.prod(window.output_size[:-1]))
-    order = np.lexsort((row, column, row // 12, image))
-    runs = elements[::run].copy()
-    return Offsets(
-        images, starts, outputs, elements, runs, starts[order], outputs[order], weight_rows
-    )
+    return np.lexsort((row, column, row // 12, image))
+
+
+def _grid(*axes: tuple[int, int]) -> Array:
+    """The flat positions along axes that are given as `(length, step)`."""
+    return functools.reduce(np.add.outer, [np.arange(n) * step for n, step in axes]).ravel()

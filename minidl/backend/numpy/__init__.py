@@ -13,8 +13,10 @@ from minidl.backend.base import Array, Backend, other_axes
 from minidl.backend.cpu import blas, layout, mirror
 from minidl.backend.cpu.layout import channels_first, pixels
 from minidl.backend.cpu.memory import empty
+from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.memoizing import memoize
-from minidl.backend.numpy import channels, convolution, elementwise, pooling
+from minidl.backend.numpy import channels, convolution, elementwise, pooling, runner
+from minidl.backend.program import Call, Linked, Program
 from minidl.shapes import Shape
 from minidl.window import Window
 
@@ -25,13 +27,13 @@ class NumpyBackend(Backend):
     name = "numpy"
     memoize = staticmethod(memoize)
 
-    def __init__(self) -> None:
-        families = channels, convolution, elementwise, pooling
-        self._tuned = {family.__name__.rpartition(".")[2]: family for family in families}
+    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
+        """Into how many chunks the threads should cut the batch of these calls."""
+        return count_chunks(calls, runner.LEAST_WORK)
 
-    def _kernels(self, family: str, x: Array) -> Any:
-        """The module that runs one `family` of kernels on `x`. A subclass may know a faster one."""
-        return self._tuned[family]
+    def link(self, program: Program, dtype: Any) -> Linked:
+        """`program`, ready to run on arrays of `dtype`."""
+        return runner.Runner(program, NumpyBackend())
 
     def copy(self, x: Array) -> Array:
         return layout.copy(x)
@@ -47,10 +49,9 @@ class NumpyBackend(Backend):
     ) -> Array:
         if not _is_supported(x, weight, bias):
             return super().conv(x, weight, bias, window, groups)
-        kernels = self._kernels("convolution", x)
         if not mirror.is_profitable(x.shape[1], len(weight), window, groups):
-            return channels_first(kernels.conv(pixels(x), weight, bias, window, groups))
-        y = kernels.conv_input_grad(
+            return channels_first(convolution.conv(pixels(x), weight, bias, window, groups))
+        y = convolution.conv_input_grad(
             pixels(x), mirror.of_weight(weight), mirror.of_window(window), 1
         )
         return channels_first(y if bias is None else np.add(y, bias, out=y))
@@ -60,7 +61,7 @@ class NumpyBackend(Backend):
             return super().conv_input_grad(grad, weight, window, groups)
         if mirror.is_profitable_for_input_grad(weight.shape[1], len(weight), window, groups):
             return self.conv(grad, mirror.of_weight(weight), None, mirror.of_window(window), 1)
-        x = self._kernels("convolution", grad).conv_input_grad(pixels(grad), weight, window, groups)
+        x = convolution.conv_input_grad(pixels(grad), weight, window, groups)
         return channels_first(x)
 
     def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
@@ -68,14 +69,10 @@ class NumpyBackend(Backend):
             return super().conv_weight_grad(x, grad, window, groups)
         if mirror.is_profitable(x.shape[1], grad.shape[1], window, groups):
             return mirror.of_weight(self.conv_weight_grad(grad, x, mirror.of_window(window), 1))
-        return self._kernels("convolution", x).conv_weight_grad(
-            pixels(x), pixels(grad), window, groups
-        )
+        return convolution.conv_weight_grad(pixels(x), pixels(grad), window, groups)
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        found = (
-            self._kernels("pooling", x).max_pool(pixels(x), window) if _is_supported(x) else None
-        )
+        found = pooling.max_pool(pixels(x), window) if _is_supported(x) else None
         if found is None:
             return super().max_pool(x, window)
         return channels_first(found[0]), channels_first(found[1])
@@ -83,43 +80,43 @@ class NumpyBackend(Backend):
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         if not _is_supported(grad):
             return super().max_pool_grad(grad, winners, window)
-        x = self._kernels("pooling", grad).max_pool_grad(pixels(grad), pixels(winners), window)
+        x = pooling.max_pool_grad(pixels(grad), pixels(winners), window)
         return channels_first(x)
 
     def sum_pool(self, x: Array, window: Window) -> Array:
         if not _is_supported(x) or window.cells > channels.LONGEST_SUM:
             return super().sum_pool(x, window)
-        return channels_first(self._kernels("pooling", x).sum_pool(pixels(x), window))
+        return channels_first(pooling.sum_pool(pixels(x), window))
 
     def spread(self, y: Array, window: Window) -> Array:
         if not _is_supported(y):
             return super().spread(y, window)
-        return channels_first(self._kernels("pooling", y).spread(pixels(y), window))
+        return channels_first(pooling.spread(pixels(y), window))
 
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
         if not _is_supported(x):
             return super().channel_moments(x)
-        mean, variance = self._kernels("channels", x).moments(pixels(x))
+        mean, variance = channels.moments(pixels(x))
         return mean, variance
 
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
         if not _is_supported(x, mean, scale, bias):
             return super().batch_norm(x, mean, scale, bias)
-        return channels_first(self._kernels("channels", x).batch_norm(pixels(x), mean, scale, bias))
+        return channels_first(channels.batch_norm(pixels(x), mean, scale, bias))
 
     def batch_norm_grad(
         self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
         if not _is_supported(x, grad, mean, inverse_std, weight):
             return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-        x_grad, weight_grad, bias_grad = self._kernels("channels", x).batch_norm_grad(
-            pixels(grad), pixels(x), mean, inverse_std, weight
-        )
-        return channels_first(x_grad), weight_grad, bias_grad
+        grad, x, count = pixels(grad), pixels(x), x.size // x.shape[1]
+        sums = channels.batch_norm_sums(grad, x, mean, inverse_std)
+        per_channel = mean, inverse_std, weight * inverse_std, *sums
+        return channels_first(channels.batch_norm_grad(grad, x, count, *per_channel)), *sums
 
     def sum(self, x: Array, axes: Shape) -> Array:
         if _is_large(x) and axes == other_axes(x) and layout.is_channels_last(x):
-            return self._kernels("channels", x).sums(pixels(x))
+            return channels.sums(pixels(x))
         if (
             x.flags.c_contiguous
             and axes == tuple(range(x.ndim - len(axes), x.ndim))
@@ -131,12 +128,12 @@ class NumpyBackend(Backend):
     def relu(self, x: Array) -> Array:
         if not _is_large(x):
             return super().relu(x)
-        return _elementwise(self._kernels("elementwise", x).relu, x)
+        return _elementwise(elementwise.relu, x)
 
     def relu_grad(self, grad: Array, y: Array) -> Array:
         if not (_is_large(y) and _is_supported(y, grad) and grad.shape == y.shape):
             return super().relu_grad(grad, y)
-        return _elementwise(self._kernels("elementwise", y).relu_grad, grad, y)
+        return _elementwise(elementwise.relu_grad, grad, y)
 
     def erf(self, x: Array) -> Array:
         return super().erf(x) if x.dtype == np.float64 else elementwise.erf(x)
@@ -158,7 +155,7 @@ class NumpyBackend(Backend):
     ) -> None:
         step = super().adam_step
         if _is_supported(param, grad, *moments) and all(map(layout.is_dense, (param, *moments))):
-            step = self._kernels("elementwise", param).adam_step
+            step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, betas, step_size, eps, shrink)
 

@@ -47,31 +47,34 @@ def batch_norm(x: Array, mean: Array, scale: Array, bias: Array) -> Array:
     return y
 
 
-def batch_norm_grad(
-    grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
-) -> tuple[Array, Array, Array]:
-    """The gradients for `x`, the weight and the bias."""
-    count, x_grad = x.size // x.shape[-1], empty(x.shape, x.dtype)
-    grads, rows, out, means = _rows(grad), _rows(x), _rows(x_grad), for_each_pixel(mean, x)
+def batch_norm_sums(grad: Array, x: Array, mean: Array, inverse_std: Array) -> tuple[Array, Array]:
+    """The gradients for BatchNorm's weight and bias."""
+    grads, rows, means = _rows(grad), _rows(x), for_each_pixel(mean, x)
 
-    def correlate(part: slice) -> Array:
-        centred = np.subtract(rows[part], means, out=out[part])
+    def block(part: slice) -> Array:
+        centred = np.subtract(rows[part], means, out=empty(rows[part].shape, x.dtype))
         return np.stack([_sums(x, grads[part], centred), _sums(x, grads[part])])
 
-    products, bias_grad = in_blocks(correlate, len(x), 3 * rows[0].nbytes).astype(x.dtype)
-    weight_grad = products * inverse_std
-    per_channel = -weight_grad * inverse_std / count, bias_grad / count, weight * inverse_std
-    factors, shifts, scales = (for_each_pixel(values, x) for values in per_channel)
+    products, bias_grad = in_blocks(block, len(x), 3 * rows[0].nbytes).astype(x.dtype)
+    return products * inverse_std, bias_grad
 
-    def combine(part: slice) -> None:
-        block = out[part]  # still holds x - mean
-        block *= factors
-        block += grads[part]
-        block -= shifts
-        block *= scales
 
-    in_blocks(combine, len(x), 2 * rows[0].nbytes)
-    return x_grad, weight_grad, bias_grad
+def batch_norm_grad(grad: Array, x: Array, count: int, *per_channel: Array) -> Array:
+    """The gradient for its input, where the statistics are those of `count` pixels."""
+    mean, inverse_std, scale, weight_grad, bias_grad = per_channel
+    numbers = mean, -weight_grad * inverse_std / count, bias_grad / count, scale
+    means, factors, shifts, scales = (for_each_pixel(values, x) for values in numbers)
+    grads, rows, x_grad = _rows(grad), _rows(x), empty(x.shape, x.dtype)
+
+    def block(part: slice) -> None:
+        out = np.subtract(rows[part], means, out=_rows(x_grad)[part])
+        out *= factors
+        out += grads[part]
+        out -= shifts
+        out *= scales
+
+    in_blocks(block, len(x), 3 * rows[0].nbytes)
+    return x_grad
 
 
 def _rows(x: Array) -> Array:

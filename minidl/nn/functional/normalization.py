@@ -1,11 +1,14 @@
 """Batch and layer normalisation."""
 
+import functools
+
 import numpy as np
 
 from minidl.functions import full
 from minidl.nn.functional import checks
 from minidl.ops import normalization
 from minidl.shapes import Shape, Sizes, per_axis
+from minidl.tape.observers import side_effect
 from minidl.tape.validation import check_devices
 from minidl.tensor import Operand, Tensor, as_float
 
@@ -66,11 +69,24 @@ def batch_norm(
         return images.from_channels_first(y)
 
     y, mean, variance = normalization.BatchNorm(eps)(x, *per_channel[:2])
-    unbiased = variance.data * (count / (count - 1))
-    for average, value in zip(running, (mean.data, unbiased), strict=False):
-        average.backend.move_towards(average.data, value, float(momentum))
-        average.note_write()
+    if running:
+        update = functools.partial(_update_running, float(momentum), count)
+        side_effect(update, *running, mean, variance)
     return images.from_channels_first(y)
+
+
+def _update_running(
+    momentum: float,
+    count: int,
+    running_mean: Tensor,
+    running_var: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+) -> None:
+    unbiased = variance.data * (count / (count - 1))
+    for average, value in [(running_mean, mean.data), (running_var, unbiased)]:
+        average.backend.move_towards(average.data, value, momentum)
+        average.note_write()
 
 
 def layer_norm(

@@ -1,0 +1,67 @@
+"""When the threads of a program must meet, and how many of them its work repays."""
+
+from collections.abc import Sequence
+from typing import Protocol, TypeVar
+
+from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.program import Call, Variable
+
+
+class Step(Protocol):
+    """A call, or one of the instructions that a backend makes of it."""
+
+    inputs: list[Variable]
+    outputs: list[Variable]
+
+    @property
+    def per_image(self) -> bool:
+        """Whether each thread runs it on its own chunk of the batch."""
+
+
+AnyStep = TypeVar("AnyStep", bound=Step)
+
+
+def phases(steps: Sequence[AnyStep]) -> list[list[AnyStep]]:
+    """`steps` in groups, between which the threads meet. Within a group none waits for another.
+
+    A thread can take its images through step after step, until one needs something of the whole
+    batch, such as BatchNorm's mean. Work on the weights alone goes first, so as not to interrupt.
+    """
+    phase_of: dict[AnyStep, int] = {}
+    writer: dict[Variable, AnyStep] = {}
+
+    def place(step: AnyStep, earliest: int) -> int:
+        for x in [x for x in step.inputs if x in writer]:
+            is_own = x.per_image or x in step.outputs  # the thread's images, or its running total
+            stays_in_thread = is_own and step.per_image and writer[x].per_image
+            earliest = max(earliest, phase_of[writer[x]] + (not stays_in_thread))
+        phase_of[step] = earliest
+        writer.update(dict.fromkeys(step.outputs, step))
+        return earliest
+
+    from_batch: set[Variable] = set()
+    for step in steps:
+        if step.per_image or any(x.per_image or x in from_batch for x in step.inputs):
+            from_batch.update(step.outputs)
+        else:
+            place(step, 0)
+    first = current = max(phase_of.values(), default=-1) + 1
+    for step in [step for step in steps if step not in phase_of]:
+        if step.per_image:
+            current = place(step, current)
+        else:
+            place(step, first)
+    numbers = sorted(set(phase_of.values()))
+    return [[step for step in steps if phase_of[step] == number] for number in numbers]
+
+
+def count_chunks(calls: Sequence[Call], least_work: int) -> int:
+    """Into how many chunks to cut the batch, so that each has at least `least_work` to do."""
+    images = [x for call in calls for x in call.inputs if x.per_image]
+    total = sum(work(call) for call in calls if call.per_image)
+    return max(1, min(get_num_threads(), total // least_work, *[x.shape[0] for x in images]))
+
+
+def work(call: Call) -> int:
+    """A rough count of the processor cycles that `call` takes."""
+    return call.multiply_adds // 16 + sum(x.size for x in (*call.inputs, *call.outputs)) // 4

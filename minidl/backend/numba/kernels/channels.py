@@ -1,0 +1,145 @@
+"""Sums and scalings per channel of `(pixels, C)`, for biases and BatchNorm."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minidl.backend.numba.intrinsics import is_given
+from minidl.backend.numba.jit import Doubles, Floats
+from minidl.backend.numba.lanes import (
+    WIDTH,
+    at_least,
+    filled,
+    load,
+    multiply_add,
+    store,
+    widened,
+    zeros,
+)
+
+
+def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
+    """Add each channel's sums of `a` and of `a * b` to `totals`, `(2, C)`. In float32 they drift."""
+    zero = zeros(WIDTH)
+    wide = widened(zero)
+    for c in range(0, channels, WIDTH):
+        count = channels - c
+        sums, products = load(wide, totals, c, count), load(wide, totals, channels + c, count)
+        for position in range(c, pixels * channels, channels):
+            value = widened(load(zero, a, position, count))
+            sums = sums + value
+            if is_given(b):
+                products = multiply_add(value, widened(load(zero, b, position, count)), products)
+        store(sums, totals, c, count)
+        store(products, totals, channels + c, count)
+
+
+def finish_moments(
+    channels: int,
+    totals: Doubles,
+    chunks: int,
+    step: int,
+    count: int,
+    mean: Floats,
+    variance: Floats,
+) -> None:
+    """The mean and the variance, from each chunk's sums of `x` and of `x * x`."""
+    for c in range(channels):
+        sums = squares = 0.0
+        for chunk in range(chunks):
+            sums += totals[chunk * step + c] / count
+            squares += totals[chunk * step + channels + c] / count
+        spread = squares - sums * sums
+        mean[c], variance[c] = sums, 0.0 if spread < 0 else spread
+
+
+def finish_sums(
+    channels: int,
+    totals: Doubles,
+    chunks: int,
+    step: int,
+    mean: Floats,
+    inverse_std: Floats,
+    weight_grad: Floats,
+    bias_grad: Floats,
+) -> None:
+    """A bias's gradient and perhaps BatchNorm's weight's, from the sums of `grad` and `grad * x`."""
+    for c in range(channels):
+        sums = products = 0.0
+        for chunk in range(chunks):
+            sums += totals[chunk * step + c]
+            products += totals[chunk * step + channels + c]
+        bias_grad[c] = sums
+        if is_given(weight_grad):
+            weight_grad[c] = (products - mean[c] * sums) * inverse_std[c]
+
+
+def norm_scale(
+    channels: int, variance: Floats, weight: Floats, eps: Floats, inverse_std: Floats, scale: Floats
+) -> None:
+    """`1 / sqrt(variance + eps)`, and the weight times that."""
+    for c in range(channels):
+        inverse_std[c] = 1 / np.sqrt(variance[c] + eps[0])
+        scale[c] = weight[c] * inverse_std[c]
+
+
+def norm_grad_factors(
+    channels: int,
+    count: int,
+    inverse_std: Floats,
+    scale: Floats,
+    weight_grad: Floats,
+    bias_grad: Floats,
+    factor: Floats,
+    shift: Floats,
+) -> None:
+    """What reaches BatchNorm's input through the statistics is `(x - mean) * factor + shift`."""
+    for c in range(channels):
+        factor[c] = -scale[c] * weight_grad[c] * inverse_std[c] / count
+        shift[c] = -scale[c] * bias_grad[c] / count
+
+
+def fold_batch_norm(
+    filters: int,
+    depth: int,
+    weight: Floats,
+    mean: Floats,
+    scale: Floats,
+    shift: Floats,
+    bias: Floats,
+    new_weight: Floats,
+    new_bias: Floats,
+) -> None:
+    """The weight and the bias that also do the BatchNorm after them."""
+    for f in range(filters):
+        new_bias[f] = ((bias[f] if is_given(bias) else 0) - mean[f]) * scale[f] + shift[f]
+        for k in range(f * depth, (f + 1) * depth):
+            new_weight[k] = weight[k] * scale[f]
+
+
+def affine(
+    pixels: int,
+    channels: int,
+    x: Floats,
+    mean: Floats,
+    scale: Floats,
+    bias: Floats,
+    other: Floats,
+    other_scale: Floats,
+    has_relu: int,
+    y: Floats,
+) -> None:
+    """`(x - mean) * scale + bias + other * other_scale`, without the terms that are not given."""
+    zero = zeros(WIDTH)
+    floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+    for c in range(0, channels, WIDTH):
+        count = channels - c
+        centre = load(zero, mean, c, count) if is_given(mean) else zero
+        factor = load(zero, scale, c, count) if is_given(scale) else filled(zero, np.float32(1))
+        shift = load(zero, bias, c, count) if is_given(bias) else zero
+        other_factor = load(zero, other_scale, c, count) if is_given(other) else zero
+        for position in range(c, pixels * channels, channels):
+            value = multiply_add(load(zero, x, position, count) - centre, factor, shift)
+            if is_given(other):
+                value = multiply_add(load(zero, other, position, count), other_factor, value)
+            store(at_least(value, floor), y, position, count)

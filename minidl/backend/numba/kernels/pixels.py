@@ -1,0 +1,194 @@
+"""Kernels that make each pixel from a few others, with the lanes over the channels.
+
+Row `i` of a table `(pixels, taps)` lists where output pixel `i` reads, with -1 for padding.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minidl.backend.numba.intrinsics import at, is_given
+from minidl.backend.numba.jit import Floats, Ints, Kernel
+from minidl.backend.numba.lanes import (
+    WIDTH,
+    at_least,
+    filled,
+    if_beats,
+    if_equal,
+    load,
+    multiply_add,
+    narrowed,
+    store,
+    widened,
+    zeros,
+)
+
+
+def pixel_sums(taps: int, is_long: bool) -> Kernel:
+    """Pooling by sums, upsampling, padding and cropping. If `taps` is 0, it is an argument."""
+
+    def sum_pixels(
+        images: int,
+        channels: int,
+        x: Floats,
+        x_step: int,
+        table: Ints,
+        pixels: int,
+        any_taps: int,
+        scale: Floats,
+        y: Floats,
+    ) -> None:
+        zero, length = zeros(WIDTH), taps or any_taps
+        factor = filled(zero, scale[0])
+        for n in range(images):
+            for c in range(0, channels, WIDTH):
+                image, out = at(x, n * x_step + c), at(y, n * pixels * channels + c)
+                for pixel in range(pixels):
+                    sums, wide = zero, widened(zero)  # a long float32 sum would drift
+                    for tap in range(pixel * length, (pixel + 1) * length):
+                        if table[tap] >= 0:
+                            value = load(zero, image, table[tap], channels - c)
+                            sums, wide = sums + value, wide + widened(value)
+                    result = (narrowed(wide) if is_long else sums) * factor
+                    store(result, out, pixel * channels, channels - c)
+
+    return sum_pixels
+
+
+def max_pools(taps: int) -> Kernel:
+    """Max pooling, then a bias and a ReLU if they are given. If `taps` is 0, it is an argument."""
+
+    def max_pool(
+        images: int,
+        channels: int,
+        x: Floats,
+        x_step: int,
+        table: Ints,
+        pixels: int,
+        any_taps: int,
+        offsets: Floats,
+        bias: Floats,
+        has_relu: int,
+        y: Floats,
+        argmax: Floats,
+    ) -> None:
+        """This table repeats a real pixel in place of padding. `offsets` numbers its entries."""
+        zero, length = zeros(WIDTH), taps or any_taps
+        floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+        for n in range(images):
+            for c in range(0, channels, WIDTH):
+                image, count = at(x, n * x_step + c), channels - c
+                shift = load(zero, bias, c, count) if is_given(bias) else zero
+                for pixel in range(pixels):
+                    row = pixel * length
+                    best, where = load(zero, image, table[row], count), filled(zero, offsets[row])
+                    for tap in range(1, length):
+                        value = load(zero, image, table[row + tap], count)
+                        where = if_beats(value, best, filled(zero, offsets[row + tap]), where)
+                        best = if_beats(value, best, value, best)
+                    position = (n * pixels + pixel) * channels + c
+                    store(at_least(best + shift, floor), y, position, count)
+                    if is_given(argmax):
+                        store(where, argmax, position, count)
+
+    return max_pool
+
+
+def max_pool_grads(taps: int) -> Kernel:
+    """Max pooling's gradient. If `taps` is 0, it is an argument."""
+
+    def max_pool_grad(
+        images: int,
+        channels: int,
+        grad: Floats,
+        grad_step: int,
+        table: Ints,
+        pixels: int,
+        any_taps: int,
+        offsets: Floats,
+        argmax: Floats,
+        x: Floats,
+    ) -> None:
+        """The table lists each pixel's windows, and `offsets` which offset it has in each."""
+        zero, length = zeros(WIDTH), taps or any_taps
+        for n in range(images):
+            for c in range(0, channels, WIDTH):
+                start, count = n * grad_step + c, channels - c
+                for pixel in range(pixels):
+                    sums = zero
+                    for tap in range(pixel * length, (pixel + 1) * length):
+                        if table[tap] >= 0:
+                            value = load(zero, grad, start + table[tap], count)
+                            where = load(zero, argmax, start + table[tap], count)
+                            sums = sums + if_equal(where, filled(zero, offsets[tap]), value, zero)
+                    store(sums, x, (n * pixels + pixel) * channels + c, count)
+
+    return max_pool_grad
+
+
+def depthwise_convs(lanes: int) -> Kernel:
+    """Convolution in which each channel has one filter of its own, and its input's gradient."""
+
+    def depthwise(
+        images: int,
+        channels: int,
+        x: Floats,
+        x_step: int,
+        table: Ints,
+        pixels: int,
+        taps: int,
+        weight: Floats,
+        bias: Floats,
+        has_relu: int,
+        y: Floats,
+    ) -> None:
+        """The weight is `(taps, C)`."""
+        zero = zeros(lanes)
+        floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+        for n in range(images):
+            for c in range(0, channels, lanes):
+                image, count = at(x, n * x_step + c), channels - c
+                shift = load(zero, bias, c, count) if is_given(bias) else zero
+                for pixel in range(pixels):
+                    sums = shift
+                    for tap in range(taps):
+                        place = table[pixel * taps + tap]
+                        if place >= 0:
+                            factor = load(zero, weight, tap * channels + c, count)
+                            sums = multiply_add(load(zero, image, place, count), factor, sums)
+                    store(at_least(sums, floor), y, (n * pixels + pixel) * channels + c, count)
+
+    return depthwise
+
+
+def depthwise_weight_grads(lanes: int) -> Kernel:
+    """The gradient of that convolution's weight."""
+
+    def depthwise_weight_grad(
+        images: int,
+        channels: int,
+        x: Floats,
+        x_step: int,
+        table: Ints,
+        pixels: int,
+        taps: int,
+        grad: Floats,
+        totals: Floats,
+    ) -> None:
+        """Add to `totals`, which is `(taps, C)`."""
+        zero = zeros(lanes)
+        for n in range(images):
+            for c in range(0, channels, lanes):
+                image, grads = at(x, n * x_step + c), at(grad, n * pixels * channels + c)
+                for tap in range(taps):
+                    even, odd, count = zero, zero, channels - c  # two sums hide their latency
+                    for pixel in range(pixels):
+                        place = table[pixel * taps + tap]
+                        if place >= 0:
+                            factor = load(zero, grads, pixel * channels, count)
+                            value = load(zero, image, place, count)
+                            even, odd = odd, multiply_add(value, factor, even)
+                    position = tap * channels + c
+                    store(even + odd + load(zero, totals, position, count), totals, position, count)
+
+    return depthwise_weight_grad

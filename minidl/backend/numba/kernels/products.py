@@ -1,0 +1,130 @@
+"""Matrix products that find their operands through tables: implicit GEMM.
+
+Entry `(i, k)` of im2col's matrix is `x[start of window i + offset k]`. Given those two tables, the
+product can read the image itself. With other tables, the same kernel gives both gradients.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from minidl.backend.numba.intrinsics import is_given, on_stack
+from minidl.backend.numba.jit import Floats, Ints, Kernel
+from minidl.backend.numba.lanes import (
+    WIDTH,
+    add_outer_product,
+    add_products,
+    at_least,
+    filled,
+    load,
+    load_all,
+    rows_of,
+    store,
+    store_all,
+    tile_of,
+    total,
+    zeros,
+)
+
+ADD, SET, SET_RELU = range(3)  # what becomes of the old values of `out`
+PANEL = 6144  # floats of the right matrix at a time: 24 KB, for the first-level cache
+DOT_ROWS, DOT_LENGTH = 64, 1024  # a block of the left matrix, for the second-level cache
+
+
+def outer_products(height: int, lanes: int) -> Kernel:
+    """The product with `height` rows of the result, each `lanes` wide, in registers."""
+
+    def product(
+        a: Floats,
+        a_rows: Ints,
+        rows: int,
+        a_columns: Ints,
+        depth: int,
+        b: Floats,
+        b_rows: Ints,
+        width: int,
+        out: Floats,
+        out_rows: Ints,
+        bias: Floats,
+        mode: int,
+    ) -> None:
+        """`out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_columns[k]] * b[b_rows[k] + j])`."""
+        zero, panel = zeros(lanes), on_stack(b, PANEL)
+        pieces = -(-depth // (PANEL // lanes))
+        for j in range(0, width, lanes):
+            count = width - j
+            for piece in range(pieces):
+                start, stop = depth * piece // pieces, depth * (piece + 1) // pieces
+                for k in range(start, stop):  # a dense copy, which every tile will read
+                    store_all(load(zero, b, b_rows[k] + j, count), panel, (k - start) * lanes)
+                adds = mode == ADD or piece > 0
+                initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
+                has_relu = mode == SET_RELU and piece == pieces - 1
+                floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+
+                for i in range(0, rows, height):
+                    left, tile = rows_of(a, a_rows, i, rows, height), tile_of(initial, height)
+                    for k in range(start, stop):
+                        right = load_all(zero, panel, (k - start) * lanes)
+                        tile = add_outer_product(tile, left, a_columns[k], right)
+                    for row in range(height):
+                        if i + row < rows:
+                            position, sums = out_rows[i + row] + j, tile[row]
+                            if adds:
+                                sums = sums + load(zero, out, position, count)
+                            store(at_least(sums, floor), out, position, count)
+
+    return product
+
+
+def inner_products(height: int, breadth: int) -> Kernel:
+    """The product with the lanes along its sums, `height` rows by `breadth` filters at a time.
+
+    It suits few filters, which would not fill a vector, and a dense layer's weights as they lie.
+    """
+    size = height * breadth
+
+    def dots(
+        a: Floats,
+        a_rows: Ints,
+        rows: int,
+        runs: Ints,
+        run_count: int,
+        run_length: int,
+        weight: Floats,
+        weight_rows: Ints,
+        filters: int,
+        out: Floats,
+        out_step: int,
+        bias: Floats,
+        mode: int,
+    ) -> None:
+        """`out[i, f] = bias[f] + sum(a[a_rows[i] + runs[r] + k] * weight[f, r, k])`."""
+        zero, pieces = zeros(WIDTH), -(-run_length // DOT_LENGTH)
+        for block in range(-(-rows // DOT_ROWS) * pieces):
+            top, start = block // pieces * DOT_ROWS, block % pieces * DOT_LENGTH
+            stop = min(start + DOT_LENGTH, run_length)
+            whole = stop - (stop - start) % WIDTH
+            floor = np.float32(0 if mode == SET_RELU and stop == run_length else -np.inf)
+            for f in range(0, filters, breadth):
+                right = rows_of(weight, weight_rows, f, filters, breadth)
+                for i in range(top, min(top + DOT_ROWS, rows), height):
+                    left, tile = rows_of(a, a_rows, i, rows, height), tile_of(zero, size)
+                    for run in range(run_count):
+                        here, there = runs[run], run * run_length
+                        for k in range(start, whole, WIDTH):
+                            tile = add_products(tile, left, here + k, right, there + k, WIDTH)
+                        if whole < stop:
+                            here, there = here + whole, there + whole
+                            tile = add_products(tile, left, here, right, there, stop - whole)
+                    for index in range(size):
+                        row, column = i + index // breadth, f + index % breadth
+                        if row < rows and column < filters:
+                            value, position = total(tile[index]), row * out_step + column
+                            if start > 0:
+                                value += out[position]
+                            elif is_given(bias):
+                                value += bias[column]
+                            out[position] = floor if value < floor else value
+
+    return dots

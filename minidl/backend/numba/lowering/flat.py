@@ -1,0 +1,75 @@
+"""Instructions that see memory as flat, or only rearrange it."""
+
+import math
+from typing import Any
+
+import numpy as np
+
+from minidl.backend.numba.instructions import Assembler, At, Each, Partial, image_size, pixel_count
+from minidl.backend.numba.kernels import elementwise
+from minidl.backend.program import Variable
+from minidl.shapes import Shape, ceil_div
+
+KERNELS = "add", "relu", "relu_grad", "reshape", "sgd_step", "adam_step"
+BLOCK = 1024  # elements: the unit in which threads divide a weight
+
+
+def add(code: Assembler, out: Variable, a: Variable, b: Variable, relu: bool = False) -> None:
+    count = Each(image_size(a)) if a.per_image else a.size
+    code.emit(
+        elementwise.add, count, a, b, relu, out, writes=[out], items=None if a.per_image else 1
+    )
+
+
+def relu(code: Assembler, y: Variable, x: Variable) -> None:
+    relu_grad(code, y, x, x)
+
+
+def relu_grad(code: Assembler, out: Variable, grad: Variable, y: Variable) -> None:
+    code.emit(elementwise.gate, Each(image_size(y)), grad, y, out, writes=[out])
+
+
+def reshape(code: Assembler, y: Variable, x: Variable, shape: Shape) -> None:
+    """A reshape reads in row-major order, but the channels of both sides lie last in memory."""
+    sides = [(x.shape[1], pixel_count(x)), (pixel_count(y), y.shape[1])]
+    transposes = [side for side in sides if min(side) > 1] or [(1, image_size(x))]
+    for step, (rows, columns) in enumerate(transposes, start=1):
+        out = y if step == len(transposes) else code.images(image_size(x), ())
+        sizes, steps = np.array([rows, columns]), np.array([rows * columns, 1, rows])
+        code.emit(elementwise.permute, Each(1), x, sizes, steps, 1, 0, out, writes=[out])
+        x = out
+
+
+def sgd_step(code: Assembler, numbers: Variable, *arrays: Variable) -> None:
+    _step(code, elementwise.sgd_step, numbers, arrays)
+
+
+def adam_step(code: Assembler, numbers: Variable, *arrays: Variable) -> None:
+    _step(code, elementwise.adam_step, numbers, arrays)
+
+
+def _step(code: Assembler, kernel: Any, numbers: Variable, arrays: tuple[Variable, ...]) -> None:
+    size, blocks = arrays[0].size, [At(x, step=BLOCK) for x in arrays]
+    items = ceil_div(size, BLOCK)
+    code.emit(kernel, Each(BLOCK, size), numbers, *blocks, writes=[], items=items, work=size)
+
+
+def permuted(
+    code: Assembler, x: Variable, shape: Shape, order: Shape, out: Variable | None = None
+) -> Variable:
+    """A weight of `shape` with its three axes in another `order`. A Partial's chunks are added."""
+    sizes = [shape[axis] for axis in order]
+    steps = np.array([math.prod(shape[axis + 1 :]) for axis in order])
+    out, chunks = out or Variable(tuple(sizes), False), code.chunks if isinstance(x, Partial) else 1
+    source, target = At(x, step=int(steps[0])), At(out, step=sizes[1] * sizes[2])
+    operands = Each(1), source, np.array(sizes[1:]), steps, chunks, x.size, target
+    code.emit(elementwise.permute, *operands, writes=[out], items=sizes[0], work=out.size * chunks)
+    return out
+
+
+def accumulator(code: Assembler, size: int) -> Partial:
+    """`size` zeros for each chunk, and a few more so that no two chunks write one cache line."""
+    total = Partial((ceil_div(size, 16) * 16,), False)
+    operands = Each(total.size), At(total, step=total.size)
+    code.emit(elementwise.clear, *operands, writes=[total], items=code.chunks, work=size)
+    return total

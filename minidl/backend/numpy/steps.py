@@ -1,0 +1,141 @@
+"""What each kernel of a program computes, on one chunk of the batch.
+
+Each is a few of the backend's own kernels. What it returns for a weight is the chunk's part of a
+sum. It may change its own results in place, but never its inputs.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from minidl.backend.base import Array, Backend, other_axes, per_channel
+from minidl.backend.cpu import layout
+from minidl.backend.numpy import channels, elementwise
+from minidl.shapes import Shape
+from minidl.window import Window
+
+
+class Steps:
+    """Arrays are `(n, C, *size)`. A `bias` and a `relu` apply to a kernel's result, in that order."""
+
+    def __init__(self, backend: Backend, batch: int) -> None:
+        self.backend, self.batch = backend, batch
+
+    def _finish(self, y: Array, bias: Array | None, relu: bool) -> Array:
+        if bias is None and not relu:
+            return y
+        y = layout.pixels(y)
+        rows = y.reshape(len(y), -1)
+        if bias is not None:
+            rows += layout.for_each_pixel(bias.ravel(), y)
+        if relu:
+            elementwise.relu(y.ravel(), y.ravel())
+        return layout.channels_first(y)
+
+    # Forward
+
+    def conv(
+        self,
+        x: Array,
+        weight: Array,
+        bias: Array | None = None,
+        *,
+        window: Window,
+        groups: int,
+        relu: bool = False,
+    ) -> Array:
+        return self._finish(self.backend.conv(x, weight, bias, window, groups), None, relu)
+
+    def linear(
+        self, x: Array, weight: Array, bias: Array | None = None, relu: bool = False
+    ) -> Array:
+        return self._finish(self.backend.matmul(x, weight.T), bias, relu)
+
+    def max_pool(
+        self, x: Array, bias: Array | None = None, *, window: Window, relu: bool = False
+    ) -> tuple[Array, Array]:
+        y, argmax = self.backend.max_pool(x, window)
+        return self._finish(y, bias, relu), argmax
+
+    def sum_pool(self, x: Array, window: Window, scale: float = 1) -> Array:
+        y = self.backend.sum_pool(x, window)
+        return y if scale == 1 else np.multiply(y, scale, out=y)
+
+    def spread(self, y: Array, window: Window, scale: float = 1) -> Array:
+        return self.backend.spread(y if scale == 1 else y * scale, window)
+
+    def add(self, a: Array, b: Array, relu: bool = False) -> Array:
+        return self._finish(a + b, None, relu)
+
+    def add_bias(self, x: Array, bias: Array, relu: bool = False) -> Array:
+        return self._finish(x + per_channel(bias, x), None, relu)
+
+    def relu(self, x: Array) -> Array:
+        return self.backend.relu(x)
+
+    def reshape(self, x: Array, shape: Shape) -> Array:
+        """`shape` is the whole batch's. The result is a copy, as every kernel's is."""
+        y = self.backend.copy(x).reshape(len(x), *shape[1:])
+        return layout.channels_first(layout.pixels(y))
+
+    def channel_moments(self, x: Array) -> tuple[Array, Array]:
+        """The runner combines these, as they are no parts of a sum."""
+        return self.backend.channel_moments(x)
+
+    def norm_scale(self, variance: Array, weight: Array, eps: float) -> tuple[Array, Array]:
+        inverse_std = 1 / np.sqrt(variance + eps)
+        return inverse_std, weight * inverse_std
+
+    def batch_norm(
+        self, x: Array, mean: Array, scale: Array, bias: Array, relu: bool = False
+    ) -> Array:
+        return self._finish(self.backend.batch_norm(x, mean, scale, bias), None, relu)
+
+    def fold_batch_norm(
+        self, weight: Array, mean: Array, scale: Array, shift: Array, bias: Any = 0
+    ) -> tuple[Array, Array]:
+        return weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * scale + shift
+
+    # Backward
+
+    def conv_input_grad(
+        self, grad: Array, weight: Array, window: Window, groups: int, is_sparse: bool = False
+    ) -> Array:
+        return self.backend.conv_input_grad(grad, weight, window, groups)
+
+    def conv_weight_grad(
+        self, x: Array, grad: Array, window: Window, groups: int, is_sparse: bool = False
+    ) -> Array:
+        return self.backend.conv_weight_grad(x, grad, window, groups)
+
+    def linear_input_grad(self, grad: Array, weight: Array) -> Array:
+        return self.backend.matmul(grad, weight)
+
+    def linear_weight_grad(self, x: Array, grad: Array) -> Array:
+        return self.backend.matmul(grad.T, x)
+
+    def max_pool_grad(self, grad: Array, argmax: Array, window: Window) -> Array:
+        return self.backend.max_pool_grad(grad, argmax, window)
+
+    def relu_grad(self, grad: Array, y: Array) -> Array:
+        return self.backend.relu_grad(grad, y)
+
+    def channel_sums(self, grad: Array) -> Array:
+        return self.backend.sum(grad, other_axes(grad))
+
+    def batch_norm_sums(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array
+    ) -> tuple[Array, Array]:
+        """The gradients of BatchNorm's weight and bias."""
+        return channels.batch_norm_sums(layout.pixels(grad), layout.pixels(x), mean, inverse_std)
+
+    def batch_norm_grad(self, grad: Array, x: Array, *per_channel: Array) -> Array:
+        """That of its input, from the mean, `inverse_std`, the scale and those two gradients."""
+        count = self.batch * x[0, 0].size
+        x_grad = channels.batch_norm_grad(
+            layout.pixels(grad), layout.pixels(x), count, *per_channel
+        )
+        return layout.channels_first(x_grad)
+
+    def fixed_batch_norm_grad(self, grad: Array, scale: Array) -> Array:
+        return grad * per_channel(scale, grad)
