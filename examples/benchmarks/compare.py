@@ -16,9 +16,10 @@ import sys
 import tempfile
 import time
 from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
-from networks import OPERATORS, STANDARD, UNUSUAL, build
+from networks import NETWORKS, OPERATORS, UNUSUAL
 
 import minidl
 
@@ -26,53 +27,67 @@ HERE = Path(__file__).parent
 
 
 class Field:
-    """The contenders' processes."""
+    """The contenders' processes, each started when it is first needed."""
 
     def __init__(self, args, stack):
-        self.args = args
+        self.args, self.stack, self.workers = args, stack, {}
         backends = ["cupy"] if args.device == "cuda" else ["numpy", "numba"]
         self.ours = [name for name in backends if name in minidl.available_backends()]
         if not self.ours:
             sys.exit("The cupy backend cannot run here. `minidl info` says why.")
-        self.names = [*self.ours, "torch", "torch-tuned"]
-        self.pairs = [(ours, "torch") for ours in self.ours] + [(self.ours[-1], "torch-tuned")]
-        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        self.workers = {
-            name: stack.enter_context(
-                subprocess.Popen(self.command("worker.py", name, args.device), **pipes)
-            )
-            for name in self.names
-        }
 
-    def command(self, script, name, *more):
-        return [sys.executable, HERE / script, name, str(self.args.threads), *map(str, more)]
+    def pairs(self, variant=""):
+        """Each backend against default PyTorch, and the fastest against tuned PyTorch."""
+        ours = [name + variant for name in self.ours]
+        return [*[(name, "torch") for name in ours], (ours[-1], "torch-tuned")]
 
-    def rounds(self, *job):
-        """Each contender's seconds for `job`, round by round."""
-        times = {name: [] for name in self.names}
+    def command(self, script, name, *more, threads=None):
+        threads = threads or self.args.threads
+        return [sys.executable, HERE / script, name, str(threads), *map(str, more)]
+
+    def worker(self, name):
+        """A name may end in a number of threads, as in "numba x16"."""
+        if name not in self.workers:
+            contender, _, threads = name.partition(" x")
+            command = self.command("worker.py", contender, self.args.device, threads=threads)
+            process = subprocess.Popen(command, stdin=PIPE, stdout=PIPE, text=True)
+            self.workers[name] = self.stack.enter_context(process)
+        return self.workers[name]
+
+    def rounds(self, pairs, *job):
+        """The seconds for `job` of each contender in `pairs`, round by round."""
+        times = {name: [] for name in names_in(pairs)}
         for _ in range(self.args.rounds):
-            for name, worker in self.workers.items():
+            for name in times:
+                worker = self.worker(name)
                 print(json.dumps(job), file=worker.stdin, flush=True)
                 times[name].append(float(worker.stdout.readline() or sys.exit(f"{name} failed")))
                 time.sleep(0.05)  # until its threads have stopped spinning
         return times
 
-    def report(self, title, results, unit=1000, mean=False):
-        """A table with a row for each `name: times`."""
-        rows = [[title, *self.names, *(f"{a} / {b}" for a, b in self.pairs)]]
-        medians = []
-        for name, times in results.items():
-            ratios = [np.divide(times[a], times[b]) for a, b in self.pairs]
-            medians.append([np.median(ratio) for ratio in ratios])
-            cells = [f"{np.median(times[contender]) * unit:.3g}" for contender in self.names]
-            spreads = [f"{np.median(r):.2f} ({r.min():.2f}-{r.max():.2f})" for r in ratios]
-            rows.append([name, *cells, *spreads])
-        if mean:
-            means = [
-                f"**{statistics.geometric_mean(column):.2f}**" for column in np.array(medians).T
-            ]
-            rows.append(["geometric mean", *[""] * len(self.names), *means])
-        print_table(rows)
+    def on_networks(self, title, pairs, job, *options):
+        results = {name: self.rounds(pairs, job, name, *options) for name in NETWORKS}
+        report(title, pairs, results, mean=True)
+
+
+def names_in(pairs):
+    return list(dict.fromkeys([a for a, _ in pairs] + [b for _, b in pairs]))
+
+
+def report(title, pairs, results, unit=1000, mean=False):
+    """A table with a row for each `name: times`."""
+    names = names_in(pairs)
+    rows, medians = [[title, *names, *(f"{a} / {b}" for a, b in pairs)]], []
+    for name, times in results.items():
+        ratios = [np.divide(times[a], times[b]) for a, b in pairs]
+        medians.append([np.median(ratio) for ratio in ratios])
+        cells = [f"{np.median(times[contender]) * unit:.3g}" for contender in names]
+        spreads = [f"{np.median(r):.2f} ({r.min():.2f}-{r.max():.2f})" for r in ratios]
+        rows.append([name, *cells, *spreads])
+    if mean:
+        means = [f"**{statistics.geometric_mean(column):.2f}**" for column in np.array(medians).T]
+        rows.append(["geometric mean", *[""] * len(names), *means])
+    print_table(rows)
 
 
 def print_table(rows):
@@ -80,52 +95,63 @@ def print_table(rows):
     print("\n".join(f"| {' | '.join(line)} |" for line in lines), end="\n\n", flush=True)
 
 
+def compiled(field):
+    size = field.args.batch_size
+    field.on_networks(
+        f"compiled step at batch {size}, ms", field.pairs("-compiled"), "training_step", size
+    )
+
+
 def steps(field):
     size = field.args.batch_size
-    results = {name: field.rounds("training_step", name, size) for name in STANDARD}
-    field.report(f"training step at batch {size}, ms", results, mean=True)
-
-    product = field.rounds("gemm", 1024)
-    rate = 2 * 1024**3 / min(np.median(times) for times in product.values())
-    rows = [[f"share of the best GEMM rate, {rate / 1e9:.0f} GFLOP/s", *field.names]]
-    for name, times in results.items():
-        work = flops(STANDARD[name], size)
-        rows.append([name, *(f"{work / np.median(times[n]) / rate:.0%}" for n in field.names)])
-    print_table(rows)
-
-
-def flops(layers, size):
-    """Three products for each layer, less the first layer's input gradient."""
-    with minidl.use_backend("numpy"):
-        table = minidl.summary(build(layers, minidl.nn), (size, 1, 28, 28))
-    return 2 * (3 * table.multiply_adds - table.rows[0].multiply_adds)
+    field.on_networks(f"op-by-op step at batch {size}, ms", field.pairs(), "training_step", size)
 
 
 def unusual(field):
-    size = field.args.batch_size
-    results = {name: field.rounds("training_step", name, size) for name in UNUSUAL}
-    field.report("training step of other networks, ms", results, mean=True)
+    """Only the last three networks of `steps`."""
+    pairs, size = field.pairs(), field.args.batch_size
+    results = {name: field.rounds(pairs, "training_step", name, size) for name in UNUSUAL}
+    report("op-by-op step of other networks, ms", pairs, results, mean=True)
+
+
+def torch_compile(field):
+    """It takes minutes, and needs a C++ compiler."""
+    pairs = [(f"{field.ours[-1]}-compiled", "torch-compiled"), ("torch-compiled", "torch-tuned")]
+    field.on_networks(
+        "step beside torch.compile, ms", pairs, "training_step", field.args.batch_size
+    )
+
+
+def threads(field):
+    """More threads should help, or at least do no harm."""
+    pairs = []
+    for name in [f"{backend}-compiled" for backend in field.ours]:
+        pairs += [(name, f"{name} x1"), (f"{name} x{8 * field.args.threads}", name)]
+    field.on_networks("compiled step, ms", pairs, "training_step", field.args.batch_size)
 
 
 def inference(field):
-    results = {name: field.rounds("inference", name) for name in STANDARD}
-    field.report("one image, ms", results, mean=True)
+    pairs = field.pairs("-compiled")[:-1]
+    if field.args.device == "cpu" and all(map(importlib.util.find_spec, ["onnx", "onnxruntime"])):
+        pairs.append((pairs[-1][0], "onnxruntime"))
+    field.on_networks("one image, ms", pairs, "inference")
 
 
 def operators(field):
-    results = {name: field.rounds("operator", name, field.args.batch_size) for name in OPERATORS}
-    field.report("forward and backward, ms", results)
+    pairs, size = field.pairs(), field.args.batch_size
+    results = {name: field.rounds(pairs, "operator", name, size) for name in OPERATORS}
+    report("forward and backward, ms", pairs, results)
 
 
 def growth(field):
     """The autoencoder takes images of any size."""
     sizes = {"": (64,), "10 times the batch": (640,), "10 times the pixels": (64, 10)}
-    seconds, megabytes = {}, {}
+    pairs, seconds, megabytes = field.pairs("-compiled"), {}, {}
     for title, size in sizes.items():
-        times = field.rounds("training_step", "autoencoder", *size)
-        seconds[title] = np.array([np.median(times[name]) for name in field.names])
-        megabytes[title] = np.array([step_memory(field, name, size) for name in field.names])
-    rows = [["growth of a training step", *field.names]]
+        times = field.rounds(pairs, "training_step", "autoencoder", *size)
+        seconds[title] = np.array([np.median(each) for each in times.values()])
+        megabytes[title] = np.array([step_memory(field, name, size) for name in times])
+    rows = [["growth of a training step", *names_in(pairs)]]
     for title in list(sizes)[1:]:
         for measure, values in {"time": seconds, "memory": megabytes}.items():
             rows.append(
@@ -148,16 +174,16 @@ def race(field):
         train, test = minidl.data.load(field.args.data)
     except (OSError, ValueError) as error:
         sys.exit(f"The race needs MNIST: {error}")
-    results = {
-        key: {name: [] for name in field.names} for key in ("seconds", "megabytes", "accuracy")
-    }
+    pairs = field.pairs("-compiled")
+    names = names_in(pairs)
+    results = {key: {name: [] for name in names} for key in ("seconds", "megabytes", "accuracy")}
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "mnist.npz"
         np.savez(
             path, x_train=train.images, y_train=train.labels, x_test=test.images, y_test=test.labels
         )
         for seed in range(field.args.rounds):
-            for name in field.names:
+            for name in names:
                 start = time.perf_counter()
                 result = json.loads(
                     subprocess.check_output(field.command("race.py", name, path, seed))
@@ -166,7 +192,7 @@ def race(field):
                 for key, value in result.items():
                     results[key][name].append(value)
     accuracies = results.pop("accuracy")
-    field.report("process start to the end of one epoch", results, unit=1)
+    report("process start to the end of one epoch", pairs, results, unit=1)
     lowest = [f"{name} {min(values):.2%}" for name, values in accuracies.items()]
     print(f"Lowest test accuracy: {', '.join(lowest)}\n")
 
@@ -180,9 +206,18 @@ def startup(field):
 
 
 def main():
-    measures = {
-        f.__name__: f for f in (steps, unusual, inference, operators, growth, race, startup)
-    }
+    everything = (
+        compiled,
+        steps,
+        inference,
+        threads,
+        operators,
+        growth,
+        race,
+        startup,
+        torch_compile,
+    )
+    measures = {f.__name__: f for f in everything} | {"unusual": unusual}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("measures", nargs="*", help=f"of {', '.join(measures)} (default: all)")
     parser.add_argument("--data", default="mnist", help="all of MNIST, for the race")
@@ -203,7 +238,7 @@ def main():
     print(f"{args.threads} threads on {args.device}; {versions}\n", flush=True)
     with contextlib.ExitStack() as stack:
         field = Field(args, stack)
-        for name in args.measures or measures:
+        for name in args.measures or [f.__name__ for f in everything]:
             measures[name](field)
 
 

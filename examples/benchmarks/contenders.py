@@ -1,20 +1,24 @@
-"""minidl and PyTorch behind the same few calls. Each imports only its own framework."""
+"""minidl, PyTorch and ONNX Runtime behind the same few calls. Each imports only its own framework."""
+
+import tempfile
 
 import numpy as np
 from networks import build
 
 
 class Minidl:
-    def __init__(self, backend, threads):
+    def __init__(self, backend, threads, is_compiled=False):
         import minidl
 
         minidl.set_backend(backend)
         minidl.set_num_threads(threads)
         self.library, self.functional = minidl, minidl.nn.functional
+        self.is_compiled = is_compiled
         self.synchronize = minidl.get_backend().synchronize
 
     def model(self, layers):
-        return build(layers, self.library.nn)
+        model = build(layers, self.library.nn)
+        return self.library.compile(model) if self.is_compiled else model
 
     def optimizer(self, name, model):
         return getattr(self.library.optim, name)(model.parameters())
@@ -32,18 +36,21 @@ class Minidl:
 class Torch:
     """With `tuned`, channels-last memory and the fused optimiser."""
 
-    def __init__(self, tuned, threads, device):
+    def __init__(self, tuned, threads, device, is_compiled=False):
         import torch
 
         torch.set_num_threads(threads)
         torch.backends.cudnn.allow_tf32 = False  # the same precision as ours
         self.library, self.functional = torch, torch.nn.functional
-        self.tuned, self.device = tuned, device
+        self.tuned, self.device, self.is_compiled = tuned, device, is_compiled
         self.synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None
 
     def model(self, layers):
         model = build(layers, self.library.nn).to(self.device)
-        return model.to(memory_format=self.library.channels_last) if self.tuned else model
+        model = model.to(memory_format=self.library.channels_last) if self.tuned else model
+        if self.is_compiled:
+            self.library.compiler.reset()  # or it gives up after eight networks of one class
+        return self.library.compile(model) if self.is_compiled else model
 
     def optimizer(self, name, model):
         return getattr(self.library.optim, name)(model.parameters(), fused=self.tuned or None)
@@ -58,8 +65,30 @@ class Torch:
         return tensor
 
 
+class OnnxRuntime(Minidl):
+    """Inference on minidl's export of the model."""
+
+    def __init__(self, threads):
+        super().__init__("numpy", threads)
+        self.threads = threads
+
+    def inference(self, model, x):
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.intra_op_num_threads = self.threads
+        with tempfile.TemporaryDirectory() as folder:
+            self.library.export.to_onnx(model, x, f"{folder}/model.onnx")
+            session = onnxruntime.InferenceSession(f"{folder}/model.onnx", options)
+        inputs = {"input": x.numpy()}
+        return lambda: session.run(None, inputs)
+
+
 def contender(name, threads, device="cpu"):
-    """`name` is "torch", "torch-tuned", or one of minidl's backends."""
-    if name.startswith("torch"):
-        return Torch(name == "torch-tuned", threads, device)
-    return Minidl(name, threads)
+    """`name` is "onnxruntime", or "torch" or a backend with perhaps "-tuned" or "-compiled"."""
+    name, _, variant = name.partition("-")
+    if name == "onnxruntime":
+        return OnnxRuntime(threads)
+    if name == "torch":
+        return Torch(bool(variant), threads, device, is_compiled=variant == "compiled")
+    return Minidl(name, threads, is_compiled=variant == "compiled")

@@ -50,6 +50,8 @@ def training_step(us, network, size, zoom=1):
 def inference(us, network):
     """One image through the model in inference mode."""
     model, (x, _) = us.model(NETWORKS[network]).eval(), batch_for(us, network, 1)
+    if hasattr(us, "inference"):
+        return us.inference(model, x)
 
     def run():
         with us.library.no_grad():
@@ -74,12 +76,6 @@ def operator(us, name, size):
     return run
 
 
-def gemm(us, size):
-    """A large square matrix product."""
-    a = us.tensor(np.random.default_rng(0).standard_normal((size, size), np.float32))
-    return lambda: a @ a
-
-
 def median_seconds(us, run):
     times, deadline = [], time.perf_counter() + SECONDS_A_ROUND
     while len(times) < 3 or time.perf_counter() < deadline:
@@ -93,7 +89,7 @@ def median_seconds(us, run):
 def main(name, threads, device):
     us = contender(name, int(threads), device)
     us.library.manual_seed(0)
-    jobs = {job.__name__: job for job in (training_step, inference, operator, gemm)}
+    jobs = {job.__name__: job for job in (training_step, inference, operator)}
     current = None
     for line in sys.stdin:
         if line == "\n":
@@ -102,6 +98,7 @@ def main(name, threads, device):
         if line != current:
             job, *arguments = json.loads(line)
             current, run = line, jobs[job](us, *arguments)
+            run()  # which may compile
             median_seconds(us, run)  # warm up
         print(median_seconds(us, run), flush=True)
 

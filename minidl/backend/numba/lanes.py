@@ -5,8 +5,10 @@ tile of a matrix product in registers. These few operations let a kernel say so 
 checks a position. A `count` below the vector's length touches only that many elements.
 """
 
+import functools
 import itertools
 import operator
+from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
@@ -19,11 +21,12 @@ from minidl.backend.numba.intrinsics import INT, first, intrinsic, nothing
 HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 # 64-bit ARM has 32 registers of 4 lanes, which serve as 16 of 8.
 WIDTH, REGISTERS = (16, 32) if HAS_AVX512 else (8, 16)
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_SINGLES, _DOUBLES = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.DoubleType(), WIDTH)
+_INT = ir.IntType(32)
 
 
 class Lanes(types.Type):  # type: ignore[misc]
-    """Numba's name for LLVM's `<length x float>`, or with 64 `bits` for `<length x double>`."""
+    """Some registers of floats of 32 or 64 `bits`. To LLVM they are an array of vectors."""
 
     def __init__(self, length: int, bits: int = 32) -> None:
         self.length, self.bits = length, bits
@@ -33,179 +36,237 @@ class Lanes(types.Type):  # type: ignore[misc]
 @extending.register_model(Lanes)
 class _LanesModel(extending.models.PrimitiveModel):  # type: ignore[misc]
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        element = _FLOAT if lanes.bits == 32 else ir.DoubleType()
-        super().__init__(manager, lanes, ir.VectorType(element, lanes.length))
+        register = _SINGLES if lanes.bits == 32 else _DOUBLES
+        super().__init__(manager, lanes, ir.ArrayType(register, lanes.length // WIDTH))
 
 
-def _repeated(builder: Any, value: Any, length: int) -> Any:
-    vector = builder.insert_element(ir.VectorType(value.type, length)(None), value, _INT(0))
-    return builder.shuffle_vector(vector, vector, ir.VectorType(_INT, length)(None))
+def _each(builder: Any, function: Callable[..., Any], *vectors: Any) -> Any:
+    """`function` of the vectors' first registers, then of their second, and so on."""
+    registers = [cgutils.unpack_tuple(builder, vector) for vector in vectors]
+    return cgutils.pack_array(builder, list(map(function, *registers)))
+
+
+def _places(builder: Any, vector: Any, pointer: Any, position: Any) -> Any:
+    """A pointer for each register of `vector`, from `pointer[position]` on."""
+    register = vector.type.element
+    if pointer.type.pointee != register.element:
+        raise TypeError(f"cannot hold {pointer.type.pointee} in lanes of {register.element}")
+    start = builder.bitcast(builder.gep(pointer, [position]), register.as_pointer())
+    return [builder.gep(start, [INT(i)]) for i in range(vector.type.count)]
+
+
+def _repeated(builder: Any, value: Any) -> Any:
+    register = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, _INT(0))
+    return builder.shuffle_vector(register, register, ir.VectorType(_INT, WIDTH)(None))
 
 
 def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+    """Call one of LLVM's functions. `{}` in its name stands for the type of register."""
+    register = next(x.type for x in arguments[::-1] if x.type in (_SINGLES, _DOUBLES))
+    name = "llvm." + name.format(f"v{WIDTH}{register.element.intrinsic_name}")
     signature = ir.FunctionType(result, [argument.type for argument in arguments])
     function = cgutils.get_or_insert_function(builder.module, signature, name)
     return builder.call(function, arguments, **options)
 
 
-def _suffix(vector: Any) -> str:
-    return f"v{vector.type.count}{vector.type.element.intrinsic_name}"
+def _masks(builder: Any, vector: Any, count: Any) -> list[Any]:
+    """For each register, which of its lanes are among the vector's first `count`."""
+    length = INT(vector.type.count * WIDTH)
+    count = builder.select(builder.icmp_signed("<", count, length), count, length)
+    counts = _repeated(builder, builder.trunc(count, _INT))
+    numbers = [list(range(i, i + WIDTH)) for i in range(0, length.constant, WIDTH)]
+    return [builder.icmp_signed("<", counts.type(lanes), counts) for lanes in numbers]
 
 
-def _address(builder: Any, vector: Any, pointer: Any, position: Any) -> Any:
-    if pointer.type.pointee != vector.type.element:
-        raise TypeError(f"cannot hold {pointer.type.pointee} in lanes of {vector.type.element}")
-    return builder.bitcast(builder.gep(pointer, [position]), vector.type.as_pointer())
+def _is_whole(builder: Any, vector: Any, count: Any) -> Any:
+    """Whether to do without masks. With AVX-512 a mask is free, and the test is not."""
+    if HAS_AVX512:
+        return cgutils.false_bit
+    return builder.icmp_signed(">=", count, INT(vector.type.count * WIDTH))
 
 
-def _mask(builder: Any, vector: Any, count: Any) -> Any:
-    """The first `count` lanes."""
-    length = vector.type.count
-    count = builder.select(builder.icmp_signed("<", count, INT(length)), count, INT(length))
-    numbers = ir.VectorType(_INT, length)(list(range(length)))
-    return builder.icmp_signed("<", numbers, _repeated(builder, builder.trunc(count, _INT), length))
+# Memory
 
 
-@intrinsic(lambda length: Lanes(length.literal_value))
-def zeros(builder: Any, length: Any) -> Any:
-    """A constant number of lanes."""
-    return ir.VectorType(_FLOAT, length.constant)(None)
-
-
-@intrinsic(first)
-def filled(builder: Any, like: Any, value: Any) -> Any:
-    """A float32 `value` in every lane of a vector as long as `like`."""
-    return _repeated(builder, value, like.type.count)
-
-
-@intrinsic(first)
-def load_all(builder: Any, like: Any, pointer: Any, position: Any) -> Any:
+def _load_all(builder: Any, like: Any, pointer: Any, position: Any) -> Any:
     """A vector as long as `like`, from `pointer[position]` on."""
-    return builder.load(_address(builder, like, pointer, position), align=4)
+    places = _places(builder, like, pointer, position)
+    return cgutils.pack_array(builder, [builder.load(place, align=4) for place in places])
 
 
-@intrinsic(nothing)
-def store_all(builder: Any, vector: Any, pointer: Any, position: Any) -> None:
+def _store_all(builder: Any, vector: Any, pointer: Any, position: Any) -> None:
     """All lanes of `vector`, to `pointer[position]` and on."""
-    builder.store(vector, _address(builder, vector, pointer, position), align=4)
+    for i, place in enumerate(_places(builder, vector, pointer, position)):
+        builder.store(builder.extract_value(vector, i), place, align=4)
 
 
-@intrinsic(first)
-def load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> Any:
+def _load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> Any:
     """`pointer[position : position + count]`, with the lanes of `rest` beyond `count`."""
-    address, result = (
-        _address(builder, rest, pointer, position),
+    result, places = (
         cgutils.alloca_once(builder, rest.type),
+        _places(builder, rest, pointer, position),
     )
     with builder.if_else(_is_whole(builder, rest, count)) as (whole, masked):
         with whole:
-            builder.store(builder.load(address, align=4), result)
+            builder.store(_load_all(builder, rest, pointer, position), result)
         with masked:
-            operands = address, _INT(4), _mask(builder, rest, count), rest
-            name = f"llvm.masked.load.{_suffix(rest)}.p0"
-            builder.store(_call(builder, name, rest.type, *operands), result)
+            parts = zip(
+                places,
+                _masks(builder, rest, count),
+                cgutils.unpack_tuple(builder, rest),
+                strict=True,
+            )
+            registers = [
+                _call(builder, "masked.load.{}.p0", x.type, place, _INT(4), mask, x)
+                for place, mask, x in parts
+            ]
+            builder.store(cgutils.pack_array(builder, registers), result)
     return builder.load(result)
 
 
 @intrinsic(nothing)
 def store(builder: Any, vector: Any, pointer: Any, position: Any, count: Any) -> None:
     """`pointer[position : position + count] = vector[:count]`."""
-    address = _address(builder, vector, pointer, position)
+    registers, places = (
+        cgutils.unpack_tuple(builder, vector),
+        _places(builder, vector, pointer, position),
+    )
     with builder.if_else(_is_whole(builder, vector, count)) as (whole, masked):
         with whole:
-            builder.store(vector, address, align=4)
+            _store_all(builder, vector, pointer, position)
         with masked:
-            if HAS_AVX512:
-                operands = vector, address, _INT(4), _mask(builder, vector, count)
-                _call(builder, f"llvm.masked.store.{_suffix(vector)}.p0", ir.VoidType(), *operands)
-            else:
-                _store_some(builder, vector, builder.gep(pointer, [position]), count)
+            for i, mask in enumerate(_masks(builder, vector, count)):
+                if HAS_AVX512:
+                    _call(
+                        builder,
+                        "masked.store.{}.p0",
+                        ir.VoidType(),
+                        registers[i],
+                        places[i],
+                        _INT(4),
+                        mask,
+                    )
+                else:
+                    _store_some(
+                        builder, registers[i], places[i], builder.sub(count, INT(i * WIDTH))
+                    )
 
 
-def _is_whole(builder: Any, vector: Any, count: Any) -> Any:
-    """Whether to do without a mask. With AVX-512 a mask is free, and the test is not."""
-    if HAS_AVX512:
-        return cgutils.false_bit
-    return builder.icmp_signed(">=", count, INT(vector.type.count))
-
-
-def _store_some(builder: Any, vector: Any, address: Any, count: Any) -> None:
-    """Store one piece for each bit of `count`. A masked store is far slower on some processors."""
-    length = 1 << (vector.type.count - 1).bit_length()
-    while (length := length // 2) > 0:
-        last = vector.type.count - 1
-        lower, upper = (
-            builder.shuffle_vector(vector, vector, ir.VectorType(_INT, length)(lanes))
-            for lanes in (list(range(length)), [min(length + i, last) for i in range(length)])
+def _store_some(builder: Any, register: Any, place: Any, count: Any) -> None:
+    """Store the lanes in halves, quarters and so on. A masked store is far slower on some processors."""
+    place, length = builder.bitcast(place, register.type.element.as_pointer()), WIDTH
+    while length:
+        fits = builder.icmp_signed(">=", count, INT(length))
+        piece, rest = (
+            builder.shuffle_vector(register, register, ir.VectorType(_INT, len(lanes))(lanes))
+            for lanes in (list(range(length)), [(i + length) % WIDTH for i in range(WIDTH)])
         )
-        step = builder.and_(count, INT(length))
-        has_piece = builder.icmp_signed("!=", step, INT(0))
-        with builder.if_then(has_piece):
-            builder.store(lower, builder.bitcast(address, lower.type.as_pointer()), align=4)
-        vector, address = builder.select(has_piece, upper, lower), builder.gep(address, [step])
+        with builder.if_then(fits):
+            builder.store(piece, builder.bitcast(place, piece.type.as_pointer()), align=4)
+        step = builder.select(fits, INT(length), INT(0))
+        register, place = builder.select(fits, rest, register), builder.gep(place, [step])
+        count = builder.sub(count, builder.select(fits, count, INT(0)) if length == WIDTH else step)
+        length //= 2
+
+
+load_all, load = intrinsic(first)(_load_all), intrinsic(first)(_load)
+store_all = intrinsic(nothing)(_store_all)
+
+
+# Arithmetic
+
+
+@intrinsic(lambda length: Lanes(length.literal_value))
+def zeros(builder: Any, length: Any) -> Any:
+    """A constant number of lanes: a multiple of `WIDTH`."""
+    return ir.ArrayType(_SINGLES, length.constant // WIDTH)(None)
+
+
+def _filled(builder: Any, like: Any, value: Any) -> Any:
+    """A float32 `value` in every lane of a vector as long as `like`."""
+    return cgutils.pack_array(builder, [_repeated(builder, value)] * like.type.count)
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, as one instruction where the processor has it."""
-    return _call(builder, f"llvm.fmuladd.{_suffix(a)}", a.type, a, b, c)
+    return _each(builder, lambda *x: _call(builder, "fmuladd.{}", x[0].type, *x), a, b, c)
 
 
-multiply_add = intrinsic(first)(_multiply_add)
+filled, multiply_add = intrinsic(first)(_filled), intrinsic(first)(_multiply_add)
 
 
 @intrinsic(first)
 def at_least(builder: Any, vector: Any, floor: Any) -> Any:
     """In each lane, the maximum. NaN in `vector` stays."""
-    return builder.select(builder.fcmp_ordered("<", vector, floor), floor, vector)
+    return _each(
+        builder, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a), vector, floor
+    )
 
 
 @intrinsic(first)
 def if_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then if a == b else otherwise`."""
-    return builder.select(builder.fcmp_ordered("==", a, b), then, otherwise)
+
+    def choose(a: Any, b: Any, *options: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("==", a, b), *options)
+
+    return _each(builder, choose, a, b, then, otherwise)
 
 
 @intrinsic(first)
 def if_beats(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then if a > b else otherwise`, where NaN is greater than every number."""
-    beats = builder.fcmp_unordered(">", a, b)  # true also if either is NaN
-    return builder.select(builder.and_(beats, builder.fcmp_ordered("ord", b, b)), then, otherwise)
+
+    def choose(a: Any, b: Any, *options: Any) -> Any:
+        beats = builder.fcmp_unordered(">", a, b)  # true also if either is NaN
+        return builder.select(builder.and_(beats, builder.fcmp_ordered("ord", b, b)), *options)
+
+    return _each(builder, choose, a, b, then, otherwise)
 
 
 @intrinsic(lambda vector: Lanes(vector.length, 64))
 def widened(builder: Any, vector: Any) -> Any:
     """The lanes as float64."""
-    return builder.fpext(vector, ir.VectorType(ir.DoubleType(), vector.type.count))
+    return _each(builder, lambda register: builder.fpext(register, _DOUBLES), vector)
 
 
 @intrinsic(lambda vector: Lanes(vector.length))
 def narrowed(builder: Any, vector: Any) -> Any:
     """The lanes as float32."""
-    return builder.fptrunc(vector, ir.VectorType(_FLOAT, vector.type.count))
+    return _each(builder, lambda register: builder.fptrunc(register, _SINGLES), vector)
 
 
 @intrinsic(lambda _: types.float32)
 def total(builder: Any, vector: Any) -> Any:
     """The sum of the lanes, pairwise."""
-    name = f"llvm.vector.reduce.fadd.{_suffix(vector)}"
-    return _call(builder, name, _FLOAT, _FLOAT(-0.0), vector, fastmath=("reassoc",))
+    sums, zero = (
+        functools.reduce(builder.fadd, cgutils.unpack_tuple(builder, vector)),
+        ir.FloatType()(-0.0),
+    )
+    return _call(builder, "vector.reduce.fadd.{}", zero.type, zero, sums, fastmath=("reassoc",))
 
 
 @intrinsic(lambda _: types.int64)
 def nonzero_bits(builder: Any, vector: Any) -> Any:
     """An integer whose bit `i` is set if lane `i` is not zero. For up to 64 lanes."""
-    flags = builder.fcmp_unordered("!=", vector, vector.type(None))
-    return builder.zext(builder.bitcast(flags, ir.IntType(vector.type.count)), INT)
+    bits = INT(0)
+    for i, register in enumerate(cgutils.unpack_tuple(builder, vector)):
+        flags = builder.bitcast(
+            builder.fcmp_unordered("!=", register, _SINGLES(None)), ir.IntType(WIDTH)
+        )
+        bits = builder.or_(bits, builder.shl(builder.zext(flags, INT), INT(i * WIDTH)))
+    return bits
 
 
 def _define(python_operator: Any, instruction: str) -> None:
-    @extending.type_callable(python_operator)  # type: ignore[untyped-decorator]
-    def _(context: Any) -> Any:
+    def result_type(context: Any) -> Any:
         return lambda a, b: a if isinstance(a, Lanes) and a == b else None
 
-    @extending.lower_builtin(python_operator, Lanes, Lanes)  # type: ignore[untyped-decorator]
-    def _(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        return getattr(builder, instruction)(*arguments)
+    def emit(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return _each(builder, getattr(builder, instruction), *arguments)
+
+    extending.type_callable(python_operator)(result_type)
+    extending.lower_builtin(python_operator, Lanes, Lanes)(emit)
 
 
 _define(operator.add, "fadd")
@@ -235,11 +296,12 @@ def rows_of(builder: Any, pointer: Any, table: Any, start: Any, stop: Any, count
 @intrinsic(first)
 def add_outer_product(builder: Any, tile: Any, rows: Any, position: Any, right: Any) -> Any:
     """`tile[i] + rows[i][position] * right` for each row."""
-    sums = cgutils.unpack_tuple(builder, tile)
-    for i, row in enumerate(cgutils.unpack_tuple(builder, rows)):
-        left = _repeated(builder, builder.load(builder.gep(row, [position])), right.type.count)
-        sums[i] = _multiply_add(builder, left, right, sums[i])
-    return cgutils.pack_array(builder, sums)
+
+    def add(sums: Any, row: Any) -> Any:
+        left = _filled(builder, right, builder.load(builder.gep(row, [position])))
+        return _multiply_add(builder, left, right, sums)
+
+    return _each(builder, add, tile, rows)
 
 
 @intrinsic(first)
@@ -247,14 +309,12 @@ def add_products(
     builder: Any, tile: Any, lefts: Any, i: Any, rights: Any, j: Any, count: Any
 ) -> Any:
     """Add `left[i : i + count] * right[j : j + count]` to a vector for each pair of rows."""
-    sums = cgutils.unpack_tuple(builder, tile)
-    zero, name = sums[0].type(None), f"llvm.masked.load.{_suffix(sums[0])}.p0"
-
-    def vectors(rows: Any, position: Any) -> list[Any]:
-        places = [_address(builder, zero, x, position) for x in cgutils.unpack_tuple(builder, rows)]
-        lanes = _mask(builder, zero, count)
-        return [_call(builder, name, zero.type, place, _INT(4), lanes, zero) for place in places]
-
-    pairs = itertools.product(vectors(lefts, i), vectors(rights, j))
-    sums = [_multiply_add(builder, *pair, so_far) for pair, so_far in zip(pairs, sums, strict=True)]
-    return cgutils.pack_array(builder, sums)
+    zero = tile.type.element(None)
+    sides = [
+        [_load(builder, zero, row, position, count) for row in cgutils.unpack_tuple(builder, rows)]
+        for rows, position in [(lefts, i), (rights, j)]
+    ]
+    pairs = zip(itertools.product(*sides), cgutils.unpack_tuple(builder, tile), strict=True)
+    return cgutils.pack_array(
+        builder, [_multiply_add(builder, *pair, sums) for pair, sums in pairs]
+    )
