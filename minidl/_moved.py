@@ -7,16 +7,15 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-_CPU = "blas", "blocks", "layout", "memory", "mirror"
 _FORMATS = "archives", "folders", "idx", "npz", "table_layout", "tables"
 
 # From old to new, below `minidl`. A package takes its modules along, unless they are listed.
 MOVED = {
-    **{f"backend.tuned.{name}": f"backend.cpu.{name}" for name in _CPU},
     **{f"data.{name}": f"data.formats.{name}" for name in _FORMATS},
     "backend.compiled": "backend.numba",
     "backend.cuda": "backend.cupy",
     "backend.threads": "backend.cpu.threads",
+    "backend.tuned.memory": "backend.cpu.memory",
     "backend.tuned": "backend.numpy",
     "explain.checkup": "explain.health",
     "explain.notes": "graph.notes",

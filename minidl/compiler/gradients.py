@@ -54,6 +54,10 @@ class Backward:
                 self._send(x, _ADJOINT[call.kernel], [grad], settings)
             case "reshape":
                 self._send(x, "reshape", [grad], {"shape": x.shape})
+            case "mix_offsets":
+                self._send(
+                    x, "mix_offsets", [grad], {"matrix": settings["matrix"].T, "shape": x.shape}
+                )
             case "add" | "relu":
                 for operand in call.inputs:
                     self._add(operand, grad)

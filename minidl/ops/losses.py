@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from minidl.backend import Array
+from minidl.dtypes import DType
 from minidl.ops.reduction import LogSoftmax
 from minidl.tape import Op
 
@@ -39,3 +41,14 @@ class CrossEntropyGrad(Op):
             lambda: y[:, None] * total * probabilities * centred,
             lambda: -y[:, None] * centred,
         )
+
+
+@dataclass(eq=False)
+class OneHot(Op):
+    """Labels `(N,)` as `(N, classes)`: a one in each label's place, and otherwise zeros."""
+
+    classes: int
+    dtype: DType
+
+    def forward(self, labels: Array) -> Array:
+        return (labels[:, None] == self.xp.arange(self.classes)).astype(self.dtype)

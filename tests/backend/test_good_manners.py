@@ -16,8 +16,9 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import minidl
 from minidl import nn
-from minidl.backend.cpu import blas, layout, memory, threads
+from minidl.backend.cpu import memory, threads
 from minidl.backend.numba import NumbaBackend
+from minidl.backend.numpy import blas, layout
 from minidl.nn import functional as F
 from minidl.window import Window
 
@@ -126,7 +127,7 @@ def test_many_filters_on_tiny_images_need_no_gradient_for_each_image(name, monke
 def test_a_view_of_windows_cannot_reach_outside_the_images():
     too_many = Window((4,), (2,), (1,), ((0, 0),), (1,), output_size=(9,))
     with pytest.raises(ValueError, match="strides"):
-        layout.windows_of(np.zeros((1, 4, 1)), too_many)
+        layout.slide(np.zeros((1, 1, 4, 1)), layout.with_rows(too_many))
 
 
 def test_importing_changes_no_setting_and_loads_no_extra():

@@ -8,8 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
 from minidl import window as windows
-from minidl.backend.cpu import blocks, layout
-from minidl.backend.numpy import columns, folding
+from minidl.backend.numpy import blocks, convolution
 from minidl.backend.selection import load_backend
 
 PLAIN = minidl.Backend()
@@ -84,27 +83,24 @@ def test_convolution(name, seed):
     assert_convolution_agrees(name, *random_convolution(seed))
 
 
-@pytest.mark.parametrize("way", [columns.Columns, columns.ThinColumns, columns.Strips])
+@pytest.mark.parametrize("is_narrow", [False, True])
 @given(st.integers(0, 2**32))
-def test_each_way_to_build_columns_on_any_shape(way, seed):
-    *arrays, window, groups = random_convolution(seed)
-    assume(way is not columns.Strips or window.dilation[-1] == 1)
+def test_rows_are_multiplied_one_by_one_or_joined_on_any_shape(is_narrow, seed):
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(columns, "choose", lambda w, x, _, groups: way(w, x.shape[-1], groups))
-        assert_convolution_agrees("numpy", *arrays, window, groups)
+        patch.setattr(convolution, "_is_narrow", lambda *_: is_narrow)
+        assert_convolution_agrees("numpy", *random_convolution(seed))
 
 
-@pytest.mark.parametrize("spoilt", [False, True], ids=["finite", "nan"])
+@each_backend
+@pytest.mark.parametrize("spoilt", [0, 1, 2], ids=["x", "weight", "grad"])
+@settings(max_examples=40)
 @given(st.integers(0, 2**32))
-def test_folding_by_lines_on_any_shape(spoilt, seed):
-    _, weight, grad, window, groups = random_convolution(seed)
-    assume(window.rank > 1 and groups == window.dilation[-1] == 1)
-    if spoilt:
-        grad.flat[seed % grad.size] = weight.flat[seed % weight.size] = np.nan
-    x = np.full((len(grad), *window.input_size, weight.shape[1]), 7, np.float32)
-    folding.ByLines(weight, window).fill(x, layout.pixels(grad))
-    expected = PLAIN.conv_input_grad(grad.astype("f8"), weight.astype("f8"), window, 1)
-    assert_close(layout.channels_first(x), expected)
+def test_one_nan_goes_where_it_goes_in_the_textbook_on_any_shape(name, spoilt, seed):
+    arguments = random_convolution(seed)
+    arguments[spoilt].flat[seed % arguments[spoilt].size] = np.nan
+    x, weight, grad, window, groups = arguments
+    assume(not (window.is_padded and 1 < groups == x.shape[1] == len(weight)))  # see backends.md
+    assert_convolution_agrees(name, x, weight, grad, window, groups)
 
 
 @pytest.mark.parametrize("threads", [2, 3, 16])
@@ -204,7 +200,7 @@ def test_batch_norm_sums_and_relu(name, rng, shape):
     "sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500), (9, 5000, 3)]
 )
 def test_matrix_products_split_along_each_axis(name, rng, sizes, monkeypatch):
-    monkeypatch.setattr("minidl.backend.cpu.blas.CHUNK_BYTES", 1)
+    monkeypatch.setattr("minidl.backend.numpy.blas.CHUNK_BYTES", 1)
     assert_kernel_agrees(name, "matmul", normal(rng, *sizes[:2]), normal(rng, *sizes[:0:-1]).T)
 
 

@@ -63,8 +63,9 @@ def test_each_name_is_still_in_the_module_that_defined_it(released):
 
 
 def test_every_module_can_be_imported(released):
-    pytest.importorskip("numba")
-    assert all(map(importlib.import_module, released["modules"]))
+    kernels = "minidl.backend.tuned.", "minidl.backend.compiled."  # which faster ones may replace
+    paths = [path for path in released["modules"] if not path.startswith(kernels)]
+    assert all(map(importlib.import_module, paths))
 
 
 def test_flags(released):

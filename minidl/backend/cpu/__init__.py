@@ -1,1 +1,1 @@
-"""What the `numpy` and `numba` backends have in common: threads, memory, layout and BLAS."""
+"""What the `numpy` and `numba` backends have in common: threads, memory and schedules."""

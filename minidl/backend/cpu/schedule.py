@@ -1,6 +1,7 @@
 """When the threads of a program must meet, and how many of them its work repays."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Sequence
 from typing import Protocol, TypeVar
 
 from minidl.backend.cpu.threads import get_num_threads
@@ -55,11 +56,15 @@ def phases(steps: Sequence[AnyStep]) -> list[list[AnyStep]]:
     return [[step for step in steps if phase_of[step] == number] for number in numbers]
 
 
-def count_chunks(calls: Sequence[Call], least_work: int) -> int:
-    """Into how many chunks to cut the batch, so that each has at least `least_work` to do."""
-    images = [x for call in calls for x in call.inputs if x.per_image]
-    total = sum(work(call) for call in calls if call.per_image)
-    return max(1, min(get_num_threads(), total // least_work, *[x.shape[0] for x in images]))
+def count_chunks(calls: Sequence[Call], overhead: Callable[[Call], int]) -> int:
+    """Into how many chunks to cut the batch, if each adds an `overhead` to each call.
+
+    With n chunks the time is `work / n + overhead * n`, which is least at `sqrt(work / overhead)`.
+    """
+    calls = [call for call in calls if call.per_image]
+    batch = next((x.shape[0] for call in calls for x in call.inputs if x.per_image), 1)
+    best = math.isqrt(sum(map(work, calls)) // max(1, sum(map(overhead, calls))))
+    return max(1, min(get_num_threads(), best, batch))
 
 
 def work(call: Call) -> int:

@@ -15,6 +15,8 @@ from minidl.shapes import is_integer
 
 Result = TypeVar("Result")
 
+MAX_PARTS = 256  # into which a program is divided
+
 _chosen: int | None = None
 
 

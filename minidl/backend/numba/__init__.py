@@ -11,10 +11,10 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array, other_axes
-from minidl.backend.cpu import layout
 from minidl.backend.cpu.schedule import count_chunks
-from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.memoizing import Cache
+from minidl.backend.numba import layout
 from minidl.backend.numpy import NumpyBackend
 from minidl.backend.program import Call, Linked, Program, Variable
 from minidl.extras import require
@@ -22,7 +22,6 @@ from minidl.shapes import Shape
 from minidl.window import Window
 
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
-LEAST_WORK = 60_000  # processor cycles, in a chunk of the batch
 LARGEST_TABLE = (
     1 << 24
 )  # entries. A pool or a depthwise convolution has one for each window's offset
@@ -60,7 +59,7 @@ class NumbaBackend(NumpyBackend):
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
         if not self._compiles(dtype, calls):
             return super().count_chunks(calls, dtype)
-        return min(count_chunks(calls, LEAST_WORK), 256)
+        return min(count_chunks(calls, _overhead), MAX_PARTS)
 
     def link(self, program: Program, dtype: Any) -> Linked:
         if not self._compiles(dtype, program.calls):
@@ -218,6 +217,12 @@ class NumbaBackend(NumpyBackend):
             inputs = [given, *[x for state in variables for x in state]]
             linked = self._programs.add(key, self.link(Program(calls, inputs, [], 1), np.float32))
         linked([numbers, *arrays])
+
+
+def _overhead(call: Call) -> int:
+    """The processor cycles that a chunk adds: a hand-over, and a sum of its own for each weight."""
+    totals = sum(y.size for y in call.outputs if not y.per_image and call.kernel.startswith("conv"))
+    return 10_000 + 2 * totals
 
 
 def _is_image(x: Array) -> bool:

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.numba.jit import Kernel
-from minidl.backend.numba.machine import MAX_PARTS
 from minidl.backend.program import Variable
 from minidl.shapes import Shape, ceil_div
 

@@ -10,13 +10,13 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu import layout
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import phases
-from minidl.backend.numba import machine
+from minidl.backend.numba import layout, machine
 from minidl.backend.numba.instructions import At, Each, Instruction, Partial, image_size
 from minidl.backend.numba.jit import compiled
 from minidl.backend.numba.lowering import lower
+from minidl.backend.numpy.layout import dense
 from minidl.backend.program import Program, Variable
 from minidl.shapes import ceil_div
 
@@ -140,7 +140,7 @@ class LinkedProgram:
         for x, (shape, is_turned) in zip(inputs, self._inputs, strict=True):
             if x.shape != shape or x.dtype.char != "f":
                 raise ValueError(f"expected float32 of shape {shape}, got {x.dtype} {x.shape}")
-            arrays.append(layout.pixels(x) if is_turned else layout.dense(x))
+            arrays.append(dense(layout.channels_last(x) if is_turned else x))
         outputs = [empty(shape, np.float32) for shape, _ in self._outputs]
         slots = array.array("q", [0, *map(_address, arrays), *map(_address, outputs)])
         slots[WORKSPACE] += -slots[WORKSPACE] % (4 * ALIGNMENT)

@@ -21,7 +21,7 @@ import queue
 import threading
 from typing import Any
 
-from minidl.backend.cpu.threads import available_cores
+from minidl.backend.cpu.threads import MAX_PARTS, available_cores
 from minidl.backend.numba.intrinsics import (
     MAX_ARGUMENTS,
     at,
@@ -36,7 +36,6 @@ from minidl.backend.numba.jit import Ints, Kernel, compiled
 from minidl.forking import reset_after_fork
 
 COUNT = -1  # in place of an operand's slot: it is a number of elements, and no address
-MAX_PARTS = 256
 PATIENCE = 3000  # times that an idle worker yields before it goes to sleep: about a millisecond
 
 # The board has a cache line for the caller's notes, and then one for each part and its worker.

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu import layout
+from minidl.backend.numba import layout
 from minidl.window import Window
 
 

@@ -1,6 +1,6 @@
 """The default backend: the textbook's kernels, rearranged for NumPy's speed.
 
-The methods here only translate between the ops' `(N, C, *size)` and channels-last memory. Empty
+The methods here only translate between the ops' `(N, C, *size)` and batch-last memory. Empty
 arrays and other dtypes than float32 and float64 go to the textbook.
 """
 
@@ -10,26 +10,34 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array, Backend, other_axes
-from minidl.backend.cpu import blas, layout, mirror
-from minidl.backend.cpu.layout import channels_first, pixels
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.memoizing import memoize
-from minidl.backend.numpy import channels, convolution, elementwise, pooling, runner
+from minidl.backend.numpy import (
+    blas,
+    channels,
+    convolution,
+    elementwise,
+    layout,
+    mirror,
+    pooling,
+    runner,
+)
+from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.program import Call, Linked, Program
 from minidl.shapes import Shape
 from minidl.window import Window
 
 
 class NumpyBackend(Backend):
-    """Channels-last memory, cache-sized blocks, reused buffers and a chunk for each thread."""
+    """Batch-last memory, cache-sized blocks, reused buffers and a chunk for each thread."""
 
     name = "numpy"
     memoize = staticmethod(memoize)
 
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
         """Into how many chunks the threads should cut the batch of these calls."""
-        return count_chunks(calls, runner.LEAST_WORK)
+        return count_chunks(calls, lambda call: runner.OVERHEAD)
 
     def link(self, program: Program, dtype: Any) -> Linked:
         """`program`, ready to run on arrays of `dtype`."""
@@ -39,9 +47,9 @@ class NumpyBackend(Backend):
         return layout.copy(x)
 
     def reshape(self, x: Array, shape: Shape) -> Array:
-        is_flattening = len(shape) == 2 and x.ndim > 2 and min(x.shape[1:]) > 1
-        if is_flattening and shape[0] == len(x) and layout.is_channels_last(x):
-            x = layout.copy(x)  # NumPy would have to copy too, but on one thread
+        is_flattening = len(shape) == 2 and x.ndim > 3 and x.size and shape[0] == len(x) > 1
+        if is_flattening and layout.is_batch_last(x):  # a copy, in which the batch stays last
+            return layout.copy(batch_last(x).swapaxes(0, 1)).reshape(-1, len(x)).T.reshape(shape)
         return x.reshape(shape)
 
     def conv(
@@ -49,79 +57,71 @@ class NumpyBackend(Backend):
     ) -> Array:
         if not _is_supported(x, weight, bias):
             return super().conv(x, weight, bias, window, groups)
-        if not mirror.is_profitable(x.shape[1], len(weight), window, groups):
-            return channels_first(convolution.conv(pixels(x), weight, bias, window, groups))
-        y = convolution.conv_input_grad(
-            pixels(x), mirror.of_weight(weight), mirror.of_window(window), 1
+        return batch_first(
+            convolution.conv(batch_last(x), weight, bias, with_rows(window), groups), x.ndim
         )
-        return channels_first(y if bias is None else np.add(y, bias, out=y))
 
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _is_supported(grad, weight):
             return super().conv_input_grad(grad, weight, window, groups)
-        if mirror.is_profitable_for_input_grad(weight.shape[1], len(weight), window, groups):
-            return self.conv(grad, mirror.of_weight(weight), None, mirror.of_window(window), 1)
-        x = convolution.conv_input_grad(pixels(grad), weight, window, groups)
-        return channels_first(x)
+        if (mirrored := mirror.of_window(window)) and mirror.is_profitable(weight, groups):
+            return self.conv(grad, mirror.of_weight(weight, groups), None, mirrored, groups)
+        x = convolution.conv_input_grad(batch_last(grad), weight, with_rows(window), groups)
+        return batch_first(x, grad.ndim)
 
     def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         if not _is_supported(x, grad):
             return super().conv_weight_grad(x, grad, window, groups)
-        if mirror.is_profitable(x.shape[1], grad.shape[1], window, groups):
-            return mirror.of_weight(self.conv_weight_grad(grad, x, mirror.of_window(window), 1))
-        return convolution.conv_weight_grad(pixels(x), pixels(grad), window, groups)
+        weight = convolution.conv_weight_grad(
+            batch_last(x), batch_last(grad), with_rows(window), groups
+        )
+        return weight.reshape(*weight.shape[:2], *window.kernel_size)
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        found = pooling.max_pool(pixels(x), window) if _is_supported(x) else None
+        found = pooling.max_pool(batch_last(x), with_rows(window)) if _is_supported(x) else None
         if found is None:
             return super().max_pool(x, window)
-        return channels_first(found[0]), channels_first(found[1])
+        return batch_first(found[0], x.ndim), batch_first(found[1], x.ndim)
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         if not _is_supported(grad):
             return super().max_pool_grad(grad, winners, window)
-        x = pooling.max_pool_grad(pixels(grad), pixels(winners), window)
-        return channels_first(x)
+        x = pooling.max_pool_grad(batch_last(grad), batch_last(winners), with_rows(window))
+        return batch_first(x, grad.ndim)
 
     def sum_pool(self, x: Array, window: Window) -> Array:
-        if not _is_supported(x) or window.cells > channels.LONGEST_SUM:
+        if not _is_supported(x):
             return super().sum_pool(x, window)
-        return channels_first(pooling.sum_pool(pixels(x), window))
+        return batch_first(pooling.sum_pool(batch_last(x), with_rows(window)), x.ndim)
 
     def spread(self, y: Array, window: Window) -> Array:
         if not _is_supported(y):
             return super().spread(y, window)
-        return channels_first(pooling.spread(pixels(y), window))
+        return batch_first(pooling.spread(batch_last(y), with_rows(window)), y.ndim)
 
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
-        if not _is_supported(x):
-            return super().channel_moments(x)
-        mean, variance = channels.moments(pixels(x))
-        return mean, variance
+        return channels.moments(batch_last(x)) if _are_images(x) else super().channel_moments(x)
 
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
-        if not _is_supported(x, mean, scale, bias):
+        if not _are_images(x, mean, scale, bias):
             return super().batch_norm(x, mean, scale, bias)
-        return channels_first(channels.batch_norm(pixels(x), mean, scale, bias))
+        return batch_first(channels.batch_norm(batch_last(x), mean, scale, bias), x.ndim)
 
     def batch_norm_grad(
         self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
-        if not _is_supported(x, grad, mean, inverse_std, weight):
+        if not _are_images(x, grad, mean, inverse_std, weight):
             return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-        grad, x, count = pixels(grad), pixels(x), x.size // x.shape[1]
-        sums = channels.batch_norm_sums(grad, x, mean, inverse_std)
+        images, count = (batch_last(grad), batch_last(x)), x.size // x.shape[1]
+        sums = channels.batch_norm_sums(*images, mean, inverse_std)
         per_channel = mean, inverse_std, weight * inverse_std, *sums
-        return channels_first(channels.batch_norm_grad(grad, x, count, *per_channel)), *sums
+        return batch_first(channels.batch_norm_grad(*images, count, *per_channel), x.ndim), *sums
 
     def sum(self, x: Array, axes: Shape) -> Array:
-        if _is_large(x) and axes == other_axes(x) and layout.is_channels_last(x):
-            return channels.sums(pixels(x))
-        if (
-            x.flags.c_contiguous
-            and axes == tuple(range(x.ndim - len(axes), x.ndim))
-            and _is_supported(x)
-        ):
+        if _is_large(x) and axes == other_axes(x) and layout.is_batch_last(x):
+            return channels.sums(batch_last(x))
+        is_trailing = axes == tuple(range(x.ndim - len(axes), x.ndim))
+        if is_trailing and x.flags.c_contiguous and _is_supported(x):
             return x.sum(axis=axes)  # along memory NumPy sums pairwise, which does not drift
         return super().sum(x, axes)
 
@@ -154,7 +154,9 @@ class NumpyBackend(Backend):
         shrink: float,
     ) -> None:
         step = super().adam_step
-        if _is_supported(param, grad, *moments) and all(map(layout.is_dense, (param, *moments))):
+        if _is_supported(param, grad, *moments) and all(
+            x.flags.c_contiguous for x in (param, *moments)
+        ):
             step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, betas, step_size, eps, shrink)
@@ -166,6 +168,10 @@ def _is_supported(x: Array, *others: Array | None) -> bool:
     return is_alike and x.dtype.char in "fd" and x.size > 0
 
 
+def _are_images(x: Array, *others: Array) -> bool:
+    return x.ndim > 2 and _is_supported(x, *others)
+
+
 def _is_large(x: Array) -> bool:
     """Whether `x` repays the few microseconds that it takes to reach a tuned kernel."""
     return x.size >= 4096 and _is_supported(x)
@@ -173,8 +179,9 @@ def _is_large(x: Array) -> bool:
 
 def _elementwise(kernel: Any, *arrays: Array) -> Array:
     """Run `kernel(*flat arrays, out)` in the last array's memory order, and keep that order."""
-    is_channels_last = layout.is_channels_last(arrays[-1])
-    dense = list(map(pixels if is_channels_last else layout.dense, arrays))
+    steps = arrays[-1].strides
+    order = sorted(range(len(steps)), key=steps.__getitem__, reverse=True)
+    dense = [layout.dense(x.transpose(order)) for x in arrays]
     out = empty(dense[0].shape, dense[0].dtype)
     kernel(*map(np.ndarray.ravel, dense), out.ravel())
-    return channels_first(out) if is_channels_last else out
+    return out.transpose(sorted(range(len(order)), key=order.__getitem__))

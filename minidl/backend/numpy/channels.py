@@ -1,92 +1,107 @@
-"""Sums and scalings per channel, on dense `(N, ..., C)`.
+"""Sums and scalings per channel, on dense `(H, C, W, N)`, one block of channels at a time."""
 
-NumPy is slow on rows as short as C. So each image is one long row, against which the per-channel
-numbers are repeated.
-"""
+from collections.abc import Callable
 
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu.blocks import in_blocks
-from minidl.backend.cpu.layout import for_each_pixel
 from minidl.backend.cpu.memory import empty
+from minidl.backend.numpy.blocks import in_blocks
+from minidl.backend.numpy.layout import unbuffered
 
-LONGEST_SUM = 32  # terms in float32. A longer sum drifts, so it goes on in float64
+LONGEST_DOT = 2048  # BLAS divides these terms among a few dozen float32 sums. More would drift
 
 
 def sums(x: Array) -> Array:
     """Each channel's sum, `(C,)`."""
-    rows = _rows(x)
-    return in_blocks(lambda part: _sums(x, rows[part]), len(x), rows[0].nbytes).astype(x.dtype)
+    lines, total = _lines(x), np.empty(x.shape[1], x.dtype)
+
+    def block(channels: slice) -> None:
+        total[channels] = _sums(lines[:, channels])
+
+    _in_blocks(block, x, 1)
+    return total
 
 
 def moments(x: Array) -> tuple[Array, Array]:
     """Each channel's mean and biased variance."""
-    count = x.size // x.shape[-1]
-    rows, mean = _rows(x), sums(x) / count
-    means = for_each_pixel(mean, x)
+    lines, count = _lines(x), x.size // x.shape[1]
+    mean, variance = np.empty((2, x.shape[1]), x.dtype)
 
-    def block(part: slice) -> Array:
-        centred = np.subtract(rows[part], means, out=empty(rows[part].shape, x.dtype))
-        return _sums(x, centred, centred)
+    def block(channels: slice) -> None:
+        mean[channels] = _sums(lines[:, channels]) / count
+        centred = _centred(lines, mean, channels)
+        variance[channels] = _sums(centred, centred) / count
 
-    return mean, (in_blocks(block, len(x), 2 * rows[0].nbytes) / count).astype(x.dtype)
+    _in_blocks(block, x, 2)
+    return mean, variance
 
 
 def batch_norm(x: Array, mean: Array, scale: Array, bias: Array) -> Array:
     """`(x - mean) * scale + bias`."""
-    rows, y = _rows(x), empty(x.shape, x.dtype)
-    means, scales, biases = (for_each_pixel(values, x) for values in (mean, scale, bias))
+    y = empty(x.shape, x.dtype)
 
-    def block(part: slice) -> None:
-        out = np.subtract(rows[part], means, out=_rows(y)[part])
-        out *= scales
-        out += biases
+    def block(channels: slice) -> None:
+        out = _centred(_lines(x), mean, channels, _lines(y))
+        out *= scale[channels, None]
+        out += bias[channels, None]
 
-    in_blocks(block, len(x), 2 * rows[0].nbytes)
+    _in_blocks(block, x, 2)
     return y
 
 
 def batch_norm_sums(grad: Array, x: Array, mean: Array, inverse_std: Array) -> tuple[Array, Array]:
     """The gradients for BatchNorm's weight and bias."""
-    grads, rows, means = _rows(grad), _rows(x), for_each_pixel(mean, x)
+    products, bias_grad = np.empty_like(mean), np.empty_like(mean)
 
-    def block(part: slice) -> Array:
-        centred = np.subtract(rows[part], means, out=empty(rows[part].shape, x.dtype))
-        return np.stack([_sums(x, grads[part], centred), _sums(x, grads[part])])
+    def block(channels: slice) -> None:
+        grads = _lines(grad)[:, channels]
+        products[channels] = _sums(grads, _centred(_lines(x), mean, channels))
+        bias_grad[channels] = _sums(grads)
 
-    products, bias_grad = in_blocks(block, len(x), 3 * rows[0].nbytes).astype(x.dtype)
+    _in_blocks(block, x, 3)
     return products * inverse_std, bias_grad
 
 
 def batch_norm_grad(grad: Array, x: Array, count: int, *per_channel: Array) -> Array:
     """The gradient for its input, where the statistics are those of `count` pixels."""
     mean, inverse_std, scale, weight_grad, bias_grad = per_channel
-    numbers = mean, -weight_grad * inverse_std / count, bias_grad / count, scale
-    means, factors, shifts, scales = (for_each_pixel(values, x) for values in numbers)
-    grads, rows, x_grad = _rows(grad), _rows(x), empty(x.shape, x.dtype)
+    factor, shift, x_grad = (
+        -weight_grad * inverse_std / count,
+        bias_grad / count,
+        empty(x.shape, x.dtype),
+    )
 
-    def block(part: slice) -> None:
-        out = np.subtract(rows[part], means, out=_rows(x_grad)[part])
-        out *= factors
-        out += grads[part]
-        out -= shifts
-        out *= scales
+    def block(channels: slice) -> None:
+        out = _centred(_lines(x), mean, channels, _lines(x_grad))
+        out *= factor[channels, None]
+        out += _lines(grad)[:, channels]
+        out -= shift[channels, None]
+        out *= scale[channels, None]
 
-    in_blocks(block, len(x), 3 * rows[0].nbytes)
+    _in_blocks(block, x, 3)
     return x_grad
 
 
-def _rows(x: Array) -> Array:
-    return x.reshape(len(x), -1)
+def _lines(x: Array) -> Array:
+    return x.reshape(len(x), x.shape[1], -1)
 
 
-def _sums(x: Array, *factors: Array) -> Array:
-    """For some rows of `x`, each channel's sum of the product of `factors`, in float64."""
-    formula, count = ",".join(["...ij"] * len(factors)) + "->...j", len(factors[0])
-    whole = count - count % LONGEST_SUM
-    pieces = [[a[:whole].reshape(-1, LONGEST_SUM, a.shape[1]) for a in factors]] if whole else []
-    pieces += [[a[whole:] for a in factors]] if whole < count else []
-    partial = [np.einsum(formula, *piece).reshape(-1, x.shape[-1]) for piece in pieces]
-    # Transposed and dense, each channel is summed pairwise.
-    return sum(part.T.copy().sum(axis=1).astype(np.float64) for part in partial)
+def _centred(lines: Array, mean: Array, channels: slice, out: Array = None) -> Array:
+    some = lines[:, channels]
+    out = empty(some.shape, some.dtype) if out is None else out[:, channels]
+    return np.subtract(some, mean[channels, None], out=out)
+
+
+def _sums(a: Array, b: Array = None) -> Array:
+    """Each channel's sum of `a`, or of `a * b`, for `(H, c, L)`. The rows are added in float64."""
+    if a.shape[2] > LONGEST_DOT:
+        by_row = (a if b is None else a * b).sum(axis=2)  # pairwise
+    else:
+        by_row = np.vecdot(a, np.ones(a.shape[2], a.dtype) if b is None else b)
+    return by_row.sum(axis=0, dtype=np.float64)
+
+
+def _in_blocks(block: Callable[[slice], None], x: Array, arrays: int) -> None:
+    with unbuffered():
+        in_blocks(block, x.shape[1], arrays * x[:, 0].nbytes)

@@ -5,9 +5,10 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu.blocks import in_blocks
 from minidl.backend.cpu.memory import empty
+from minidl.backend.numpy.blocks import in_blocks
 
+STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
 _ZEROS = np.zeros(1 << 20, np.uint8)
 
 
@@ -27,7 +28,8 @@ def relu_grad(grad: Array, y: Array, out: Array) -> None:
     integers = f"i{grad.itemsize}"  # as integers, times zero is zero even for NaN
 
     def block(part: slice) -> None:
-        np.multiply(grad[part].view(integers), y[part] != 0, out=out[part].view(integers))
+        is_open = (y[part] != 0).view(np.int8)
+        np.multiply(grad[part].view(integers), is_open, out=out[part].view(integers))
 
     in_blocks(block, len(y), 3 * y.itemsize)
 
@@ -65,7 +67,7 @@ def adam_step(
             weights *= decay
         weights -= scratch
 
-    in_blocks(block, len(param), 5 * param.itemsize)
+    in_blocks(block, len(param), 5 * param.itemsize, STEP_BYTES)
 
 
 def erf(x: Array) -> Array:

@@ -1,91 +1,110 @@
-"""Pooling of dense `(N, *size, C)`, one block of images at a time.
+"""Pooling of dense `(H, C, W, N)`, one block of channels at a time.
 
-A block's elements are first copied apart, as `(K, n * L * C)`, so that every pass is one long run.
+A block's windows are first copied apart, as `(K, H', c, W', N)`, so that every pass is a long run.
 """
 
+import functools
 import math
 from collections.abc import Callable
 
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu import layout
-from minidl.backend.cpu.blocks import in_blocks
 from minidl.backend.cpu.memory import empty
-from minidl.window import Window
+from minidl.backend.numpy import layout
+from minidl.backend.numpy.blocks import in_blocks
+from minidl.shapes import Shape
+from minidl.window import Window, span
+
+LONGEST_SUM = 32  # terms in float32. A longer sum drifts
 
 
 def max_pool(x: Array, window: Window) -> tuple[Array, Array] | None:
-    """The maxima and their elements; None if one is NaN or -inf, which need the textbook's care."""
-    y = empty((len(x), *window.output_size, x.shape[-1]), x.dtype)
+    """The maxima and their argmax; None if one is NaN or -inf, which need the textbook's care."""
+    y = _resized(x, window.output_size)
     argmax = empty(y.shape, np.min_scalar_type(window.cells - 1))
-    countdown = np.arange(window.cells, dtype=argmax.dtype)[::-1, None]
 
-    def block(images: slice) -> int:
-        elements, best = _gather(x[images], window, -math.inf), y[images].reshape(-1)
-        np.maximum.reduce(elements, out=best)
-        # Of the elements that hold the maximum, the first has the highest number in a countdown.
-        ranks = np.equal(elements, best).view(np.uint8) * countdown
-        np.subtract(countdown[0, 0], ranks.max(axis=0), out=argmax[images].reshape(-1))
+    def block(channels: slice) -> int:
+        best, *others = _gather(x[:, channels], window, -math.inf)
+        if not others:
+            y[:, channels] = best
+        where = np.zeros(best.shape, argmax.dtype)
+        for offset, pixels in enumerate(others, start=1):
+            np.maximum(where, (pixels > best).view(np.uint8) * argmax.dtype.type(offset), out=where)
+            best = np.maximum(best, pixels, out=y[:, channels])
+        argmax[:, channels] = where
         return not best.min() > -math.inf
 
-    return None if in_blocks(block, len(x), (window.cells + 2) * y[0].nbytes) else (y, argmax)
+    return None if _in_blocks(block, y, window) else (y, argmax)
 
 
 def sum_pool(x: Array, window: Window) -> Array:
-    """`(N, *I, C)` to `(N, *O, C)`."""
-    y = empty((len(x), *window.output_size, x.shape[-1]), x.dtype)
+    """`(H, C, W, N)` to `(H', C, W', N)`."""
+    y = _resized(x, window.output_size)
 
-    def block(images: slice) -> None:
-        np.add.reduce(_gather(x[images], window, 0), out=y[images].reshape(-1))
+    def block(channels: slice) -> None:
+        pixels = _gather(x[:, channels], window, 0)
+        if 1 < window.cells <= LONGEST_SUM:
+            functools.reduce(functools.partial(np.add, out=y[:, channels]), pixels)
+        else:
+            y[:, channels] = pixels.sum(axis=0, dtype=np.float64)
 
-    in_blocks(block, len(x), (window.cells + 1) * y[0].nbytes)
+    _in_blocks(block, y, window)
     return y
 
 
 def max_pool_grad(grad: Array, argmax: Array, window: Window) -> Array:
-    """`(N, *O, C)` to `(N, *I, C)`."""
+    """`(H', C, W', N)` to `(H, C, W, N)`."""
     bits = grad.view(f"i{grad.itemsize}")  # as integers, times zero is zero even for NaN
-    numbers = np.arange(window.cells, dtype=argmax.dtype).reshape(-1, *[1] * grad.ndim)
+    offsets = np.arange(window.cells, dtype=argmax.dtype).reshape(-1, *[1] * grad.ndim)
 
-    def contributions(images: slice) -> Array:
-        elements = empty((window.cells, *bits[images].shape), bits.dtype)
-        return np.multiply(bits[images], argmax[images] == numbers, out=elements).view(grad.dtype)
+    def contributions(channels: slice) -> Array:
+        is_maximum = (argmax[:, channels] == offsets).view(np.int8)
+        out = empty(is_maximum.shape, bits.dtype)
+        return np.multiply(bits[:, channels], is_maximum, out=out).view(grad.dtype)
 
     return _scatter(contributions, grad, window)
 
 
 def spread(y: Array, window: Window) -> Array:
-    """`(N, *O, C)` to `(N, *I, C)`."""
-    elements = np.broadcast_to(y, (window.cells, *y.shape))
-    return _scatter(lambda images: elements[:, images], y, window)
+    """Sum pooling's backward: `(H', C, W', N)` to `(H, C, W, N)`."""
+    repeated = np.broadcast_to(y, (window.cells, *y.shape))
+    return _scatter(lambda channels: repeated[:, :, channels], y, window)
 
 
-def _by_element(images: Array, window: Window) -> Array:
-    """A view of padded images as `(*kernel, n, *O, C)`."""
-    rank = window.rank
-    order = *range(rank + 1, 2 * rank + 1), *range(rank + 1), -1
-    return layout.windows_of(images, window).transpose(order)
+def _gather(x: Array, window: Window, pad_value: float) -> Array:
+    view = layout.slide(
+        layout.padded(x, window, slice(0, window.output_size[0]), pad_value), window
+    )
+    return layout.gathered(view).reshape(window.cells, *view.shape[window.rank :])
 
 
-def _gather(images: Array, window: Window, pad_value: float) -> Array:
-    view = _by_element(layout.padded(images, window, pad_value), window)
-    return layout.gathered(view).reshape(window.cells, -1)
+def _scatter(values_of: Callable[[slice], Array], y: Array, window: Window) -> Array:
+    """Add `values_of(channels)`, which is `(K, H', c, W', N)`, onto the windows' pixels."""
+    x = _resized(y, window.input_size)
+    have_overlaps = any(a.stride < span(a.kernel, a.dilation) for a in window.axes)
+    is_direct = not (window.is_padded or have_overlaps)
 
-
-def _scatter(elements_of: Callable[[slice], Array], y: Array, window: Window) -> Array:
-    """Add `elements_of(images)`, which is `(K, n, *O, C)`, onto the elements' positions."""
-    x = empty((len(y), *window.input_size, y.shape[-1]), y.dtype)
-
-    def block(images: slice) -> None:
-        target, elements = x[images], elements_of(images)
-        if window.is_padded or layout.have_overlaps(window):
-            layout.fold(target, elements, window)
-            return
-        if not layout.tiles_input(window):
+    def block(channels: slice) -> None:
+        target, values = x[:, channels], values_of(channels)
+        if not is_direct or values.size < target.size:
             target.fill(0)
-        view = _by_element(target, window)
-        layout.copy_runs(view, elements.reshape(view.shape))
+        if is_direct:
+            view = layout.slide(x, window)[*[slice(None)] * (window.rank + 1), channels]
+            layout.copy_runs(view, values.reshape(view.shape))
+            return
+        with layout.unbuffered():
+            for part, (windows, positions) in zip(values, window.overlaps, strict=True):
+                covered = target[positions[0], :, *positions[1:]]
+                covered += part[windows[0], :, *windows[1:]]
 
-    in_blocks(block, len(x), (window.cells + 2) * y[0].nbytes)
+    _in_blocks(block, y, window)
     return x
+
+
+def _resized(x: Array, size: Shape) -> Array:
+    return empty((size[0], x.shape[1], *size[1:], x.shape[-1]), x.dtype)
+
+
+def _in_blocks(block: Callable[[slice], Array], y: Array, window: Window) -> Array:
+    return in_blocks(block, y.shape[1], (window.cells + 2) * y[:, 0].nbytes)

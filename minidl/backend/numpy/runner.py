@@ -9,13 +9,14 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array, Backend
-from minidl.backend.cpu.blas import single_threaded
 from minidl.backend.cpu.schedule import phases
 from minidl.backend.cpu.threads import alone, run_parts
+from minidl.backend.numpy.blas import single_threaded
+from minidl.backend.numpy.pace import Pace
 from minidl.backend.numpy.steps import Steps
 from minidl.backend.program import Call, Program, Variable
 
-LEAST_WORK = 1_000_000  # processor cycles in a chunk. With less, threads only wait for the GIL
+OVERHEAD = 90_000  # processor cycles that a call holds the GIL for, or waits for it
 
 Arrays = dict[Variable, Array]
 
@@ -30,7 +31,7 @@ class Runner:
         batch = next(x.shape[0] for x in program.inputs if x.per_image)
         edges = [batch * chunk // program.chunks for chunk in range(program.chunks + 1)]
         self._chunks = [slice(*pair) for pair in itertools.pairwise(edges)]
-        self._steps = Steps(backend, batch)
+        self._steps, self._pace = Steps(backend, batch), Pace()
         self._last_use = {x: call for phase in self._phases for call in phase for x in call.inputs}
         self._last_use |= dict.fromkeys(program.outputs)  # type: ignore[arg-type]
 
@@ -45,22 +46,27 @@ class Runner:
             for own, part in zip(chunks, parts, strict=True):
                 own[x] = part
 
-        with single_threaded:
+        with single_threaded, self._pace.timed() as uses_threads:
             for phase in self._phases:
                 self._run([call for call in phase if not call.per_image], shared, shared)
                 if calls := [call for call in phase if call.per_image]:
-                    self._run_chunks(calls, chunks, shared)
+                    self._run_chunks(calls, chunks, shared, uses_threads)
         return [self._output(y, chunks, shared) for y in self._program.outputs]
 
-    def _run_chunks(self, calls: list[Call], chunks: list[Arrays], shared: Arrays) -> None:
+    def _run_chunks(
+        self, calls: list[Call], chunks: list[Arrays], shared: Arrays, uses_threads: bool
+    ) -> None:
         def work(chunk: int) -> None:
             with alone():
                 self._run(calls, chunks[chunk], shared)
 
-        if len(chunks) > 1:
-            run_parts(work, len(chunks))
-        else:  # the kernels may then use the threads themselves
+        if len(chunks) == 1:  # the kernels may then use the threads themselves
             self._run(calls, chunks[0], shared)
+        elif uses_threads:
+            run_parts(work, len(chunks))
+        else:
+            for chunk in range(len(chunks)):
+                work(chunk)
         for call in [call for call in calls if not call.outputs[0].per_image]:
             parts = [[own.pop(y) for own in chunks] for y in call.outputs]
             totals = self._moments(*parts) if call.kernel == "channel_moments" else map(_sum, parts)
@@ -90,7 +96,7 @@ class Runner:
         parts = [own[y] for own in chunks]
         if y in self._program.private:
             return parts
-        return np.concatenate(parts) if len(parts) > 1 else parts[0]
+        return np.concatenate(parts) if len(parts) > 1 else parts[0]  # which keeps their order
 
 
 def _sum(parts: list[Array]) -> Array:

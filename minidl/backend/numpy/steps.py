@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array, Backend, other_axes, per_channel
-from minidl.backend.cpu import layout
-from minidl.backend.numpy import channels, elementwise
+from minidl.backend.numpy import channels, elementwise, layout
 from minidl.shapes import Shape
 from minidl.window import Window
 
@@ -22,15 +21,13 @@ class Steps:
         self.backend, self.batch = backend, batch
 
     def _finish(self, y: Array, bias: Array | None, relu: bool) -> Array:
-        if bias is None and not relu:
-            return y
-        y = layout.pixels(y)
-        rows = y.reshape(len(y), -1)
         if bias is not None:
-            rows += layout.for_each_pixel(bias.ravel(), y)
+            with layout.unbuffered():
+                y += per_channel(bias, y)
         if relu:
-            elementwise.relu(y.ravel(), y.ravel())
-        return layout.channels_first(y)
+            flat = y.ravel("K")  # a view, as every result of ours is dense in some order
+            elementwise.relu(flat, flat)
+        return y
 
     # Forward
 
@@ -49,7 +46,7 @@ class Steps:
     def linear(
         self, x: Array, weight: Array, bias: Array | None = None, relu: bool = False
     ) -> Array:
-        return self._finish(self.backend.matmul(x, weight.T), bias, relu)
+        return self._finish(self.backend.matmul(weight, x.T).T, bias, relu)
 
     def max_pool(
         self, x: Array, bias: Array | None = None, *, window: Window, relu: bool = False
@@ -68,15 +65,16 @@ class Steps:
         return self._finish(a + b, None, relu)
 
     def add_bias(self, x: Array, bias: Array, relu: bool = False) -> Array:
-        return self._finish(x + per_channel(bias, x), None, relu)
+        return self._finish(x.copy("K"), bias, relu)
 
     def relu(self, x: Array) -> Array:
         return self.backend.relu(x)
 
     def reshape(self, x: Array, shape: Shape) -> Array:
         """`shape` is the whole batch's. The result is a copy, as every kernel's is."""
-        y = self.backend.copy(x).reshape(len(x), *shape[1:])
-        return layout.channels_first(layout.pixels(y))
+        features = layout.copy(x.transpose(*range(1, x.ndim), 0)).reshape(*shape[1:], len(x))
+        y = features.transpose(-1, *range(len(shape) - 1))
+        return layout.batch_first(layout.batch_last(y), y.ndim) if y.ndim > 2 else y
 
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
         """The runner combines these, as they are no parts of a sum."""
@@ -96,6 +94,12 @@ class Steps:
     ) -> tuple[Array, Array]:
         return weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * scale + shift
 
+    def mix_offsets(self, weight: Array, matrix: Array, shape: Shape) -> Array:
+        """`(F, C, K)` to `(C, F, K')`, each new offset the sum of those that `matrix` marks for it."""
+        return (
+            weight.swapaxes(0, 1).reshape(-1, len(matrix)) @ matrix.astype(weight.dtype)
+        ).reshape(shape)
+
     # Backward
 
     def conv_input_grad(
@@ -109,7 +113,7 @@ class Steps:
         return self.backend.conv_weight_grad(x, grad, window, groups)
 
     def linear_input_grad(self, grad: Array, weight: Array) -> Array:
-        return self.backend.matmul(grad, weight)
+        return self.backend.matmul(weight.T, grad.T).T
 
     def linear_weight_grad(self, x: Array, grad: Array) -> Array:
         return self.backend.matmul(grad.T, x)
@@ -127,15 +131,17 @@ class Steps:
         self, grad: Array, x: Array, mean: Array, inverse_std: Array
     ) -> tuple[Array, Array]:
         """The gradients of BatchNorm's weight and bias."""
-        return channels.batch_norm_sums(layout.pixels(grad), layout.pixels(x), mean, inverse_std)
+        return channels.batch_norm_sums(_rows(grad), _rows(x), mean, inverse_std)
 
     def batch_norm_grad(self, grad: Array, x: Array, *per_channel: Array) -> Array:
         """That of its input, from the mean, `inverse_std`, the scale and those two gradients."""
         count = self.batch * x[0, 0].size
-        x_grad = channels.batch_norm_grad(
-            layout.pixels(grad), layout.pixels(x), count, *per_channel
-        )
-        return layout.channels_first(x_grad)
+        x_grad = channels.batch_norm_grad(_rows(grad), _rows(x), count, *per_channel)
+        return layout.batch_first(x_grad, x.ndim) if x.ndim > 2 else x_grad[0].T
 
     def fixed_batch_norm_grad(self, grad: Array, scale: Array) -> Array:
         return grad * per_channel(scale, grad)
+
+
+def _rows(x: Array) -> Array:
+    return layout.batch_last(x) if x.ndim > 2 else layout.dense(x.T)[None]

@@ -92,6 +92,11 @@ def cross_entropy(graph: Graph, step: Step, op: Op, logits: str, targets: str) -
     return graph.node("Neg", graph.reduce("Sum", terms, [1]))
 
 
+def one_hot(graph: Graph, step: Step, op: losses.OneHot, labels: str) -> str:
+    column = graph.node("Unsqueeze", labels, graph.integers([1]))
+    return graph.node("Equal", column, graph.integers(range(op.classes)))
+
+
 def fixed_batch_norm(
     graph: Graph, step: Step, op: normalization.FixedBatchNorm, *inputs: str
 ) -> str:
@@ -143,6 +148,7 @@ RULES: dict[type, Callable[..., str]] = {
     reduction.Extreme: extreme,
     reduction.ArgExtreme: arg_extreme,
     reduction.LogSoftmax: log_softmax,
+    losses.OneHot: one_hot,
     losses.CrossEntropy: cross_entropy,
     normalization.FixedBatchNorm: fixed_batch_norm,
     normalization.BatchNorm: batch_norm,

@@ -3,10 +3,13 @@
 `reduction` is "mean", "sum", or "none" for one loss per sample (or per element).
 """
 
+import numpy as np
+
 from minidl.arraylike.promotion import unify
+from minidl.dtypes import DType
 from minidl.nn.functional import checks
 from minidl.ops.elementwise import Softplus
-from minidl.ops.losses import CrossEntropy
+from minidl.ops.losses import CrossEntropy, OneHot
 from minidl.tape.validation import check_devices
 from minidl.tensor import Operand, Tensor, as_float
 
@@ -33,7 +36,7 @@ def cross_entropy(
     if has_probabilities:
         exact = _class_rows(op, target.astype(logits.dtype))
     else:
-        exact = _one_hot(op, target, logits).astype(logits.dtype)
+        exact = _one_hot(op, target, logits, logits.dtype)
     targets = exact * (1 - smoothing) + smoothing / rows.shape[1] if smoothing else exact
 
     total_weight = None
@@ -58,7 +61,7 @@ def nll_loss(
     """
     op, scores = "nll_loss", as_float(log_probabilities)
     target = _as_target(target, scores)
-    rows, is_label = _class_rows(op, scores), _one_hot(op, target, scores)
+    rows, is_label = _class_rows(op, scores), _one_hot(op, target, scores, np.dtype(bool))
     losses, total_weight = -rows.where(is_label, 0).sum(1), None
     if weight is not None:
         sample_weights = (is_label * _class_weights(op, weight, rows)).sum(1)
@@ -143,8 +146,8 @@ def _class_rows(op: str, scores: Tensor) -> Tensor:
     return scores.transpose(0, *range(2, scores.ndim), 1).reshape(-1, scores.shape[1])
 
 
-def _one_hot(op: str, labels: Tensor, scores: Tensor) -> Tensor:
-    """Checked labels as a mask `(samples, classes)`."""
+def _one_hot(op: str, labels: Tensor, scores: Tensor, dtype: DType) -> Tensor:
+    """Checked labels as ones among zeros, `(samples, classes)`."""
     shape, classes = (scores.shape[0], *scores.shape[2:]), scores.shape[1]
     if labels.shape != shape:
         raise ValueError(
@@ -161,10 +164,7 @@ def _one_hot(op: str, labels: Tensor, scores: Tensor) -> Tensor:
             f"{op}: label {values[(values < 0) | (values >= classes)][0]} is out of range. "
             f"With {classes} classes, labels run from 0 to {classes - 1}"
         )
-    is_label: Tensor = labels.reshape(labels.size, 1) == labels.wrap(
-        labels.backend.xp.arange(classes)
-    )
-    return is_label
+    return (labels if labels.ndim == 1 else labels.flatten()).apply(OneHot(classes, dtype))
 
 
 def _class_weights(op: str, weight: Operand, rows: Tensor) -> Tensor:

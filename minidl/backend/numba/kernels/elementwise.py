@@ -44,6 +44,23 @@ def permute(
                     target[k] += source[chunk * step + k * column_step]
 
 
+def mix_offsets(
+    rows: int, columns: int, x: Floats, old: int, new: int, matrix: Ints, out: Floats
+) -> None:
+    """`(rows, columns, old)` to `(columns, rows, new)`, summing the entries that `matrix` marks."""
+    for i in range(rows * columns * new):
+        out[i] = 0
+    for entry in range(old * new):
+        if matrix[entry]:
+            for i in range(rows):
+                source, target = (
+                    at(x, i * columns * old + entry // new),
+                    at(out, i * new + entry % new),
+                )
+                for j in range(columns):
+                    target[j * rows * new] += source[j * old]
+
+
 def sgd_step(count: int, numbers: Floats, param: Floats, grad: Floats, velocity: Floats) -> None:
     """`Backend.sgd_step`."""
     lr, momentum, grad_weight = numbers[0], numbers[1], numbers[2]

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu import layout
-from minidl.backend.numba import tables
+from minidl.backend.numba import layout, tables
 from minidl.backend.numba.instructions import Assembler, At, Each, image_size, pixel_count
 from minidl.backend.numba.kernels import elementwise, pixels, products, sparse
 from minidl.backend.numba.lanes import WIDTH
@@ -18,10 +17,10 @@ from minidl.backend.numba.lowering.dense import mode, strip_width, tile_shape
 from minidl.backend.numba.lowering.flat import accumulator, permuted
 from minidl.backend.numba.lowering.pooling import reading, sum_pixels
 from minidl.backend.program import Variable
-from minidl.shapes import ceil_div
+from minidl.shapes import Shape, ceil_div
 from minidl.window import Window
 
-KERNELS = "conv", "conv_input_grad", "conv_weight_grad"
+KERNELS = "conv", "conv_input_grad", "conv_weight_grad", "mix_offsets"
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
 SHORTEST_SPARSE_RUN = 3 * WIDTH  # a listed value has to serve a few whole vectors
 BY_OFFSET, BY_FILTER = (2, 1, 0), (0, 2, 1)  # from (F, C, K), and back
@@ -213,6 +212,13 @@ def _weight_grad_by_runs(it: _Geometry, total: Variable, x: Variable, grad: Vari
             writes=[total],
             images=it.images,
         )
+
+
+def mix_offsets(
+    code: Assembler, out: Variable, weight: Variable, matrix: Array, shape: Shape
+) -> None:
+    operands = *weight.shape[:2], weight, *matrix.shape, matrix.astype(np.int64), out
+    code.emit(elementwise.mix_offsets, *operands, writes=[out], items=1)
 
 
 def _depthwise(

@@ -13,8 +13,8 @@ from typing import NamedTuple
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu.blocks import CHUNK_BYTES, PRODUCTS_A_BYTE, in_chunks
 from minidl.backend.cpu.memory import empty
+from minidl.backend.numpy.blocks import CHUNK_BYTES, PRODUCTS_A_BYTE, in_chunks
 from minidl.forking import reset_after_fork
 
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few.

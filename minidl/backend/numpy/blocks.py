@@ -1,17 +1,16 @@
-"""Cuts a batch into a chunk for each thread, and each chunk into blocks that fit in cache.
+"""Cuts work into a chunk for each thread, and each chunk into blocks that fit in cache.
 
 The cuts depend only on the sizes and on the number of threads, so results repeat bit for bit.
 """
 
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable
 
 from minidl.backend.base import Array
 from minidl.backend.cpu.threads import get_num_threads, run_parts
 from minidl.shapes import ceil_div
 
 BLOCK_BYTES = 1 << 22
-CHUNK_BYTES = 1 << 20  # for less work than this, waking a thread costs more than it saves
+CHUNK_BYTES = 1 << 22  # for less work than this, waking a thread costs more than it saves
 HEAD_START_BYTES = 1 << 19  # what the calling thread gets done while the others wake up
 PRODUCTS_A_BYTE = 8  # the multiply-adds that a core does in the time that it streams one byte
 
@@ -30,9 +29,9 @@ def in_blocks(
     """
     block_bytes = block_bytes or BLOCK_BYTES
     cost = count * (item_bytes + products // PRODUCTS_A_BYTE)
-    if count == 1 or (count * item_bytes <= block_bytes and cost < 2 * CHUNK_BYTES):
-        return work(slice(0, count))
     threads = max(1, min(get_num_threads(), count, cost // CHUNK_BYTES))
+    if count == 1 or (threads == 1 and count * item_bytes <= block_bytes):
+        return work(slice(0, count))
     lead = min(round(count * HEAD_START_BYTES / cost), count - threads)
     edges = [0, *(lead + (count - lead) * (thread + 1) // threads for thread in range(threads))]
     per_block = max(1, block_bytes // item_bytes)
@@ -51,23 +50,9 @@ def in_blocks(
     return total
 
 
-def block_length(count: int, item_bytes: int) -> int:
-    """About how many items `in_blocks` hands over at a time."""
-    return min(ceil_div(count, get_num_threads()), max(1, BLOCK_BYTES // item_bytes))
-
-
 def in_chunks(work: Callable[[slice], Array], count: int, item_bytes: int) -> Array:
     """Like `in_blocks`, with one block for each thread: for work that needs no scratch memory."""
     return in_blocks(work, count, item_bytes, count * item_bytes)
-
-
-def in_row_chunks(kernel: Callable[..., None], arrays: Sequence[Array], *options: Any) -> None:
-    """Call `kernel(*arrays, *options)`, with each thread on its chunk of the arrays' rows."""
-    nbytes, rows = sum([array.nbytes for array in arrays]), len(arrays[0])
-    if rows == 1 or nbytes < 2 * CHUNK_BYTES:
-        kernel(*arrays, *options)
-    else:
-        in_chunks(lambda part: kernel(*[x[part] for x in arrays], *options), rows, nbytes // rows)
 
 
 def _add(total: Array, term: Array) -> Array:
