@@ -30,7 +30,7 @@ def add_noise(x):
 
 if __name__ == "__main__":
     args, train, test = start(__doc__, epochs=3, picture="denoised.png")
-    model = Autoencoder(train.input_shape[0])
+    model = minidl.compile(Autoencoder(train.input_shape[0]))
     optimizer = optim.Adam(model.parameters(), lr=0.003)
     clean, _ = next(iter(DataLoader(test, 1000)))
     noisy = add_noise(clean)

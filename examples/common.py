@@ -45,6 +45,7 @@ def train_classifier(model, train, test, epochs, transform=None):
         epochs=epochs,
         schedule=schedule,
         validation=test,
+        compile=True,
         on_epoch=lambda e: print(f"epoch {e['epoch']}: accuracy {e['validation_accuracy']:.2%}"),
     )
 

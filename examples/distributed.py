@@ -27,6 +27,7 @@ with distributed.connect() as world:
 
     model = models.build("lenet", train.input_shape, max(train.num_classes, test.num_classes))
     model[0].adapt(train)
+    model = minidl.compile(model)
     world.broadcast(model)  # all ranks start from the same weights
     optimizer = optim.AdamW(model.parameters(), lr=0.002)
 

@@ -22,6 +22,7 @@ model = nn.Sequential(
     nn.Conv2D(16, 32, 5), nn.MaxPool2D(2), nn.BatchNorm2D(32), nn.ReLU(),  # (N, 32, 4, 4)
     nn.Flatten(), nn.Linear(512, 128), nn.ReLU(), nn.Linear(128, train.num_classes),
 )  # fmt: skip
+model = minidl.compile(model)  # the same model, faster
 batches = minidl.data.DataLoader(train, batch_size=64, shuffle=True)
 optimizer = optim.AdamW(model.parameters())
 schedule = optim.OneCycleLR(optimizer, 0.005, args.epochs * len(batches), pct_start=0.2)

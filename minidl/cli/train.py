@@ -41,6 +41,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     )
     options.add_shape(parser)
     options.add_backend(parser)
+    add(
+        "--compile",
+        action=argparse.BooleanOptionalAction,
+        help="plan the whole network (the default), or run it op by op",
+    )
     add("--out", type=Path, metavar="DIR", help="default: a new numbered folder under runs/")
     add("--resume", action="store_true", help="go on with the run in --out, or the newest in runs/")
     add("--distributed", action="store_true", help="share the work among the ranks of mpiexec")
@@ -77,7 +82,7 @@ def _train(args: argparse.Namespace, world: distributed.World) -> None:
     backend = _choose_backend(args, checkpoint)
     world.divide_host()
     train, held_out, part = settings.load_data()
-    trainer = runs.make_trainer(settings, train, held_out, part, world)
+    trainer = runs.make_trainer(settings, train, held_out, part, world, _compiles(args, checkpoint))
     trainer.on_epoch, trainer.saver.warn = report, say
 
     say(
@@ -142,6 +147,13 @@ def _choose_backend(args: argparse.Namespace, checkpoint: Checkpoint | None) -> 
             minidl.set_backend(checkpoint.environment["backend"])
             return minidl.get_backend().name
     return options.choose_backend(args)
+
+
+def _compiles(args: argparse.Namespace, checkpoint: Checkpoint | None) -> bool:
+    """Without a flag, a resumed run goes on as it began, so that it rounds in the same way."""
+    if args.compile is not None:
+        return bool(args.compile)
+    return checkpoint is None or bool(checkpoint.environment.get("compiled"))
 
 
 def _describe_progress(checkpoint: Checkpoint | None, epochs: int) -> str:

@@ -65,6 +65,9 @@ class Compiled(Module):
     def _walk(self, owners: tuple[Module, ...] = ()) -> Any:
         return self._planner.model._walk(owners)  # a layer may link back to the model itself
 
+    def __repr__(self) -> str:
+        return repr(self._planner.model)
+
     def __reduce_ex__(self, protocol: Any) -> Any:
         return compile, (self._planner.model,)
 
@@ -125,3 +128,18 @@ class _Planner:
         except Obstacle as obstacle:
             plan = Plan(str(obstacle))
         return self.plans.add(key, plan)
+
+
+def as_asked(op: str, model: Model, choice: bool | str) -> Model:
+    """`model` or its twin, for the `compile` argument of `fit` and its kin.
+
+    "auto" compiles a model that has only our own layers, as no trace can freeze what they do.
+    """
+    if choice not in (True, False, "auto"):
+        raise ValueError(f'{op}: compile must be True, False or "auto", got {choice!r}')
+    if choice == "auto":
+        choice = all(
+            type(module).__module__.startswith("minidl.") and "forward" not in vars(module)
+            for module in model.modules()
+        )
+    return compile(model) if choice else model

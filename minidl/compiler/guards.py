@@ -43,7 +43,6 @@ class Attributes:
                 self.obstacle = f"the model holds a {type(value).__name__}, which may change unseen"
         elif id(value) not in self._boxes and depth and not isinstance(value, _OPAQUE):
             if isinstance(value, Module):
-                vars(value).setdefault("_is_running", False)  # as its first call would
                 depth, is_foreign = DEPTH, False
                 if value._hooks:
                     self.obstacle = f"{type(value).__name__} has a hook, which must see every call"

@@ -57,8 +57,8 @@ def trace(
 ) -> Trace:
     """Run `model` on copies of `tensors`, which stand in the `structure` of `(args, kwargs)`."""
     before, states = attributes.key(), (random.getstate(), np.random.get_state())  # noqa: NPY002
-    # A backend that compiles would compile each op's kernel just for this one pass.
-    with snapshot(model), use_backend("numpy"), np.errstate(all="ignore"):
+    # The tracer stops before any write to a tensor. Numba would link each op just for this pass.
+    with snapshot(model, tensors=False), use_backend("numpy"), np.errstate(all="ignore"):
         tracer, copies = _Tracer(), [x.copy() for x in tensors]
         arguments = [tracer.add(x, f"input{i}") for i, x in enumerate(copies)]
         for name, x in [*model.named_parameters(), *model.named_buffers()]:
@@ -149,11 +149,12 @@ class _Tracer(Tracer):
         if state != self.random_state:
             raise Obstacle(_DRAWS)
 
-    def on_effect(self, effect: Callable[..., None], tensors: Sequence[Tensor]) -> None:
+    def takes_effect(self, effect: Callable[..., None], tensors: Sequence[Tensor]) -> bool:
         values = [self._known.get(x) for x in tensors]
         if not all(value and (value.name or value.op) for value in values):
             self._stop("updates statistics that are no buffers of the model")
         self.effects.append(Node(effect, [value for value in values if value], []))
+        return True
 
     def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
         """`y += z` can be read as `y = y + z`, as long as nothing else lies in the memory of `y`."""

@@ -1,5 +1,6 @@
 """One forward pass as a tree of calls, each with what its ops cost."""
 
+import functools
 import inspect
 import math
 import time
@@ -45,25 +46,24 @@ class CallTree(Observer):
     def __init__(self, model: Module, backend: Backend) -> None:
         self.open_calls = [Call("")]  # the first only holds the model's own call
         self._backend = backend
-        self._names = {id(module): name for name, module in model.named_modules()}
         self._first_use: dict[int, Call | None] = dict.fromkeys(map(id, model.parameters()))
         self._call_of: dict[Record, Call] = {}
         self._function: FrameType | None = None
         self._fields = ReceptiveFields()
         self._memory = Memory()  # the model's own tensors are there with or without backward
         self._memory.add(x.data for _, x in [*model.named_parameters(), *model.named_buffers()])
-        for module in model.modules():
-            module.register_forward_pre_hook(self._enter_module)
-            module.register_forward_hook(self._leave_module)
+        for name, module in model.named_modules():
+            module.register_forward_pre_hook(functools.partial(self._enter_module, name, module))
+            module.register_forward_hook(functools.partial(self._leave_module, module))
         self._last_lap = time.perf_counter()
 
-    def _enter_module(self, module: Module, _: object) -> None:
-        call = Call(self._names[id(module)], module)
+    def _enter_module(self, name: str, module: Module, *_: object) -> None:
+        call = Call(name, module)
         self.open_calls[-1].children.append(call)
         self.open_calls.append(call)
         self._lap()
 
-    def _leave_module(self, module: Module, _: object, output: object) -> None:
+    def _leave_module(self, module: Module, _: object, __: object, output: object) -> None:
         while (call := self.open_calls.pop()).module is not module:
             pass  # an inner module raised an error, and this one caught it
         self._describe(call, tensors_in(output))

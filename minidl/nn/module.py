@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 import reprlib
 import textwrap
+import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -29,6 +30,14 @@ class Parameter(Tensor):
         super().__init__(data, requires_grad=requires_grad, device=device)
 
 
+class _Running(threading.local):
+    def __init__(self) -> None:
+        self.modules: list[Module] = []  # whose `forward` this thread is in
+
+
+_running = _Running()
+
+
 class Module:
     """A computation with the tensors and the other modules that it owns.
 
@@ -47,7 +56,6 @@ class Module:
 
     training = True
     _hooks: tuple[Hook, ...] = ()
-    _is_running = False
     _filled_by_forward: frozenset[str] = frozenset()
     _is_switching = False  # stops `train` from following a link back to an owner
 
@@ -59,12 +67,11 @@ class Module:
         for hook in self._hooks:
             if hook.runs_first and (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)
-        attributes = vars(self)
-        attributes["_is_running"] = True
+        _running.modules.append(self)
         try:
             output = self.forward(*args, **kwargs)
         finally:
-            attributes["_is_running"] = False
+            _running.modules.pop()
         for hook in self._hooks:
             if not hook.runs_first and (changed := hook.function(self, args, output)) is not None:
                 output = changed
@@ -85,7 +92,8 @@ class Module:
     def __setattr__(self, name: str, value: Any) -> None:
         old = vars(self).get(name)
         # `self.hidden = ...` in forward must not add a key that a new model cannot load.
-        if self._is_running and not any(_find_members(name, old)):
+        is_running = any(module is self for module in _running.modules)
+        if is_running and not any(_find_members(name, old)):
             vars(self)["_filled_by_forward"] = self._filled_by_forward | {name}
         elif _will_not_train(name, old, value):
             warnings.warn(

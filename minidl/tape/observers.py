@@ -43,8 +43,9 @@ class Observer:
     def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
         """Called before anything but an op uses `tensor`'s elements, or `+=` stores an `update`."""
 
-    def on_effect(self, effect: Callable[..., None], tensors: Sequence[Tensor]) -> None:
-        """Called before a `side_effect`."""
+    def takes_effect(self, effect: Callable[..., None], tensors: Sequence[Tensor]) -> bool:
+        """Called before a `side_effect`, which does not happen if this returns True."""
+        return False
 
     def __enter__(self) -> Self:
         state.active = (*state.active, self)
@@ -77,11 +78,5 @@ def access(tensor: Tensor, update: Tensor | None = None) -> None:
 
 def side_effect(effect: Callable[..., None], *tensors: Tensor) -> None:
     """`effect(*tensors)`, which changes them off the tape. A trace can repeat it as one step."""
-    watching = state.active
-    for observer in watching:
-        observer.on_effect(effect, tensors)
-    state.active = ()
-    try:
+    if not any(observer.takes_effect(effect, tensors) for observer in state.active):
         effect(*tensors)
-    finally:
-        state.active = watching

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from minidl import nn
 from minidl.backend import backend_for, use_backend
+from minidl.compiler.compiled import as_asked
 from minidl.data import DataLoader
 from minidl.nn import functional as F
 from minidl.tape import no_grad
@@ -71,11 +72,14 @@ def evaluate(
     *,
     progress: bool = True,
     world: World = ALONE,
+    compile: bool | str = "auto",
 ) -> Metrics:
     """The mean loss and the accuracy on `data`, a Dataset or a DataLoader, in inference mode.
 
     The ranks of a `world` take the batches in turn, and each returns the result for all of them.
+    `compile` is as in `fit`.
     """
+    model = as_asked("evaluate", model, compile)
     loader, tally = as_loader("evaluate", data, BATCH_SIZE), Tally()
     seed = world.epoch_seed(loader) if loader.shuffle else 0
     plan = loader.plan(seed)[world.rank :: world.size]
@@ -88,8 +92,12 @@ def evaluate(
     return Tally(world.gather(tally.totals())).metrics()
 
 
-def predict(model: nn.Module, data: Any) -> NDArray[Any]:
-    """The model's outputs `(samples, ...)` for a Dataset or a DataLoader, in inference mode."""
+def predict(model: nn.Module, data: Any, *, compile: bool | str = "auto") -> NDArray[Any]:
+    """The model's outputs `(samples, ...)` for a Dataset or a DataLoader, in inference mode.
+
+    `compile` is as in `fit`.
+    """
+    model = as_asked("predict", model, compile)
     with _inference(model):
         batches = as_loader("predict", data, BATCH_SIZE)
         return np.concatenate([model(x).numpy() for x, _ in batches])

@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn, optim
+from minidl.compiler.compiled import as_asked
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
@@ -53,17 +54,21 @@ def fit(
     on_epoch: Callable[[dict[str, Any]], None] | None = None,
     progress: bool = True,
     world: World = ALONE,
+    compile: bool | str = "auto",
 ) -> list[dict[str, Any]]:
     """Train `model` on `data`: a DataLoader, or a Dataset to be shuffled into batches of 64.
 
     The optimiser is by default AdamW. `loss(output, target)` returns a batch's mean. A OneCycleLR
     `schedule` steps after each batch, and any other after each epoch. `validation` is evaluated
     after each epoch. With `out`, that folder gets the weights and a checkpoint after each epoch and
-    on Ctrl-C, and `resume` goes on from there. The ranks of a `world` share each batch.
+    on Ctrl-C, and `resume` goes on from there. The ranks of a `world` divide each batch. `compile`
+    says whether to train through `minidl.compile`; "auto" does if the model has only minidl's own
+    layers.
 
     Returns a dict for each epoch, which `on_epoch` gets too: "epoch", "loss", "accuracy", "seconds"
     and, with `validation`, "validation_loss" and "validation_accuracy".
     """
+    model = as_asked("fit", model, compile)
     loader, epochs = as_loader("fit", data, 64, shuffle=True), positive("fit", "epochs", epochs)
     if schedule is not None and schedule.optimizer is not optimizer:
         raise ValueError("fit: pass the optimiser that the schedule was made for")
@@ -188,9 +193,9 @@ class Trainer:
         entry = {"epoch": len(history) + 1, "loss": metrics.loss, "accuracy": metrics.accuracy}
         entry["seconds"] = self.position.seconds
         if self.validation is not None:
-            held_out = evaluate(
-                self.model, self.validation, self.loss, progress=self.progress, world=self.world
-            )
+            options: dict[str, Any] = {"progress": self.progress, "world": self.world}
+            # If the model is to be compiled, it is already.
+            held_out = evaluate(self.model, self.validation, self.loss, compile=False, **options)
             entry |= {"validation_loss": held_out.loss, "validation_accuracy": held_out.accuracy}
         if self.schedule is not None and not isinstance(self.schedule, optim.OneCycleLR):
             self.schedule.step()

@@ -8,6 +8,7 @@ import numpy as np
 
 from minidl import nn, optim
 from minidl.backend import get_num_threads
+from minidl.compiler.compiled import Compiled
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.training.checkpoint import to_json
 from minidl.training.distributed import World
@@ -37,7 +38,8 @@ def settings_of(
 def environment_of(model: nn.Module, world: World) -> dict[str, Any]:
     """What decides the order of sums, and so their rounding."""
     backend = model.parameters()[0].backend
-    return {"backend": backend.name, "threads": get_num_threads(), "processes": world.size}
+    environment = {"backend": backend.name, "threads": get_num_threads(), "processes": world.size}
+    return environment | {"compiled": isinstance(model, Compiled)}
 
 
 def fingerprint(dataset: Any) -> str:

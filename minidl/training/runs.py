@@ -9,6 +9,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from minidl import data, models, nn, optim, rng
+from minidl.compiler.compiled import as_asked
 from minidl.data import Dataset, digits, images
 from minidl.data.catalog import CATALOG
 from minidl.models.catalog import recipe_for
@@ -141,13 +142,19 @@ def saved_settings(checkpoint: Checkpoint) -> Settings:
 
 
 def make_trainer(
-    settings: Settings, train: Dataset, held_out: Dataset, held_out_name: str, world: World
+    settings: Settings,
+    train: Dataset,
+    held_out: Dataset,
+    held_out_name: str,
+    world: World,
+    compile: bool = True,
 ) -> Trainer:
     """The recipe: standardised inputs, label smoothing, and AdamW on a one-cycle schedule."""
     class_names = _class_names(train, held_out)
     rng.manual_seed(settings.seed)
     model = models.build(settings.model, train.input_shape, len(class_names))
     model[0].adapt(train)
+    model = as_asked("train", model, compile)
     augment = recipe_for(settings.model).augment
     loader = data.DataLoader(train, settings.batch_size, shuffle=True, transform=augment)
     optimizer = optim.AdamW(model.parameters(), settings.lr)

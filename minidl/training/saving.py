@@ -49,7 +49,8 @@ class Saver:
         if found := differences(checkpoint.settings, self.settings):
             raise ValueError(f"cannot resume with other settings: {found}")
         checkpoint.restore(self.model, self.optimizer, self.schedule)
-        found = differences(checkpoint.environment, environment_of(self.model, self.world))
+        then = {"compiled": False} | checkpoint.environment  # the entry is optional
+        found = differences(then, environment_of(self.model, self.world))
         if found and checkpoint.position.epoch < epochs and self.world.rank == 0:
             self.warn(f"the result will not match an unbroken run bit for bit: {found}")
         self.world.on_leader(folder.restore_weights, self.out, checkpoint)

@@ -63,7 +63,7 @@ def test_blas_gets_its_threads_back_also_after_ctrl_c(name):
     expected = gradients()
     with threadpool_limits(2, "blas"):
         before = threadpool_info()
-        with pytest.raises(KeyboardInterrupt), blas.single_threaded:
+        with pytest.raises(KeyboardInterrupt), blas.limited(1):
             threads.run_parts(interrupt, 2)
         assert gradients() == expected
         assert threadpool_info() == before
@@ -96,21 +96,22 @@ def test_memory_that_nobody_holds_is_reused_and_the_pool_is_bounded(monkeypatch)
     assert sum(size * len(buffers) for size, buffers in pool.buffers.items()) <= 1 << 23
 
 
-def test_the_workspace_of_im2col_does_not_grow_with_the_batch(name, monkeypatch):
+def test_the_workspace_of_im2col_does_not_grow_with_the_images(name, monkeypatch):
     monkeypatch.setattr(memory, "POOL_BYTES", 0)  # so that each array is seen to come and go
     minidl.set_num_threads(1)
     weight = minidl.randn(8, 8, 5, 5)
 
-    def workspace(batch):
-        x = minidl.randn(batch, 16, 16, 8)
+    def workspace(batch, height):
+        x = F.conv(minidl.randn(batch, 8, height, 16), weight, padding=2)  # in the backend's order
         tracemalloc.start()
-        y = F.conv(x, weight, padding=2, data_format="NHWC")
+        y = F.conv(x, weight, padding=2)
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         return peak - y.data.nbytes
 
-    workspace(1)
-    assert workspace(640) < 1.5 * workspace(64)
+    # A block is some whole images on numba, and some rows of all the images on numpy.
+    sizes = [(64, 16), (640, 16)] if name == "numba" else [(64, 32), (64, 320)]
+    assert workspace(*sizes[1]) < 1.5 * workspace(*sizes[0])
 
 
 def test_many_filters_on_tiny_images_need_no_gradient_for_each_image(name, monkeypatch):

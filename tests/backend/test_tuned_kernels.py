@@ -17,10 +17,8 @@ each_backend = pytest.mark.parametrize("name", TUNED)
 
 
 @pytest.fixture(autouse=True)
-def _small_blocks(monkeypatch):
+def _small_blocks(monkeypatch, small_chunks):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 15)
-    monkeypatch.setattr(blocks, "CHUNK_BYTES", 1 << 10)
-    monkeypatch.setattr(blocks, "HEAD_START_BYTES", 1 << 11)
     minidl.set_num_threads(3)
 
 
@@ -103,10 +101,8 @@ def test_one_nan_goes_where_it_goes_in_the_textbook_on_any_shape(name, spoilt, s
     assert_convolution_agrees(name, x, weight, grad, window, groups)
 
 
-@pytest.mark.parametrize("threads", [2, 3, 16])
 @pytest.mark.parametrize("item_bytes", [1, 700, 1 << 20])
-def test_blocks_cover_each_item_once(threads, item_bytes):
-    minidl.set_num_threads(threads)
+def test_blocks_cover_each_item_once(item_bytes):
     for count in [1, 2, 3, 5, 16, 17, 100]:
 
         def mark(part, count=count):
@@ -199,9 +195,10 @@ def test_batch_norm_sums_and_relu(name, rng, shape):
 @pytest.mark.parametrize(
     "sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500), (9, 5000, 3)]
 )
-def test_matrix_products_split_along_each_axis(name, rng, sizes, monkeypatch):
-    monkeypatch.setattr("minidl.backend.numpy.blas.CHUNK_BYTES", 1)
-    assert_kernel_agrees(name, "matmul", normal(rng, *sizes[:2]), normal(rng, *sizes[:0:-1]).T)
+def test_matrix_products_split_along_each_axis(name, rng, sizes):
+    a, b = normal(rng, *sizes[:2]), normal(rng, *sizes[1:])
+    for left, right in [(a, b), (a, np.asfortranarray(b)), (np.asfortranarray(a), b)]:
+        assert_kernel_agrees(name, "matmul", left, right)
 
 
 @each_backend
@@ -209,8 +206,8 @@ def test_optimiser_steps(name, rng):
     start = np.abs(normal(rng, 4, 30_001))
     results = []
     for backend, dtype in [(load_backend(name), "f4"), (PLAIN, "f8")]:
-        param, grad, mean, square = state = start.astype(dtype)
-        backend.adam_step(param, grad, (mean, square), (0.9, 0.99), 0.01, 1e-8, 0.999)
-        backend.sgd_step(param, grad, mean, 0.1, 0.9, 0.8)
+        state = start.astype(dtype)
+        backend.optimizer_steps("adam_step", [list(state)], (0.9, 0.99), 0.01, 1e-8, 0.999)
+        backend.optimizer_steps("sgd_step", [list(state[:3])], 0.1, 0.9, 0.8)
         results.append(state)
     assert_close(*results)

@@ -1,13 +1,12 @@
 """The threads that the CPU kernels share their work between."""
 
-import contextlib
 import contextvars
 import functools
 import itertools
 import os
 import queue
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, TypeVar
 
 from minidl.forking import reset_after_fork
@@ -20,13 +19,6 @@ MAX_PARTS = 256  # into which a program is divided
 _chosen: int | None = None
 
 
-class _ThisThread(threading.local):
-    works_alone = False
-
-
-_this_thread = _ThisThread()
-
-
 def set_num_threads(count: int) -> None:
     """Let the CPU kernels use `count` threads."""
     global _chosen
@@ -37,7 +29,7 @@ def set_num_threads(count: int) -> None:
 
 def get_num_threads() -> int:
     """The threads that the CPU kernels use: by default OMP_NUM_THREADS, or one for each core."""
-    return 1 if _this_thread.works_alone else _chosen or _default_count()
+    return _chosen or _default_count()
 
 
 @functools.cache
@@ -51,16 +43,6 @@ def _default_count() -> int:
 def available_cores() -> int:
     """The cores on which this process may run."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-
-
-@contextlib.contextmanager
-def alone() -> Iterator[None]:
-    """Keep the kernels that this thread calls from handing out work: the others have their own."""
-    previous, _this_thread.works_alone = _this_thread.works_alone, True
-    try:
-        yield
-    finally:
-        _this_thread.works_alone = previous
 
 
 def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:

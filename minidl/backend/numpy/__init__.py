@@ -12,6 +12,7 @@ import numpy as np
 from minidl.backend.base import Array, Backend, other_axes
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks
+from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.memoizing import memoize
 from minidl.backend.numpy import (
     blas,
@@ -28,16 +29,19 @@ from minidl.backend.program import Call, Linked, Program
 from minidl.shapes import Shape
 from minidl.window import Window
 
+SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
+
 
 class NumpyBackend(Backend):
-    """Batch-last memory, cache-sized blocks, reused buffers and a chunk for each thread."""
+    """Batch-last memory, cache-sized blocks, reused buffers, and BLAS's threads."""
 
     name = "numpy"
     memoize = staticmethod(memoize)
 
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
         """Into how many chunks the threads should cut the batch of these calls."""
-        return count_chunks(calls, lambda call: runner.OVERHEAD)
+        can_limit_blas = bool(blas.libraries())  # or each of our threads would start as many again
+        return count_chunks(calls, lambda call: runner.OVERHEAD) if can_limit_blas else 1
 
     def link(self, program: Program, dtype: Any) -> Linked:
         """`program`, ready to run on arrays of `dtype`."""
@@ -139,9 +143,12 @@ class NumpyBackend(Backend):
         return super().erf(x) if x.dtype == np.float64 else elementwise.erf(x)
 
     def matmul(self, a: Array, b: Array) -> Array:
-        if a.ndim == b.ndim == 2 and _is_supported(a, b):
-            return blas.matmul(a, b)
-        return super().matmul(a, b)
+        if a.size * b.shape[-1] <= SMALL_PRODUCT and b.ndim == 2:
+            return super().matmul(a, b)
+        with blas.limited(get_num_threads()):
+            if a.ndim == b.ndim == 2 and _is_supported(a, b):
+                return np.matmul(a, b, out=empty((len(a), b.shape[1]), a.dtype))
+            return super().matmul(a, b)
 
     def adam_step(
         self,

@@ -15,9 +15,10 @@ import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
-from minidl.backend.numpy import layout
-from minidl.backend.numpy.blas import single_threaded
+from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.numpy import blas, layout
 from minidl.backend.numpy.blocks import in_blocks
+from minidl.shapes import ceil_div
 from minidl.window import Axis, Window
 
 FEWEST_COLUMNS = 64  # in a matrix that is one of many. BLAS reads the weights anew for each
@@ -36,7 +37,7 @@ def conv(x: Array, weight: Array, bias: Array | None, window: Window, groups: in
             with layout.unbuffered():
                 lines += bias[:, None]
 
-    _in_blocks(block, len(y), x, y, window, groups)
+    _in_blocks(block, len(y), x, y, window)
     return y
 
 
@@ -50,7 +51,7 @@ def conv_weight_grad(x: Array, grad: Array, window: Window, groups: int) -> Arra
         products = empty((*columns.shape[:3], grads.shape[2]), x.dtype)
         return np.matmul(columns, grads.swapaxes(2, 3), out=products).sum(axis=1)  # (G, K*C, F)
 
-    total = _in_blocks(block, len(grad), x, grad, window, groups)
+    total = _in_blocks(block, len(grad), x, grad, window)
     total = total.reshape(groups, window.cells, -1, total.shape[-1]).transpose(0, 3, 2, 1)
     return total.reshape(grad.shape[1], -1, window.cells)
 
@@ -86,7 +87,7 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
                 covered = target[:, :, :, *positions]
                 covered += columns[:, :, k, :, *windows]
 
-    _in_blocks(block, len(x), x, grad, window, groups)
+    _in_blocks(block, len(x), x, grad, window)
     return x
 
 
@@ -96,9 +97,7 @@ def _columns(x: Array, window: Window, groups: int, rows: slice) -> Array:
     view = layout.slide(image, window, first_axis=1)  # (*kW, H, channels, *W', N)
     rank, axis = window.rank - 1, window.axes[0]
     view = view.reshape(*view.shape[: rank + 1], groups, -1, *view.shape[rank + 2 :])
-    copies = layout.gathered(
-        view.transpose(rank + 1, rank, *range(rank), *range(rank + 2, view.ndim))
-    )
+    copies = layout.dense(view.transpose(rank + 1, rank, *range(rank), *range(rank + 2, view.ndim)))
     copies = copies.reshape(groups, len(image), -1, math.prod(view.shape[rank + 3 :]))
     return _stacked(copies, 0, rows.stop - rows.start, axis.stride, axis.kernel, axis.dilation)
 
@@ -132,7 +131,7 @@ def _is_narrow(filters: int, matrices: Array) -> bool:
 
 def _joined(matrices: Array) -> Array:
     """`(G, rows, D, L)` side by side, as `(G, 1, D, rows * L)`."""
-    return layout.gathered(matrices.swapaxes(1, 2)).reshape(len(matrices), 1, matrices.shape[2], -1)
+    return layout.dense(matrices.swapaxes(1, 2)).reshape(len(matrices), 1, matrices.shape[2], -1)
 
 
 def _row_order(axis: Axis) -> list[int]:
@@ -166,12 +165,8 @@ def _covering(axis: Axis, start: int, stop: int) -> list[tuple[slice, int, int, 
 
 
 def _in_blocks(
-    block: Callable[[slice], Array], rows: int, x: Array, y: Array, window: Window, groups: int
+    block: Callable[[slice], Array], rows: int, x: Array, y: Array, window: Window
 ) -> Array:
-    copies, depth = (
-        x.size * window.cells // window.kernel_size[0],
-        window.cells * x.shape[1] // groups,
-    )
-    nbytes = (copies // math.prod(window.stride[1:]) + y.size) * x.itemsize
-    with single_threaded:
-        return in_blocks(block, rows, nbytes // rows, products=y.size * depth // rows)
+    copies = x.size * math.prod(window.kernel_size[1:]) // math.prod(window.stride[1:])
+    with blas.limited(get_num_threads()):
+        return in_blocks(block, rows, ceil_div((copies + y.size) * x.itemsize, rows))

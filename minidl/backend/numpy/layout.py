@@ -13,8 +13,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from minidl.backend.base import Array
-from minidl.backend.cpu.memory import SMALLEST_BYTES, empty
-from minidl.backend.numpy.blocks import in_chunks
+from minidl.backend.cpu.memory import empty
 from minidl.window import Window, span
 
 
@@ -58,25 +57,14 @@ def within_rows(window: Window) -> Window:
 
 def copy(x: Array) -> Array:
     """A copy of `x` in row-major order."""
-    if x.nbytes < SMALLEST_BYTES:
-        return x.copy()
     out = empty(x.shape, x.dtype)
-    in_chunks(lambda part: copy_runs(out[part], x[part]), len(x), 2 * out[0].nbytes)
+    copy_runs(out, x)
     return out
 
 
 def dense(x: Array) -> Array:
     """`x` in row-major order; no copy if it already is."""
     return x if x.flags.c_contiguous else copy(x)
-
-
-def gathered(view: Array) -> Array:
-    """Like `dense`, for one block: on this thread."""
-    if view.flags.c_contiguous:
-        return view
-    out = empty(view.shape, view.dtype)
-    copy_runs(out, view)
-    return out
 
 
 def copy_runs(target: Array, source: Array) -> None:
@@ -88,7 +76,7 @@ def copy_runs(target: Array, source: Array) -> None:
     is_short = (
         target.ndim > 1 and source.strides[-2] + target.strides[-2] != 2 * target.shape[-1] * size
     )
-    if is_short and target.strides[-1] == source.strides[-1] == size:
+    if is_short and target.size and target.strides[-1] == source.strides[-1] == size:
         run = f"V{target.shape[-1] * size}"
         target, source = target.view(run), source.view(run)
     np.copyto(target, source)
@@ -101,7 +89,7 @@ def padded(x: Array, window: Window, rows: slice, value: float = 0) -> Array:
     height = (rows.stop - rows.start - 1) * axis.stride + span(axis.kernel, axis.dilation)
     real = x[max(top, 0) : max(top + height, 0)]
     if not window.is_padded:
-        return gathered(real)
+        return dense(real)
     sides = list(zip(x.shape[2:], margins, strict=False))
     out = empty((height, x.shape[1], *[n + sum(pair) for n, pair in sides], x.shape[-1]), x.dtype)
     out.fill(value)

@@ -76,7 +76,7 @@ def _gather(x: Array, window: Window, pad_value: float) -> Array:
     view = layout.slide(
         layout.padded(x, window, slice(0, window.output_size[0]), pad_value), window
     )
-    return layout.gathered(view).reshape(window.cells, *view.shape[window.rank :])
+    return layout.dense(view).reshape(window.cells, *view.shape[window.rank :])
 
 
 def _scatter(values_of: Callable[[slice], Array], y: Array, window: Window) -> Array:

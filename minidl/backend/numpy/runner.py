@@ -10,13 +10,14 @@ import numpy as np
 
 from minidl.backend.base import Array, Backend
 from minidl.backend.cpu.schedule import phases
-from minidl.backend.cpu.threads import alone, run_parts
-from minidl.backend.numpy.blas import single_threaded
-from minidl.backend.numpy.pace import Pace
+from minidl.backend.cpu.threads import run_parts
+from minidl.backend.numpy import blas
 from minidl.backend.numpy.steps import Steps
 from minidl.backend.program import Call, Program, Variable
 
-OVERHEAD = 90_000  # processor cycles that a call holds the GIL for, or waits for it
+# What a chunk adds to each call, in processor cycles. A thread that finds the GIL taken goes to
+# sleep, and a virtual machine may take this long to wake it. With one chunk, BLAS has the threads.
+OVERHEAD = 400_000
 
 Arrays = dict[Variable, Array]
 
@@ -31,7 +32,7 @@ class Runner:
         batch = next(x.shape[0] for x in program.inputs if x.per_image)
         edges = [batch * chunk // program.chunks for chunk in range(program.chunks + 1)]
         self._chunks = [slice(*pair) for pair in itertools.pairwise(edges)]
-        self._steps, self._pace = Steps(backend, batch), Pace()
+        self._steps = Steps(backend, batch)
         self._last_use = {x: call for phase in self._phases for call in phase for x in call.inputs}
         self._last_use |= dict.fromkeys(program.outputs)  # type: ignore[arg-type]
 
@@ -46,27 +47,22 @@ class Runner:
             for own, part in zip(chunks, parts, strict=True):
                 own[x] = part
 
-        with single_threaded, self._pace.timed() as uses_threads:
-            for phase in self._phases:
-                self._run([call for call in phase if not call.per_image], shared, shared)
-                if calls := [call for call in phase if call.per_image]:
-                    self._run_chunks(calls, chunks, shared, uses_threads)
+        for phase in self._phases:
+            self._run([call for call in phase if not call.per_image], shared, shared)
+            if calls := [call for call in phase if call.per_image]:
+                self._run_chunks(calls, chunks, shared)
         return [self._output(y, chunks, shared) for y in self._program.outputs]
 
-    def _run_chunks(
-        self, calls: list[Call], chunks: list[Arrays], shared: Arrays, uses_threads: bool
-    ) -> None:
+    def _run_chunks(self, calls: list[Call], chunks: list[Arrays], shared: Arrays) -> None:
         def work(chunk: int) -> None:
-            with alone():
+            with blas.limited(1):
                 self._run(calls, chunks[chunk], shared)
 
-        if len(chunks) == 1:  # the kernels may then use the threads themselves
+        if len(chunks) == 1:
             self._run(calls, chunks[0], shared)
-        elif uses_threads:
-            run_parts(work, len(chunks))
-        else:
-            for chunk in range(len(chunks)):
-                work(chunk)
+            shared |= {y: chunks[0].pop(y) for c in calls for y in c.outputs if not y.per_image}
+            return
+        run_parts(work, len(chunks))
         for call in [call for call in calls if not call.outputs[0].per_image]:
             parts = [[own.pop(y) for own in chunks] for y in call.outputs]
             totals = self._moments(*parts) if call.kernel == "channel_moments" else map(_sum, parts)
