@@ -295,12 +295,13 @@ def in_place(step, *tensors):
 
 
 def sgd_step(backend, param, grad, velocity):
-    backend.sgd_step(param, grad, velocity, 0.1, 0.9, 0.8)
+    backend.optimizer_steps("sgd_step", [[param, grad, velocity]], 0.1, 0.9, 0.8)
 
 
 def adam_step(backend, param, grad, mean, square):
     square *= square
-    backend.adam_step(param, grad, (mean, square), (0.9, 0.99), 0.1, 1e-3, 0.95)
+    state = [param, grad, mean, square]
+    backend.optimizer_steps("adam_step", [state], (0.9, 0.99), 0.1, 1e-3, 0.95)
 
 
 def assign(backend, x, values):

@@ -1,4 +1,4 @@
-"""minidl, PyTorch and ONNX Runtime behind the same few calls. Each imports only its own framework."""
+"""minidl, PyTorch and ONNX Runtime behind the same few calls. Each imports only itself."""
 
 import tempfile
 

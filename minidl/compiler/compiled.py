@@ -36,7 +36,8 @@ def compile(model: Model) -> Model:
         raise TypeError(f"compile: expected an instance of nn.Module, got {model!r}")
     if isinstance(model, Compiled):
         return model
-    twin = object.__new__(_twin_class(type(model)))
+    kind: type = type(model)
+    twin: object = object.__new__(_twin_class(kind))
     object.__setattr__(twin, "__dict__", vars(model))
     object.__setattr__(twin, "_planner", _Planner(model))
     return cast(Model, twin)

@@ -19,7 +19,7 @@ Rule: TypeAlias = Callable[[Call, Call], list[Call] | None]
 
 
 def fold_batch_norm(first: Call, second: Call) -> list[Call] | None:
-    """With fixed statistics BatchNorm scales and shifts, and the layer's own weights can do that."""
+    """With fixed statistics BatchNorm scales and shifts, which the layer's weights can do."""
     if first.kernel not in ("conv", "linear") or second.kernel != "batch_norm":
         return None
     x, weight, *bias = first.inputs

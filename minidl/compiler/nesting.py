@@ -1,6 +1,6 @@
 """Takes the Tensors out of nested tuples, lists and dicts, and puts others back in their places."""
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from minidl.tensor import Tensor
@@ -8,8 +8,8 @@ from minidl.tensor import Tensor
 _PLAIN = (type(None), bool, int, float, str)
 
 
-def flatten(value: Any, tensors: list[Tensor]) -> Hashable:
-    """The structure of `value`, whose Tensors are added to `tensors`. Other objects are refused."""
+def flatten(value: Any, tensors: list[Tensor]) -> Any:
+    """The hashable structure of `value`, whose Tensors are added to `tensors`."""
     kind = type(value)
     if isinstance(value, Tensor):
         tensors.append(value)
@@ -31,8 +31,6 @@ def unflatten(structure: Any, tensors: Iterator[Tensor]) -> Any:
     if kind in _PLAIN:
         return detail
     items = [unflatten(part, tensors) for part in parts]
-    return (
-        dict(zip(detail, items, strict=True))
-        if kind is dict
-        else getattr(kind, "_make", kind)(items)
-    )
+    if kind is dict:
+        return dict(zip(detail, items, strict=True))
+    return getattr(kind, "_make", kind)(items)  # a named tuple has `_make`

@@ -44,7 +44,7 @@ class StagedPlan(Plan):
 
         self.steps: list[Node | Stage] = []
         needed = {*trace.outputs, *(x for effect in trace.effects for x in effect.inputs)}
-        self._last_uses = []  # of each step: a pass without gradients can then let go of them
+        self._last_uses: list[set[Any]] = []  # of each step, so that inference can let go of them
         for step in reversed(group(trace.nodes)):
             self.steps.insert(0, Stage(step, needed, backend) if isinstance(step, list) else step)
             self._last_uses.insert(0, set(self.steps[0].inputs) - needed)
@@ -84,8 +84,10 @@ def _run(step: Node | Stage, inputs: list[Tensor]) -> Sequence[Tensor]:
             return _run(step, inputs)
     output = (CompiledStage(step) if isinstance(step, Stage) else step.function)(*inputs)
     results = output if isinstance(output, tuple) else (output,)
-    if isinstance(step, Node) and [(y.shape, y.dtype) for y in results] != [
-        (y.shape, y.dtype) for y in step.results
-    ]:
+    if isinstance(step, Node) and _types(results) != _types(step.results):
         raise Obstacle(f"the shape of {step.name}'s result depends on its input's values")
     return results
+
+
+def _types(values: Sequence[Any]) -> list[Any]:
+    return [(value.shape, value.dtype) for value in values]

@@ -1,6 +1,7 @@
 """Plans as text."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from minidl.backend.cpu.schedule import phases
 from minidl.backend.program import Call, Program
@@ -14,12 +15,8 @@ def overview(trace: Trace, steps: Sequence[Node | Stage], backend: str, nbytes: 
     lines = [f"plan for {inputs} on {backend}, which holds {nbytes:,} bytes"]
     for step in steps:
         if isinstance(step, Node):
-            results, given = (
-                [x.name or "constant" for x in side] for side in (step.results, step.inputs)
-            )
-            lines.append(
-                f"by itself, as no stage covers it: {', '.join(results)} = {step.name}({', '.join(given)})"
-            )
+            call = f"{_names(step.results)} = {step.name}({_names(step.inputs)})"
+            lines.append(f"by itself, as no stage covers it: {call}")
             continue
         kept = sum(x.size for x in step.kept) * step.inputs[0].dtype.itemsize
         lines.append(f"stage of {', '.join(node.name for node in step.nodes)}")
@@ -48,6 +45,10 @@ def passes(steps: Sequence[Node | Stage]) -> str:
         for name, calls in stage.passes.items():
             lines += [f"stage {number}, after {name}", *_listed(calls)] if calls else []
     return "\n".join(lines)
+
+
+def _names(values: Sequence[Any]) -> str:
+    return ", ".join(value.name or "constant" for value in values)
 
 
 def _listed(calls: Sequence[Call]) -> list[str]:

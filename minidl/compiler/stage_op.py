@@ -41,7 +41,7 @@ class CompiledStage(Op):
         return [x and tensors[x] for x in stage.grads]
 
     def _backward_op_by_op(self, grads: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:
-        """For a second derivative, run the stage's own ops again, and backpropagate through them."""
+        """For a second derivative, run the stage's ops again, and backpropagate through them."""
         # Copies are nodes of their own, even if one input was computed from another.
         values = {value: x.copy() for value, x in zip(self.stage.inputs, inputs, strict=True)}
         nodes = {value: x.node for value, x in values.items()}

@@ -157,7 +157,7 @@ class _Tracer(Tracer):
         return True
 
     def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
-        """`y += z` can be read as `y = y + z`, as long as nothing else lies in the memory of `y`."""
+        """`y += z` can be read as `y = y + z`, if nothing else lies in the memory of `y`."""
         if update is None:
             self._stop("reads a tensor's value, or hooks into its gradient")
         old = self._known.get(tensor)

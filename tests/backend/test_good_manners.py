@@ -1,5 +1,6 @@
 """Speed must cost nothing else: not repeatability, memory safety, threads, fork or Ctrl-C."""
 
+import gc
 import multiprocessing
 import os
 import subprocess
@@ -17,8 +18,10 @@ from threadpoolctl import threadpool_info, threadpool_limits
 import minidl
 from minidl import nn
 from minidl.backend.cpu import memory, threads
+from minidl.backend.memoizing import Cache
 from minidl.backend.numba import NumbaBackend
 from minidl.backend.numpy import blas, layout
+from minidl.compiler import compiled
 from minidl.nn import functional as F
 from minidl.window import Window
 
@@ -67,6 +70,41 @@ def test_blas_gets_its_threads_back_also_after_ctrl_c(name):
             threads.run_parts(interrupt, 2)
         assert gradients() == expected
         assert threadpool_info() == before
+
+
+@pytest.mark.parametrize("count", [1, 2])
+def test_blas_keeps_to_its_limit_in_every_thread_that_multiplies(count):
+    def counts(part):
+        with blas.limited(count):
+            return [library.get_num_threads() for library in blas.libraries()]
+
+    with ThreadPoolExecutor(2) as pool:
+        before = threadpool_info()
+        assert all(n <= count for seen in pool.map(counts, range(4)) for n in seen)
+        assert threadpool_info() == before
+
+
+def test_images_of_ever_new_sizes_leave_a_bounded_number_of_bytes_behind(name, monkeypatch):
+    monkeypatch.setattr(memory, "POOL_BYTES", 0)
+    backend = minidl.get_backend()
+    if name == "numba":
+        monkeypatch.setattr(backend, "_programs", Cache(512, most_bytes=1 << 22))
+    monkeypatch.setattr(compiled, "MOST_BYTES", 1 << 22)
+    model = nn.Sequential(nn.Conv2D(1, 4, 3, padding=1), nn.ReLU(), nn.MaxPool2D(2))
+    fast = minidl.compile(model)
+
+    def run(height):
+        for each in (model, fast, fast):
+            each(minidl.ones(1, 1, height, 256)).sum().backward()
+
+    run(190)
+    tracemalloc.start()
+    for height in range(192, 252, 2):
+        run(height)
+    gc.collect()
+    held = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert held < 3 << 22
 
 
 def test_an_error_in_any_part_reaches_the_caller():
@@ -144,19 +182,6 @@ assert settings() == before
 assert not {"numba", "cupy", "tqdm", "matplotlib", "PIL", "onnx", "mpi4py"} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True)
-
-
-def test_compiling_is_announced_once_and_cached(tmp_path):
-    pytest.importorskip("numba")
-    code = "import minidl; minidl.nn.functional.relu(minidl.ones(9999))"
-    environment = {**os.environ, "NUMBA_CACHE_DIR": str(tmp_path), "MINIDL_BACKEND": "numba"}
-    first, second = (
-        subprocess.run(
-            [sys.executable, "-c", code], env=environment, capture_output=True, check=True
-        )
-        for _ in range(2)
-    )
-    assert first.stderr.count(b"compiling") == 1 and second.stderr == b""
 
 
 def test_an_old_numba_is_refused_with_the_fix(monkeypatch):

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from minidl.compiler.plan import StagedPlan
+
 
 def test_the_defaults_learn_the_sample(train):
     result = json.loads(train("--json")[1])
@@ -19,6 +21,17 @@ def test_flags(train):
     _, output, progress = train(f"--data data.npz --json {flags}")
     assert wanted.items() <= json.loads(output).items()
     assert "data data.npz" in progress and "backend numpy" in progress
+
+
+@pytest.mark.parametrize(("flag", "is_compiled"), [("", True), ("--no-compile", False)])
+def test_a_resumed_run_is_compiled_if_it_began_so(train, monkeypatch, flag, is_compiled):
+    runs, run = [], StagedPlan.run
+    monkeypatch.setattr(StagedPlan, "run", lambda *args: runs.append(1) or run(*args))
+    train(f"--data data.npz --epochs 1 --out run {flag}")
+    assert bool(runs) == is_compiled
+    runs.clear()
+    status, _, notices = train("--resume --out run --epochs 2")
+    assert status == 0 and bool(runs) == is_compiled and "compiled" not in notices
 
 
 @pytest.mark.parametrize("test_part", [[], ["x_test"]])

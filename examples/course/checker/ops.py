@@ -121,7 +121,7 @@ def scale_input(settings: Settings) -> Arguments:
 
 
 def sum_of_uses(operand: Array, terms: Array) -> Array:
-    """For each element of `operand`, the sum of `terms` over the places that it was broadcast to."""
+    """For each element of `operand`, the sum of `terms` over the places it was broadcast to."""
     elements = np.broadcast_to(np.arange(operand.size).reshape(operand.shape), terms.shape)
     return np.bincount(elements.ravel(), terms.ravel()).reshape(operand.shape).astype(operand.dtype)
 

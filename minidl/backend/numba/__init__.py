@@ -22,9 +22,7 @@ from minidl.shapes import Shape
 from minidl.window import Window
 
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
-LARGEST_TABLE = (
-    1 << 24
-)  # entries. A pool or a depthwise convolution has one for each window's offset
+LARGEST_TABLE = 1 << 24  # a pool or a depthwise convolution has an entry for each window's offset
 THIN = 256  # a product with a side this short is a layer's. BLAS is better at the others
 DENSEST = 0.3  # beyond this fraction of values that are not zero, the dense product is faster
 
@@ -72,11 +70,11 @@ class NumbaBackend(NumpyBackend):
         kernel: str,
         images: list[Array],
         others: list[Array],
-        shapes: list[Shape],
+        shapes: Sequence[Shape],
         per_image: bool,
         **settings: Any,
     ) -> Any:
-        """One call's results, of `shapes` and perhaps `per_image`, or None if we do not compile it."""
+        """One call's results, which have `shapes`, or None if we do not compile it."""
         arrays = images + others
         if not all(x.dtype.char == "f" and x.size for x in arrays):
             return None
@@ -101,10 +99,8 @@ class NumbaBackend(NumpyBackend):
     def conv(
         self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
     ) -> Array:
-        weights, shape = (
-            [weight] if bias is None else [weight, bias],
-            (len(x), len(weight), *window.output_size),
-        )
+        weights = [weight] if bias is None else [weight, bias]
+        shape = len(x), len(weight), *window.output_size
         y = self._run("conv", [x], weights, [shape], True, window=window, groups=groups)
         return super().conv(x, weight, bias, window, groups) if y is None else y
 
@@ -130,9 +126,8 @@ class NumbaBackend(NumpyBackend):
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
         """The argmax indices are floats, so that they fit the same lanes."""
-        return self._slide("max_pool", [x], window.output_size, window, 2) or super().max_pool(
-            x, window
-        )
+        results = self._slide("max_pool", [x], window.output_size, window, 2)
+        return results or super().max_pool(x, window)
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         x = self._slide("max_pool_grad", [grad, winners], window.input_size, window)
@@ -147,9 +142,8 @@ class NumbaBackend(NumpyBackend):
         return super().spread(y, window) if x is None else x
 
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
-        return self._run(
-            "channel_moments", [x], [], [x.shape[1:2]] * 2, False
-        ) or super().channel_moments(x)
+        moments = self._run("channel_moments", [x], [], [x.shape[1:2]] * 2, False)
+        return moments or super().channel_moments(x)
 
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
         y = self._run("batch_norm", [x], [mean, scale, bias], [x.shape], True)
@@ -199,16 +193,13 @@ class NumbaBackend(NumpyBackend):
 
     def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
         arrays = [array for state in states for array in state]
-        if self._is_disabled or not all(
-            x.dtype.char == "f" and x.flags.carray and x.size for x in arrays
-        ):
+        is_ours = all(x.dtype.char == "f" and x.flags.carray and x.size for x in arrays)
+        if self._is_disabled or not is_ours:
             super().optimizer_steps(kernel, states, *settings)
             return
-        numbers = np.float32(
-            [1 - beta for beta in settings[0]] + list(settings[1:])
-            if kernel == "adam_step"
-            else settings
-        )
+        if kernel == "adam_step":  # in float32, `1 - beta` would lose most of its digits
+            settings = *[1 - beta for beta in settings[0]], *settings[1:]
+        numbers = np.array(settings, np.float32)
         key = kernel, get_num_threads(), *[state[0].shape for state in states]
         if (linked := self._programs.get(key)) is None:
             given = Variable(numbers.shape, False)
@@ -226,7 +217,7 @@ def _overhead(call: Call) -> int:
 
 
 def _is_image(x: Array) -> bool:
-    """Whether `x` lies in our order, and repays the microseconds that it takes to reach a kernel."""
+    """Whether `x` lies in our order, and repays the microseconds of a call to a kernel."""
     return x.size >= 4096 and layout.is_channels_last(x)
 
 

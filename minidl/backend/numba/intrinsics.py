@@ -76,7 +76,7 @@ def on_stack(builder: Any, like: Any, count: Any) -> Any:
 
 @intrinsic(nothing)
 def call(builder: Any, address: Any, arguments: Any) -> None:
-    """Call the C function at `address`. It reads as many of the `arguments` as it has parameters."""
+    """Call the C function at `address`. It reads as many `arguments` as it has parameters."""
     kind = ir.FunctionType(ir.VoidType(), [INT] * MAX_ARGUMENTS)
     values = [builder.load(builder.gep(arguments, [INT(i)])) for i in range(MAX_ARGUMENTS)]
     builder.call(builder.inttoptr(address, kind.as_pointer()), values)

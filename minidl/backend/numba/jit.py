@@ -29,11 +29,11 @@ _SOURCE_DIGEST = hashlib.sha256(b"".join(path.read_bytes() for path in _SOURCES)
 _NOT_KEPT = "Numba's cache cannot be written, so every run compiles again. Set NUMBA_CACHE_DIR"
 
 Kernel: TypeAlias = Callable[..., None]
-_compiled: dict[str, CFunc] = {}
+_compiled: dict[str, Any] = {}
 
 
-def compiled(kernel: Kernel) -> CFunc:
-    """`kernel` as machine code. There is no fast-math: NaN propagates, and sums keep their order.
+def address_of(kernel: Kernel) -> int:
+    """`kernel`'s machine code. There is no fast-math: NaN propagates, and sums keep their order.
 
     A kernel that a function makes takes that function's arguments as constants, such as a tile's
     size. Each such variant is compiled and cached by itself.
@@ -41,17 +41,16 @@ def compiled(kernel: Kernel) -> CFunc:
     constants = [str(cell.cell_contents) for cell in kernel.__closure__ or ()]
     name = kernel.__qualname__ = "_".join([kernel.__name__, *constants])
     if name not in _compiled:
-        parameters = [
-            _TYPES[kind] for key, kind in kernel.__annotations__.items() if key != "return"
-        ]
-        function = CFunc(kernel, (parameters, types.void), {}, {"error_model": "numpy"})
+        kinds = [kind for key, kind in kernel.__annotations__.items() if key != "return"]
+        parameters = tuple(_TYPES[kind] for kind in kinds)
+        function: Any = CFunc(kernel, (parameters, types.void), {}, {"error_model": "numpy"})
         try:
             function._cache = _Cache(kernel)
         except RuntimeError:  # no folder can be written
             say_once(_NOT_KEPT)
         function.compile()
         _compiled.setdefault(name, function)
-    return _compiled[name]
+    return int(_compiled[name].address)
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

@@ -153,7 +153,7 @@ def store(builder: Any, vector: Any, pointer: Any, position: Any, count: Any) ->
 
 
 def _store_some(builder: Any, register: Any, place: Any, count: Any) -> None:
-    """Store the lanes in halves, quarters and so on. A masked store is far slower on some processors."""
+    """Store the lanes in halves, quarters and so on. On some processors a masked store is slow."""
     place, length = builder.bitcast(place, register.type.element.as_pointer()), WIDTH
     while length:
         fits = builder.icmp_signed(">=", count, INT(length))
@@ -315,6 +315,5 @@ def add_products(
         for rows, position in [(lefts, i), (rights, j)]
     ]
     pairs = zip(itertools.product(*sides), cgutils.unpack_tuple(builder, tile), strict=True)
-    return cgutils.pack_array(
-        builder, [_multiply_add(builder, *pair, sums) for pair, sums in pairs]
-    )
+    sums = [_multiply_add(builder, left, right, total) for (left, right), total in pairs]
+    return cgutils.pack_array(builder, sums)

@@ -1,4 +1,4 @@
-"""Links a program: groups its instructions into loops, places its variables, and writes the code."""
+"""Links a program: groups its instructions into loops, places its variables, writes the code."""
 
 import array
 import ctypes
@@ -14,11 +14,11 @@ from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import phases
 from minidl.backend.numba import layout, machine
 from minidl.backend.numba.instructions import At, Each, Instruction, Partial, image_size
-from minidl.backend.numba.jit import compiled
+from minidl.backend.numba.jit import address_of
 from minidl.backend.numba.lowering import lower
 from minidl.backend.numpy.layout import dense
 from minidl.backend.program import Program, Variable
-from minidl.shapes import ceil_div
+from minidl.shapes import Shape, ceil_div
 
 NOWHERE, WORKSPACE = 0, 1  # the first slots. The inputs' and the outputs' addresses follow
 ALIGNMENT = 16  # floats in a cache line
@@ -64,7 +64,7 @@ class LinkedProgram:
         outside = [*program.inputs, *program.outputs]
         batch = next((x.shape[0] for x in outside if x.per_image), 1)
         schedule = [_loops(x, batch, program.chunks) for x in phases(lower(program, batch))]
-        # For each variable: its slot, and its offset and its steps for an image and a part in floats
+        # For each variable: its slot, then in floats its offset and its steps by image and by part
         self._places = {
             x: (slot, 0, image_size(x) if x.per_image else 0, 0)
             for slot, x in enumerate(outside, start=WORKSPACE + 1)
@@ -79,13 +79,10 @@ class LinkedProgram:
         self.nbytes = 8 * len(self._code) + sum(table.nbytes for table in self._tables.values())
 
         self._inputs = [(x.shape, self._is_turned(x)) for x in program.inputs]
-        self._outputs = [
-            (
-                (x.shape[0], *x.shape[2:], x.shape[1]) if self._is_turned(x) else x.shape,
-                self._is_turned(x),
-            )
-            for x in program.outputs
-        ]
+        self._outputs = [(self._memory_shape(x), self._is_turned(x)) for x in program.outputs]
+
+    def _memory_shape(self, x: Variable) -> Shape:
+        return (x.shape[0], *x.shape[2:], x.shape[1]) if self._is_turned(x) else x.shape
 
     def _is_turned(self, x: Variable) -> bool:
         """Whether its callers see `x` as a channels-first view of our memory."""
@@ -116,7 +113,7 @@ class LinkedProgram:
     def _encoded(self, loop: Loop) -> list[int]:
         body = []
         for instruction in loop.instructions:
-            body += [len(instruction.operands), compiled(instruction.kernel).address]
+            body += [len(instruction.operands), address_of(instruction.kernel)]
             for operand in instruction.operands:
                 body += self._operand(operand, instruction.per_image)
         return [len(loop.instructions), loop.parts, loop.items, loop.tile, 5 + len(body), *body]

@@ -32,7 +32,7 @@ from minidl.backend.numba.intrinsics import (
     ints_at,
     on_stack,
 )
-from minidl.backend.numba.jit import Ints, Kernel, compiled
+from minidl.backend.numba.jit import Ints, Kernel, address_of
 from minidl.forking import reset_after_fork
 
 COUNT = -1  # in place of an operand's slot: it is a number of elements, and no address
@@ -106,7 +106,7 @@ def serve(board: Ints, worker: int) -> None:
 
 def _native(kernel: Kernel, count: int) -> Any:
     """`kernel` as a function of integers, which Python calls without holding the GIL."""
-    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)(compiled(kernel).address)
+    return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)(address_of(kernel))
 
 
 class _Crew:
@@ -116,8 +116,8 @@ class _Crew:
         system = ctypes.CDLL("kernel32") if os.name == "nt" else ctypes.CDLL(None)
         give_way = system.SwitchToThread if os.name == "nt" else system.sched_yield
         self.board = (ctypes.c_int64 * (LINE * MAX_PARTS))()
-        self.board[RUN_PART] = compiled(run_part).address
-        self.board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value
+        self.board[RUN_PART] = address_of(run_part)
+        self.board[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
         self.address, self.lead = ctypes.addressof(self.board), _native(lead, 3)
         self.lock, self.cores = threading.Lock(), available_cores()
         self.bells: list[queue.SimpleQueue[bool]] = []
@@ -136,11 +136,12 @@ class _Crew:
 
     def _wake(self, worker: int) -> None:
         if worker > len(self.bells):
-            arguments = _native(serve, 2), worker, queue.SimpleQueue()
+            bell: queue.SimpleQueue[bool] = queue.SimpleQueue()
+            arguments = _native(serve, 2), worker, bell
             thread = threading.Thread(target=self._work, args=arguments, name="minidl", daemon=True)
             thread.start()
             self.threads.append(thread)
-            self.bells.append(arguments[2])
+            self.bells.append(bell)
         self.bells[worker - 1].put(True)
         self.board[LINE * worker + IS_AWAKE] = 1
 
@@ -172,5 +173,10 @@ def run(code: int, slots: int, parts: int) -> None:
         alone.lead(alone.address, code, slots)
 
 
+@atexit.register
+def _close() -> None:
+    if _crew.cache_info().currsize:
+        _crew().close()
+
+
 reset_after_fork(_crew.cache_clear)
-atexit.register(lambda: _crew.cache_info().currsize and _crew().close())

@@ -11,7 +11,7 @@ BLOCK_BYTES = 1 << 22
 def in_blocks(
     work: Callable[[slice], Array], count: int, item_bytes: int, block_bytes: int = 0
 ) -> Array:
-    """Call `work(items)` on even slices that cover `count` items, each of which touches `item_bytes`.
+    """Call `work(items)` on even slices that cover `count` items of `item_bytes` each.
 
     If `work` returns new arrays, the result is their sum.
     """

@@ -64,9 +64,8 @@ def conv_input_grad(grad: Array, weight: Array, window: Window, groups: int) -> 
     """
     axis, across, channels = window.axes[0], layout.within_rows(window), weight.shape[1]
     x = empty((axis.size, channels * groups, *across.input_size, grad.shape[-1]), grad.dtype)
-    filters = weight.reshape(groups, -1, channels, axis.kernel, across.cells).transpose(
-        0, 4, 2, 3, 1
-    )
+    filters = weight.reshape(groups, -1, channels, axis.kernel, across.cells)
+    filters = filters.transpose(0, 4, 2, 3, 1)  # (G, kW, C, kH, F)
     filters = filters.take(_row_order(axis), axis=3).reshape(groups, 1, across.cells * channels, -1)
     grads, width = layout.dense(_by_group(grad, groups)), len(weight) // groups
 

@@ -41,17 +41,13 @@ def adam_step(
     betas: Sequence[float],
     step_size: float,
     eps: float,
-    decay: float,
+    shrink: float,
 ) -> None:
     """The textbook's step, through one scratch array."""
 
     def block(part: slice) -> None:
-        weights, gradient, mean, square = (
-            param[part],
-            grad[part],
-            moments[0][part],
-            moments[1][part],
-        )
+        weights, gradient = param[part], grad[part]
+        mean, square = moments[0][part], moments[1][part]
         scratch = np.subtract(gradient, mean, out=empty(gradient.shape, gradient.dtype))
         scratch *= 1 - betas[0]
         mean += scratch
@@ -63,8 +59,8 @@ def adam_step(
         scratch += eps
         np.divide(mean, scratch, out=scratch)
         scratch *= step_size
-        if decay != 1:
-            weights *= decay
+        if shrink != 1:
+            weights *= shrink
         weights -= scratch
 
     in_blocks(block, len(param), 5 * param.itemsize, STEP_BYTES)

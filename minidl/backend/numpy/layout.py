@@ -1,8 +1,8 @@
 """Batch-last memory behind channels-first views.
 
-The ops see `(N, C, H, W)`. We keep the memory as `(H, C, W, N)`. NumPy is fast only along long runs,
-and here one channel's row of every image is one run, however few the channels or large the stride.
-Further spatial axes follow W. A signal `(N, C, L)` is an image with one row.
+The ops see `(N, C, H, W)`. We keep the memory as `(H, C, W, N)`. NumPy is fast only along long
+runs. Here one channel's row of every image is one run, however few the channels or large the
+stride. Further spatial axes follow W. A signal `(N, C, L)` is an image with one row.
 """
 
 import contextlib
@@ -73,12 +73,10 @@ def copy_runs(target: Array, source: Array) -> None:
     NumPy pays for each start of its innermost loop. Seen as one opaque item, a run costs less.
     """
     size = target.itemsize
-    is_short = (
-        target.ndim > 1 and source.strides[-2] + target.strides[-2] != 2 * target.shape[-1] * size
-    )
-    if is_short and target.size and target.strides[-1] == source.strides[-1] == size:
-        run = f"V{target.shape[-1] * size}"
-        target, source = target.view(run), source.view(run)
+    if target.ndim > 1 and target.size and target.strides[-1] == source.strides[-1] == size:
+        run = target.shape[-1] * size
+        if not source.strides[-2] == target.strides[-2] == run:  # or NumPy joins the runs itself
+            target, source = target.view(f"V{run}"), source.view(f"V{run}")
     np.copyto(target, source)
 
 

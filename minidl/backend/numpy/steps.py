@@ -15,7 +15,7 @@ from minidl.window import Window
 
 
 class Steps:
-    """Arrays are `(n, C, *size)`. A `bias` and a `relu` apply to a kernel's result, in that order."""
+    """Arrays are `(n, C, *size)`. A kernel's result gets the `bias`, and then the `relu`."""
 
     def __init__(self, backend: Backend, batch: int) -> None:
         self.backend, self.batch = backend, batch
@@ -95,7 +95,7 @@ class Steps:
         return weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), (bias - mean) * scale + shift
 
     def mix_offsets(self, weight: Array, matrix: Array, shape: Shape) -> Array:
-        """`(F, C, K)` to `(C, F, K')`, each new offset the sum of those that `matrix` marks for it."""
+        """`(F, C, K)` to `(C, F, K')`, each new offset a sum of those that `matrix` marks."""
         return (
             weight.swapaxes(0, 1).reshape(-1, len(matrix)) @ matrix.astype(weight.dtype)
         ).reshape(shape)

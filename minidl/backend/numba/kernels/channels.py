@@ -19,7 +19,7 @@ from minidl.backend.numba.lanes import (
 
 
 def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
-    """Add each channel's sums of `a` and of `a * b` to `totals`, `(2, C)`. In float32 they drift."""
+    """Add each channel's sums of `a` and of `a * b` to `totals`, `(2, C)`. Float32 would drift."""
     zero = zeros(WIDTH)
     wide = widened(zero)
     for c in range(0, channels, WIDTH):
@@ -63,7 +63,7 @@ def finish_sums(
     weight_grad: Floats,
     bias_grad: Floats,
 ) -> None:
-    """A bias's gradient and perhaps BatchNorm's weight's, from the sums of `grad` and `grad * x`."""
+    """The bias's gradient, and BatchNorm's weight's, from the sums of `grad` and `grad * x`."""
     for c in range(channels):
         sums = products = 0.0
         for chunk in range(chunks):

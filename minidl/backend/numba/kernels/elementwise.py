@@ -15,7 +15,7 @@ def clear(count: int, x: Floats) -> None:
 
 
 def gate(count: int, x: Floats, y: Floats, out: Floats) -> None:
-    """`x`, but zero wherever `y` is not positive: a ReLU if `y` is `x`, and otherwise its gradient."""
+    """`x`, but zero where `y` is not positive: a ReLU if `y` is `x`, and otherwise its gradient."""
     for i in range(count):
         value = x[i]
         out[i] = np.float32(0) if y[i] <= 0 else value
@@ -32,7 +32,7 @@ def add(count: int, a: Floats, b: Floats, has_relu: int, out: Floats) -> None:
 def permute(
     count: int, x: Floats, sizes: Ints, steps: Ints, chunks: int, step: int, out: Floats
 ) -> None:
-    """Fill a dense `(count, *sizes)` from `x`, whose three axes have `steps`, adding up its chunks."""
+    """Fill a dense `(count, *sizes)` from `x`, whose axes have `steps`, adding up its chunks."""
     rows, columns, column_step = sizes[0], sizes[1], steps[2]
     for i in range(count):
         for j in range(rows):

@@ -48,7 +48,7 @@ def outer_products(height: int, lanes: int) -> Kernel:
         bias: Floats,
         mode: int,
     ) -> None:
-        """`out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_columns[k]] * b[b_rows[k] + j])`."""
+        """out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_columns[k]] * b[b_rows[k] + j])"""
         zero, panel = zeros(lanes), on_stack(b, PANEL)
         pieces = -(-depth // (PANEL // lanes))
         for j in range(0, width, lanes):

@@ -32,7 +32,7 @@ def poison(x: Floats, count: int, out: Floats) -> None:
 
 
 def sparse_products(by_window: bool, lanes: int) -> Kernel:
-    """The input's gradient if `by_window`, and otherwise the weight's, `lanes` columns at a time."""
+    """The input's gradient if `by_window`, or else the weight's, `lanes` columns at a time."""
 
     def sparse_product(
         grad: Floats,
@@ -46,7 +46,7 @@ def sparse_products(by_window: bool, lanes: int) -> Kernel:
         weight: Floats,
         poisoned: Floats,
     ) -> None:
-        """Add to each window of `image` its filters' weights `(F, K * C)`, or the other way round."""
+        """Add to each window of `image` its filters' weights `(F, K * C)`, or the reverse."""
         zero, none, depth = zeros(lanes), zeros(GROUP), run_count * run_length
         values, places = on_stack(grad, CAPACITY), on_stack(starts, CAPACITY)
         lengths, room = on_stack(starts, PIECE), GROUP if by_window else PIECE

@@ -93,26 +93,19 @@ def conv(
         return
     has_few_filters = it.width * (it.by_runs + 10) < it.by_filters  # 10 to add up a vector's lanes
     weight = permuted(code, weight, it.weight_shape, BY_FILTER if has_few_filters else BY_OFFSET)
-    x, step, options = it.padded(x), 0, {"images": it.images}
-    rows = Each(it.windows)
+    x, step, rows = it.padded(x), 0, Each(it.windows)
+    options: dict[str, Any] = {"images": it.images}
     if code.batch == 1:  # the threads divide the windows of the one image
         step, work = 24, it.windows * it.by_filters
         rows, options = Each(step, it.windows), {"items": ceil_div(it.windows, step), "work": work}
     for group in range(groups):
         first = group * it.width
-        left, end = (
-            (At(x, group * it.channels), At(it.starts, step=step), rows),
-            (bias and At(bias, first), mode(relu)),
-        )
+        left = At(x, group * it.channels), At(it.starts, step=step), rows
+        end = bias and At(bias, first), mode(relu)
         if has_few_filters:
             kernel = products.inner_products(8, 1)
-            right = (
-                it.runs,
-                len(it.runs),
-                it.run_length,
-                At(weight, first * it.depth),
-                it.filter_rows,
-            )
+            runs = it.runs, len(it.runs), it.run_length
+            right: tuple[Any, ...] = *runs, At(weight, first * it.depth), it.filter_rows
             out: tuple[Any, ...] = At(y, first, step * it.filters), it.filters
         else:
             kernel = products.outer_products(*tile_shape(it.width))
@@ -130,7 +123,7 @@ def conv_input_grad(
     groups: int,
     is_sparse: bool = False,
 ) -> None:
-    """The filters are the depth. Adding each row of the product straight onto its window is col2im."""
+    """The filters are the depth. Adding each row of the product onto its window is col2im."""
     it = _Geometry(code, x, grad, window, groups)
     if it.is_depthwise:
         _depthwise(it, x, grad, tables.windows_by_offset(window), weight, None, False)

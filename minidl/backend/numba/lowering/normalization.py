@@ -32,7 +32,7 @@ def channel_moments(code: Assembler, mean: Variable, variance: Variable, x: Vari
 def norm_scale(
     code: Assembler, inverse_std: Variable, scale: Variable, *inputs: Variable, eps: float
 ) -> None:
-    operands = scale.size, *inputs, np.float32([eps]), inverse_std, scale
+    operands = scale.size, *inputs, np.array([float(eps)]), inverse_std, scale
     code.emit(channels.norm_scale, *operands, writes=[inverse_std, scale], items=1)
 
 

@@ -52,7 +52,7 @@ def spread(code: Assembler, x: Variable, y: Variable, window: Window, scale: flo
 def sum_pixels(code: Assembler, y: Variable, x: Variable, table: Array, scale: float = 1) -> None:
     """Each pixel of `y` is `scale` times the sum of the pixels of `x` that `table` lists for it."""
     kernel = pixels.pixel_sums(_unrolled(table, 1), table.shape[1] > LONGEST_SUM)
-    code.emit(kernel, *reading(x, table), np.float32([scale]), y, writes=[y])
+    code.emit(kernel, *reading(x, table), np.array([float(scale)]), y, writes=[y])
 
 
 def reading(x: Variable, table: Array) -> tuple[Any, ...]:
