@@ -78,13 +78,9 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     _, weight, *bias = second.inputs
     merged = Variable((weight.shape[1], weight.shape[0], *size), False)
     y = Variable(second.outputs[0].shape, True) if bias else second.outputs[0]
+    mixing = {"matrix": functools.reduce(np.kron, matrices), "shape": merged.shape}
     return [
-        Call(
-            "mix_offsets",
-            [weight],
-            [merged],
-            {"matrix": functools.reduce(np.kron, matrices), "shape": merged.shape},
-        ),
+        Call("mix_offsets", [weight], [merged], mixing),
         Call("conv_input_grad", [first.inputs[0], merged], [y], {"window": wide, "groups": 1}),
         *([Call("add_bias", [y, *bias], second.outputs)] if bias else []),
     ]

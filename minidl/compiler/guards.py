@@ -2,9 +2,9 @@
 
 import itertools
 import operator
-import random
 import types
 from collections.abc import Hashable
+from random import Random
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ LARGEST_ARRAY = 1 << 20  # bytes of a NumPy attribute, all of which are compared
 
 describe = operator.attrgetter("_data.shape", "_data.dtype", "_data.__class__", "_requires_grad")
 _OPAQUE = type, types.ModuleType, types.FunctionType
+_CONTAINERS = list, tuple, set, dict
 
 
 class Attributes:
@@ -34,9 +35,7 @@ class Attributes:
     def _collect(self, value: Any, depth: int, is_foreign: bool) -> None:
         if isinstance(value, Tensor):
             self.tensors.append(value)
-        elif isinstance(
-            value, np.ndarray | np.random.Generator | np.random.RandomState | random.Random
-        ):
+        elif isinstance(value, np.ndarray | np.random.Generator | np.random.RandomState | Random):
             if getattr(value, "nbytes", np.inf) <= LARGEST_ARRAY:
                 self._arrays.append(value)
             else:
@@ -46,13 +45,9 @@ class Attributes:
                 depth, is_foreign = DEPTH, False
                 if value._hooks:
                     self.obstacle = f"{type(value).__name__} has a hook, which must see every call"
-            elif not isinstance(value, list | tuple | set | dict):
+            elif not isinstance(value, _CONTAINERS):
                 is_foreign = True
-            box = (
-                value
-                if isinstance(value, list | tuple | set | dict)
-                else getattr(value, "__dict__", ())
-            )
+            box = value if isinstance(value, _CONTAINERS) else getattr(value, "__dict__", ())
             items = box.values() if isinstance(box, dict) else box
             if isinstance(box, list | set | dict):
                 self._boxes[id(value)] = items

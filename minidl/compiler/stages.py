@@ -1,6 +1,7 @@
 """Stages: runs of ops that the planner knows. Each becomes two programs, and one op on the tape."""
 
-from collections.abc import Collection, Sequence
+import itertools
+from collections.abc import Collection, Iterator, Sequence
 
 from minidl.backend.numpy import NumpyBackend
 from minidl.backend.program import Call, Program, Variable
@@ -18,11 +19,8 @@ def group(nodes: Sequence[Node]) -> list[Node | list[Node]]:
     inside: set[Value] = set()
     for node in nodes:
         count, needs_stage = image_inputs(node), not inside.isdisjoint(node.inputs)
-        joins = (
-            bool(count and stage)
-            and _is_alike(node, stage[0])
-            and inside.isdisjoint(node.inputs[count:])
-        )
+        has_its_weights = inside.isdisjoint(node.inputs[count:])  # before the stage begins
+        joins = bool(count and stage) and _is_alike(node, stage[0]) and has_its_weights
         if isinstance(node.function, LIGHT) and not (joins and needs_stage):
             count, joins = 0, False
         if stage and not joins and (count or needs_stage):
@@ -52,9 +50,8 @@ class Stage:
         variables: dict[tuple[Value, bool], Variable] = {}
 
         def find(value: Value, per_image: bool) -> Variable:
-            return variables.setdefault(
-                (value, per_image), Variable(value.shape, per_image, value.name)
-            )
+            new = Variable(value.shape, per_image, value.name)
+            return variables.setdefault((value, per_image), new)
 
         calls = [call for node in nodes for call in lower(node, find)]
         made = {value for node in nodes for value in node.results}
@@ -70,14 +67,13 @@ class Stage:
         self.inputs, self.results = list(inputs.values()), [outputs[y] for y in self.outputs]
         self.variables, self.given = list(inputs), list(given.values())
 
-        self.passes = {"lowering": calls}
+        numbers = itertools.count()
+        self.passes = {"lowering": _named(calls, numbers)}
         for rule in fusion.rules(needs_gradients=bool(given)):
             if (fused := fusion.rewrite(calls, self.outputs, rule)) != calls:
-                self.passes[rule.__name__] = calls = fused
-        _name(calls)
+                self.passes[rule.__name__] = calls = _named(fused, numbers)
         backward = Backward(calls, [x for x in inputs if inputs[x].requires_grad], given)
-        _name(backward.calls)
-        self.passes["gradients"] = backward.calls
+        self.passes["gradients"] = _named(backward.calls, numbers)
         self.grads = [backward.grads.get(x) for x in inputs]
         self._link(calls, backward.calls, backend)
 
@@ -91,17 +87,17 @@ class Stage:
 
         dtype, private = self.inputs[0].dtype, frozenset(self.kept)
         chunks = backend.count_chunks([*forward, *backward], dtype)
-        self.forward = Program(
-            forward, self.variables, [*self.outputs, *self.kept], chunks, private
-        )
+        results = [*self.outputs, *self.kept]
+        self.forward = Program(forward, self.variables, results, chunks, private)
         grads = list(dict.fromkeys(x for x in self.grads if x in computed))
         self.backward = Program(backward, list(read), grads, chunks, private)
         self.run_forward = backend.link(self.forward, dtype)
         self.run_backward = backend.link(self.backward, dtype) if backward else None
 
 
-def _name(calls: list[Call]) -> None:
-    """Name what has no name yet after the kernel that makes it."""
-    for number, call in enumerate(calls):
-        for position, y in enumerate(call.outputs):
-            y.name = y.name or f"{call.kernel}{number}.{position}"
+def _named(calls: list[Call], numbers: Iterator[int]) -> list[Call]:
+    """Name the results that have no name yet, so that the calls can be printed."""
+    for call in calls:
+        for y in call.outputs:
+            y.name = y.name or f"u{next(numbers)}"
+    return calls

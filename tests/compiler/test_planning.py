@@ -276,6 +276,7 @@ def test_the_passes_can_be_printed(x):
     fusions = ["pool_before_relu", "pool_before_bias", "fold_upsampling", "fuse_relu"]
     assert titles == ["lowering", *fusions, "gradients"]
     assert "max_pool(t0, 0.bias, relu)" in str(fast.plan)
+    assert "()" not in fast.plan.passes()  # each value has a name
 
 
 def test_plans_are_bounded_and_ever_new_shapes_stop_the_planning(planning, monkeypatch):

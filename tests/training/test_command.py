@@ -2,10 +2,12 @@
 
 import json
 from pathlib import Path
+from unittest.mock import DEFAULT, Mock
 
 import numpy as np
 import pytest
 
+import minidl
 from minidl.compiler.plan import StagedPlan
 
 
@@ -27,10 +29,13 @@ def test_flags(train):
 def test_a_resumed_run_is_compiled_if_it_began_so(train, monkeypatch, flag, is_compiled):
     runs, run = [], StagedPlan.run
     monkeypatch.setattr(StagedPlan, "run", lambda *args: runs.append(1) or run(*args))
-    train(f"--data data.npz --epochs 1 --out run {flag}")
+    with monkeypatch.context() as patch:
+        crash = Mock(wraps=minidl.evaluate, side_effect=[DEFAULT, KeyboardInterrupt])
+        patch.setattr("minidl.training.loop.evaluate", crash)
+        train(f"--data data.npz --epochs 2 --out run {flag}")
     assert bool(runs) == is_compiled
     runs.clear()
-    status, _, notices = train("--resume --out run --epochs 2")
+    status, _, notices = train("--resume --out run")
     assert status == 0 and bool(runs) == is_compiled and "compiled" not in notices
 
 

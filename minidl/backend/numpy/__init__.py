@@ -61,9 +61,8 @@ class NumpyBackend(Backend):
     ) -> Array:
         if not _is_supported(x, weight, bias):
             return super().conv(x, weight, bias, window, groups)
-        return batch_first(
-            convolution.conv(batch_last(x), weight, bias, with_rows(window), groups), x.ndim
-        )
+        y = convolution.conv(batch_last(x), weight, bias, with_rows(window), groups)
+        return batch_first(y, x.ndim)
 
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _is_supported(grad, weight):
@@ -161,9 +160,8 @@ class NumpyBackend(Backend):
         shrink: float,
     ) -> None:
         step = super().adam_step
-        if _is_supported(param, grad, *moments) and all(
-            x.flags.c_contiguous for x in (param, *moments)
-        ):
+        are_flat = all(x.flags.c_contiguous for x in (param, *moments))
+        if are_flat and _is_supported(param, grad, *moments):
             step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, betas, step_size, eps, shrink)

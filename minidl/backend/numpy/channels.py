@@ -66,11 +66,8 @@ def batch_norm_sums(grad: Array, x: Array, mean: Array, inverse_std: Array) -> t
 def batch_norm_grad(grad: Array, x: Array, count: int, *per_channel: Array) -> Array:
     """The gradient for its input, where the statistics are those of `count` pixels."""
     mean, inverse_std, scale, weight_grad, bias_grad = per_channel
-    factor, shift, x_grad = (
-        -weight_grad * inverse_std / count,
-        bias_grad / count,
-        empty(x.shape, x.dtype),
-    )
+    factor, shift = -weight_grad * inverse_std / count, bias_grad / count
+    x_grad = empty(x.shape, x.dtype)
 
     def block(channels: slice) -> None:
         out = _centred(_lines(x), mean, channels, _lines(x_grad))

@@ -14,7 +14,6 @@ _ZEROS = np.zeros(1 << 20, np.uint8)
 
 def relu(x: Array, out: Array) -> None:
     """Fill `out` with `max(x, 0)`."""
-
     zeros = _ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
 
     def block(part: slice) -> None:

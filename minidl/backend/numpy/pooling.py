@@ -73,9 +73,8 @@ def spread(y: Array, window: Window) -> Array:
 
 
 def _gather(x: Array, window: Window, pad_value: float) -> Array:
-    view = layout.slide(
-        layout.padded(x, window, slice(0, window.output_size[0]), pad_value), window
-    )
+    image = layout.padded(x, window, slice(0, window.output_size[0]), pad_value)
+    view = layout.slide(image, window)
     return layout.dense(view).reshape(window.cells, *view.shape[window.rank :])
 
 

@@ -72,9 +72,8 @@ class Runner:
         for call in calls:
             arrays = [own[x] if x.per_image else shared[x] for x in call.inputs]
             results = getattr(self._steps, call.kernel)(*arrays, **call.settings)
-            own.update(
-                zip(call.outputs, results if isinstance(results, tuple) else [results], strict=True)
-            )
+            results = results if isinstance(results, tuple) else [results]
+            own.update(zip(call.outputs, results, strict=True))
             for x in call.inputs:
                 if x.per_image and self._last_use[x] is call:
                     own.pop(x, None)

@@ -96,9 +96,8 @@ class Steps:
 
     def mix_offsets(self, weight: Array, matrix: Array, shape: Shape) -> Array:
         """`(F, C, K)` to `(C, F, K')`, each new offset a sum of those that `matrix` marks."""
-        return (
-            weight.swapaxes(0, 1).reshape(-1, len(matrix)) @ matrix.astype(weight.dtype)
-        ).reshape(shape)
+        kernels = weight.swapaxes(0, 1).reshape(-1, len(matrix))
+        return (kernels @ matrix.astype(weight.dtype)).reshape(shape)
 
     # Backward
 
