@@ -174,12 +174,14 @@ def test_python_protocols():
 
 
 @pytest.mark.parametrize("name", ["sum", "mean", "std", "max", "argmin", "all", "shape", "exp"])
+@pytest.mark.filterwarnings("ignore:.*no gradient flows")
 def test_numpy_functions_take_tensors(name):
     result = getattr(np, name)(tensor(CUBE, requires_grad=True))
     assert not isinstance(result, Tensor)
     assert_array_equal(result, getattr(np, name)(CUBE))
 
 
+@pytest.mark.filterwarnings("ignore:.*no gradient flows")
 def test_numpy_functions_take_tensors_in_lists_and_keywords():
     x = tensor(CUBE)
     assert_array_equal(np.stack([x, x]), np.stack([CUBE, CUBE]))

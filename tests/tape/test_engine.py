@@ -198,7 +198,7 @@ def test_grad_and_jvp_refuse_bad_arguments():
     with pytest.raises(TypeError, match="one Tensor"):
         minidl.grad([x.sum()], [x])
     with pytest.raises(TypeError, match="one Tensor"):
-        minidl.jvp(np.sign, (x,), (x,))
+        minidl.jvp(minidl.Tensor.numpy, (x,), (x,))
     with pytest.raises(TypeError, match="tuples"):
         minidl.jvp(abs, x, x)
     with pytest.raises(ValueError, match="shapes"):

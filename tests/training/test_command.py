@@ -36,7 +36,7 @@ def test_a_resumed_run_is_compiled_if_it_began_so(train, monkeypatch, flag, is_c
     assert bool(runs) == is_compiled
     runs.clear()
     status, _, notices = train("--resume --out run")
-    assert status == 0 and bool(runs) == is_compiled and "compiled" not in notices
+    assert status == 0 and bool(runs) == is_compiled and "bit for bit" not in notices
 
 
 @pytest.mark.parametrize("test_part", [[], ["x_test"]])

@@ -5,7 +5,7 @@ KERNEL add_runs(Index count, const T* values, const Index* targets, const Index*
     FOR_EACH(i, count) {
         Index target = targets[order[i]];
         if (i > 0 && targets[order[i - 1]] == target) continue;
-        T sum = 0;
+        double sum = 0;  // a long float sum drifts
         for (Index j = i; j < count && targets[order[j]] == target; j++) sum += values[order[j]];
         total[target] = sum;
     }
