@@ -55,9 +55,8 @@ class Backward:
             case "reshape":
                 self._send(x, "reshape", [grad], {"shape": x.shape})
             case "mix_offsets":
-                self._send(
-                    x, "mix_offsets", [grad], {"matrix": settings["matrix"].T, "shape": x.shape}
-                )
+                transposed = {"matrix": settings["matrix"].T, "shape": x.shape}
+                self._send(x, "mix_offsets", [grad], transposed)
             case "add" | "relu":
                 for operand in call.inputs:
                     self._add(operand, grad)

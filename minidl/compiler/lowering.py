@@ -39,6 +39,8 @@ def image_inputs(node: Node) -> int:
         return int(len(x.shape) > 2 and op.axes == tuple(range(2, len(x.shape))))
     if type(op) is pooling.AvgPool:
         return int(op.divisor is not None or not op.window.is_padded)  # one divisor for all
+    if type(op) is pooling.AdaptiveAvgPool:  # whose windows then tile the image
+        return int(all(old % new == 0 for old, new in zip(x.shape, y.shape, strict=True)))
     return int(type(op) in _ALWAYS)  # by the exact class, since a subclass may compute anything
 
 
@@ -57,9 +59,8 @@ def lower(node: Node, find: Find) -> list[Call]:
         case convolution.Conv():
             return [Call("conv", inputs, [y], {"window": op.window, "groups": op.groups})]
         case convolution.ConvTranspose():
-            return [
-                Call("conv_input_grad", inputs, [y], {"window": op.window, "groups": op.groups})
-            ]
+            settings = {"window": op.window, "groups": op.groups}
+            return [Call("conv_input_grad", inputs, [y], settings)]
         case linear.Linear():
             return [Call("linear", inputs, [y])]
         case elementwise.ReLU():
@@ -73,6 +74,10 @@ def lower(node: Node, find: Find) -> list[Call]:
         case pooling.AvgPool():
             scale = 1 / (op.divisor or op.window.cells)
             return [Call("sum_pool", inputs, [y], {"window": op.window, "scale": scale})]
+        case pooling.AdaptiveAvgPool():
+            tile = [old // new for old, new in zip(x.shape[2:], y.shape[2:], strict=True)]
+            window = sliding("adaptive_avg_pool", x.shape[2:], tile, tile)
+            return [Call("sum_pool", inputs, [y], {"window": window, "scale": 1 / window.cells})]
         case pooling.Upsample():
             return [Call("spread", inputs, [y], {"window": op.window})]
         case reduction.Sum():

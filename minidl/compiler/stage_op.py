@@ -27,9 +27,8 @@ class CompiledStage(Op):
         if grad_mode.state.is_enabled:
             return self._backward_op_by_op(grads, saved[: len(stage.inputs)])
         auxiliary = [*stage.outputs[len(stage.given) :], *stage.watched]
-        tensors = dict(
-            zip([*stage.variables, *auxiliary, *stage.given], [*saved, *grads], strict=True)
-        )
+        tensors = dict(zip([*stage.variables, *auxiliary], saved, strict=True))
+        tensors.update(zip(stage.given, grads, strict=True))
         kept = dict(zip(stage.kept, self.kept, strict=True))
         if stage.run_backward:
             arrays = stage.run_backward(
@@ -47,9 +46,8 @@ class CompiledStage(Op):
         nodes = {value: x.node for value, x in values.items()}
         for node in self.stage.nodes:
             output = node.function(*[values[value] for value in node.inputs])
-            values.update(
-                zip(node.results, output if isinstance(output, tuple) else [output], strict=True)
-            )
+            results = output if isinstance(output, tuple) else [output]
+            values.update(zip(node.results, results, strict=True))
         start: dict[Any, Tensor] = {
             values[y].node: g for y, g in zip(self.stage.results, grads, strict=False)
         }

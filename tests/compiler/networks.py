@@ -81,6 +81,8 @@ class RandomNetwork(nn.Module):
                 return function(
                     lambda x: F.max_pool(x, kernel, stride, padding, ceil_mode=stride > 1)
                 )
+            case "average" if not bias:
+                return function(lambda x: F.adaptive_avg_pool(x, stride))
             case "average":
                 return function(lambda x: F.avg_pool(x, kernel, stride, padding))
             case "up":

@@ -16,6 +16,7 @@ from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.memoizing import Cache
 from minidl.backend.numba import layout
 from minidl.backend.numpy import NumpyBackend
+from minidl.backend.numpy.layout import dense
 from minidl.backend.program import Call, Linked, Program, Variable
 from minidl.extras import require
 from minidl.shapes import Shape
@@ -89,6 +90,9 @@ class NumbaBackend(NumpyBackend):
             linked = self._programs.add(key, self.link(program, np.float32))
         results = linked(arrays)
         return results[0] if len(results) == 1 else tuple(results)
+
+    def _in_our_order(self, x: Array) -> Array:
+        return layout.channels_first(dense(layout.channels_last(x)))
 
     def _slide(
         self, kernel: str, images: list[Array], size: Shape, window: Window, results: int = 1

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minidl.backend.base import Array, Backend, other_axes
 from minidl.backend.cpu.memory import empty
@@ -55,6 +56,13 @@ class NumpyBackend(Backend):
         if is_flattening and layout.is_batch_last(x):  # a copy, in which the batch stays last
             return layout.copy(batch_last(x).swapaxes(0, 1)).reshape(-1, len(x)).T.reshape(shape)
         return x.reshape(shape)
+
+    def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
+        mask = super().dropout_mask(shape, keep, dtype, seed)
+        return self._in_our_order(mask) if _are_images(mask) else mask  # as the images will be
+
+    def _in_our_order(self, x: Array) -> Array:
+        return batch_first(batch_last(x), x.ndim)
 
     def conv(
         self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int

@@ -187,7 +187,7 @@ def test_dropout_keeps_its_share_and_follows_the_seed(gpu):
 @pytest.mark.parametrize("dtype", ["float16", "float32", "uint8", "uint64"])
 def test_repeated_indices_add_in_order(dtype, gpu, rng):
     rows, values = rng.integers(-3, 3, 40), rng.uniform(0, 6, (40, 2)).astype(dtype)
-    wanted = np.zeros((3, 2), "float32" if dtype == "float16" else dtype)
+    wanted = np.zeros((3, 2), "float64" if values.dtype.kind == "f" else dtype)
     np.add.at(wanted, rows, values)
     got = gpu.scatter_add(gpu.asarray(values), (gpu.asarray(rows),), (3, 2))
     assert_array_equal(gpu.to_host(got), wanted.astype(dtype), strict=True)

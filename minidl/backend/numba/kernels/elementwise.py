@@ -53,10 +53,8 @@ def mix_offsets(
     for entry in range(old * new):
         if matrix[entry]:
             for i in range(rows):
-                source, target = (
-                    at(x, i * columns * old + entry // new),
-                    at(out, i * new + entry % new),
-                )
+                source = at(x, i * columns * old + entry // new)
+                target = at(out, i * new + entry % new)
                 for j in range(columns):
                     target[j * rows * new] += source[j * old]
 

@@ -88,8 +88,7 @@ def max_pools(taps: int) -> Kernel:
                         best = if_beats(value, best, value, best)
                     position = (n * pixels + pixel) * channels + c
                     store(at_least(best + shift, floor), y, position, count)
-                    if is_given(argmax):
-                        store(where, argmax, position, count)
+                    store(where, argmax, position, count)
 
     return max_pool
 

@@ -57,6 +57,7 @@ def sparse_products(by_window: bool, lanes: int) -> Kernel:
                 lists = height if by_window else width
                 for i in range(lists):
                     lengths[i] = 0
+                # If the other operand is not finite, the zeros count too.
                 zeros_too = (-1 if width == GROUP else (1 << width) - 1) if poisoned[0] else 0
                 for window in range(height):
                     row = at(grad, (top + window) * filters + left)
@@ -73,10 +74,8 @@ def sparse_products(by_window: bool, lanes: int) -> Kernel:
                 for run in range(run_count):
                     for j in range(0, run_length, lanes):
                         in_image, in_weight = runs[run] + j, run * run_length + j
-                        read, count = (
-                            at(source, in_weight if by_window else in_image),
-                            run_length - j,
-                        )
+                        read = at(source, in_weight if by_window else in_image)
+                        count = run_length - j
                         for i in range(lists):
                             sums = zero
                             for entry in range(i * room, i * room + lengths[i]):
@@ -86,8 +85,7 @@ def sparse_products(by_window: bool, lanes: int) -> Kernel:
                                 position = starts[top + i] + in_image
                             else:
                                 position = (left + i) * depth + in_weight
-                            store(
-                                sums + load(zero, target, position, count), target, position, count
-                            )
+                            sums = sums + load(zero, target, position, count)
+                            store(sums, target, position, count)
 
     return sparse_product

@@ -87,31 +87,33 @@ def conv(
     groups: int,
     relu: bool = False,
 ) -> None:
-    it = _Geometry(code, x, y, window, groups)
-    if it.is_depthwise:
-        _depthwise(it, y, x, tables.pixels_of_windows(window), weight, bias, relu)
+    geo = _Geometry(code, x, y, window, groups)
+    if geo.is_depthwise:
+        _depthwise(geo, y, x, tables.pixels_of_windows(window), weight, bias, relu)
         return
-    has_few_filters = it.width * (it.by_runs + 10) < it.by_filters  # 10 to add up a vector's lanes
-    weight = permuted(code, weight, it.weight_shape, BY_FILTER if has_few_filters else BY_OFFSET)
-    x, step, rows = it.padded(x), 0, Each(it.windows)
-    options: dict[str, Any] = {"images": it.images}
+    # Adding up a vector's lanes costs about as much as 10 multiply-adds.
+    has_few_filters = geo.width * (geo.by_runs + 10) < geo.by_filters
+    weight = permuted(code, weight, geo.weight_shape, BY_FILTER if has_few_filters else BY_OFFSET)
+    x, step, rows = geo.padded(x), 0, Each(geo.windows)
+    options: dict[str, Any] = {"images": geo.images}
     if code.batch == 1:  # the threads divide the windows of the one image
-        step, work = 24, it.windows * it.by_filters
-        rows, options = Each(step, it.windows), {"items": ceil_div(it.windows, step), "work": work}
+        step, work = 24, geo.windows * geo.by_filters
+        rows = Each(step, geo.windows)
+        options = {"items": ceil_div(geo.windows, step), "work": work}
     for group in range(groups):
-        first = group * it.width
-        left = At(x, group * it.channels), At(it.starts, step=step), rows
+        first = group * geo.width
+        left = At(x, group * geo.channels), At(geo.starts, step=step), rows
         end = bias and At(bias, first), mode(relu)
         if has_few_filters:
             kernel = products.inner_products(8, 1)
-            runs = it.runs, len(it.runs), it.run_length
-            right: tuple[Any, ...] = *runs, At(weight, first * it.depth), it.filter_rows
-            out: tuple[Any, ...] = At(y, first, step * it.filters), it.filters
+            runs = geo.runs, len(geo.runs), geo.run_length
+            right: tuple[Any, ...] = *runs, At(weight, first * geo.depth), geo.filter_rows
+            out: tuple[Any, ...] = At(y, first, step * geo.filters), geo.filters
         else:
-            kernel = products.outer_products(*tile_shape(it.width))
-            right = it.column, it.depth, At(weight, first), np.arange(it.depth) * it.filters
-            out = At(y, first), At(it.outputs, step=step)
-        code.emit(kernel, *left, *right, it.width, *out, *end, writes=[y], **options)
+            kernel = products.outer_products(*tile_shape(geo.width))
+            right = geo.column, geo.depth, At(weight, first), np.arange(geo.depth) * geo.filters
+            out = At(y, first), At(geo.outputs, step=step)
+        code.emit(kernel, *left, *right, geo.width, *out, *end, writes=[y], **options)
 
 
 def conv_input_grad(
@@ -124,27 +126,27 @@ def conv_input_grad(
     is_sparse: bool = False,
 ) -> None:
     """The filters are the depth. Adding each row of the product onto its window is col2im."""
-    it = _Geometry(code, x, grad, window, groups)
-    if it.is_depthwise:
-        _depthwise(it, x, grad, tables.windows_by_offset(window), weight, None, False)
+    geo = _Geometry(code, x, grad, window, groups)
+    if geo.is_depthwise:
+        _depthwise(geo, x, grad, tables.windows_by_offset(window), weight, None, False)
         return
-    weight = permuted(code, weight, it.weight_shape, BY_FILTER)
+    weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
     out = code.images(x.shape[1], layout.padded_size(window)) if window.is_padded else x
     code.emit(elementwise.clear, Each(image_size(out)), out, writes=[out])
-    if it.skips_zeros(is_sparse):
-        it.sparse_product(True, grad, out, weight)
+    if geo.skips_zeros(is_sparse):
+        geo.sparse_product(True, grad, out, weight)
     else:
-        order = tables.apart(window, it.images[1])
-        rows, starts, filters = it.outputs[order], it.starts[order], np.arange(it.width)
-        for group, run in np.ndindex(groups, len(it.runs)):
-            right = At(weight, group * it.width * it.depth + run * it.run_length)
+        order = tables.apart(window, geo.images[1])
+        rows, starts, filters = geo.outputs[order], geo.starts[order], np.arange(geo.width)
+        for group, run in np.ndindex(groups, len(geo.runs)):
+            right = At(weight, group * geo.width * geo.depth + run * geo.run_length)
             code.emit(
-                products.outer_products(*tile_shape(it.run_length)),
-                *(At(grad, group * it.width), rows, Each(it.windows), filters, it.width),
-                *(right, it.filter_rows, it.run_length),
-                *(At(out, group * it.channels + int(it.runs[run])), starts, None, products.ADD),
+                products.outer_products(*tile_shape(geo.run_length)),
+                *(At(grad, group * geo.width), rows, Each(geo.windows), filters, geo.width),
+                *(right, geo.filter_rows, geo.run_length),
+                *(At(out, group * geo.channels + int(geo.runs[run])), starts, None, products.ADD),
                 writes=[out],
-                images=it.images,
+                images=geo.images,
             )
     if window.is_padded:
         sum_pixels(code, x, out, tables.padding(window)[1])
@@ -160,50 +162,45 @@ def conv_weight_grad(
     is_sparse: bool = False,
 ) -> None:
     """The windows are the depth. Each chunk has a total of its own, and those are added last."""
-    it, total = _Geometry(code, x, grad, window, groups), accumulator(code, weight.size)
+    geo, total = _Geometry(code, x, grad, window, groups), accumulator(code, weight.size)
     order = BY_OFFSET
-    if it.is_depthwise:
+    if geo.is_depthwise:
         kernel = pixels.depthwise_weight_grads(strip_width(groups, 2))
-        code.emit(
-            kernel, *reading(x, tables.pixels_of_windows(window)), grad, total, writes=[total]
-        )
-    elif it.skips_zeros(is_sparse):
-        it.sparse_product(False, grad, it.padded(x), total)
+        table = tables.pixels_of_windows(window)
+        code.emit(kernel, *reading(x, table), grad, total, writes=[total])
+    elif geo.skips_zeros(is_sparse):
+        geo.sparse_product(False, grad, geo.padded(x), total)
         order = BY_FILTER
-    elif 3 * (it.width + 1) * it.by_runs < it.by_filters:
-        _weight_grad_by_runs(it, total, it.padded(x), grad)
+    elif 3 * (geo.width + 1) * geo.by_runs < geo.by_filters:
+        _weight_grad_by_runs(geo, total, geo.padded(x), grad)
         order = BY_FILTER
     else:
-        x, rows = it.padded(x), np.arange(it.depth) * it.filters
+        x, rows = geo.padded(x), np.arange(geo.depth) * geo.filters
         for group in range(groups):
+            images = At(x, group * geo.channels)
             code.emit(
-                products.outer_products(*tile_shape(it.width)),
-                *(At(x, group * it.channels), it.column, it.depth, it.starts, Each(it.windows)),
-                *(At(grad, group * it.width), it.outputs, it.width),
-                *(At(total, group * it.width), rows, None, products.ADD),
+                products.outer_products(*tile_shape(geo.width)),
+                *(images, geo.column, geo.depth, geo.starts, Each(geo.windows)),
+                *(At(grad, group * geo.width), geo.outputs, geo.width),
+                *(At(total, group * geo.width), rows, None, products.ADD),
                 writes=[total],
-                images=it.images,
+                images=geo.images,
             )
-    permuted(code, total, tuple(it.weight_shape[axis] for axis in order), order, weight)
+    permuted(code, total, tuple(geo.weight_shape[axis] for axis in order), order, weight)
 
 
-def _weight_grad_by_runs(it: _Geometry, total: Variable, x: Variable, grad: Variable) -> None:
+def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Variable) -> None:
     """For few filters: they are the rows, one at a time, and the lanes run along the image."""
-    for group, run in np.ndindex(it.groups, len(it.runs)):
-        out = At(total, group * it.width * it.depth + run * it.run_length)
-        it.code.emit(
-            products.outer_products(1, strip_width(it.run_length, 8)),
-            *(
-                At(grad, group * it.width),
-                np.arange(it.width),
-                it.width,
-                it.outputs,
-                Each(it.windows),
-            ),
-            *(At(x, group * it.channels + int(it.runs[run])), it.starts, it.run_length),
-            *(out, it.filter_rows, None, products.ADD),
+    filters = np.arange(geo.width)
+    for group, run in np.ndindex(geo.groups, len(geo.runs)):
+        out = At(total, group * geo.width * geo.depth + run * geo.run_length)
+        geo.code.emit(
+            products.outer_products(1, strip_width(geo.run_length, 8)),
+            *(At(grad, group * geo.width), filters, geo.width, geo.outputs, Each(geo.windows)),
+            *(At(x, group * geo.channels + int(geo.runs[run])), geo.starts, geo.run_length),
+            *(out, geo.filter_rows, None, products.ADD),
             writes=[total],
-            images=it.images,
+            images=geo.images,
         )
 
 
@@ -215,7 +212,7 @@ def mix_offsets(
 
 
 def _depthwise(
-    it: _Geometry,
+    geo: _Geometry,
     y: Variable,
     x: Variable,
     table: Array,
@@ -223,6 +220,6 @@ def _depthwise(
     bias: Variable | None,
     relu: bool,
 ) -> None:
-    weight = permuted(it.code, weight, it.weight_shape, BY_OFFSET)
-    kernel = pixels.depthwise_convs(strip_width(it.groups, 2))
-    it.code.emit(kernel, *reading(x, table), weight, bias, relu, y, writes=[y])
+    weight = permuted(geo.code, weight, geo.weight_shape, BY_OFFSET)
+    kernel = pixels.depthwise_convs(strip_width(geo.groups, 2))
+    geo.code.emit(kernel, *reading(x, table), weight, bias, relu, y, writes=[y])

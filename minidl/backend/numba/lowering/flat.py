@@ -15,10 +15,8 @@ BLOCK = 1024  # elements: the unit in which threads divide a weight
 
 
 def add(code: Assembler, out: Variable, a: Variable, b: Variable, relu: bool = False) -> None:
-    count = Each(image_size(a)) if a.per_image else a.size
-    code.emit(
-        elementwise.add, count, a, b, relu, out, writes=[out], items=None if a.per_image else 1
-    )
+    count, items = (Each(image_size(a)), None) if a.per_image else (a.size, 1)
+    code.emit(elementwise.add, count, a, b, relu, out, writes=[out], items=items)
 
 
 def relu(code: Assembler, y: Variable, x: Variable) -> None:
