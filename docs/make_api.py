@@ -1,4 +1,4 @@
-"""Writes api.md from the docstrings. A test fails when the page is out of date."""
+"""Writes api.md from the docstrings, and the last table of pytorch.md. Tests keep both current."""
 
 import importlib
 import inspect
@@ -6,11 +6,15 @@ import re
 from functools import cached_property
 from pathlib import Path
 
+from minidl.habits import table
+
 PAGE = Path(__file__).with_name("api.md")
+HABITS_PAGE, HABITS_HEADER = PAGE.with_name("pytorch.md"), "| PyTorch's spelling | write |\n"
 MODULES = [
     "minidl",
     "minidl.nn",
     "minidl.nn.functional",
+    "minidl.nn.init",
     "minidl.optim",
     "minidl.data",
     "minidl.models",
@@ -26,6 +30,7 @@ INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within", "
 INTERNAL |= {"Backend.note_write", "Tape.on_call"}
 # What a kernel is handed. These modules also hold much that is not public.
 CLASSES = {"minidl.window": ["Window", "Axis"]}
+UNLISTED = {"minidl": ["abs", "round"]}  # public, but not in `__all__`
 HEADER = """# API reference
 
 Made from the docstrings by `python docs/make_api.py`. A program that uses these names keeps working
@@ -68,7 +73,8 @@ def render():
     for path in MODULES:
         module = importlib.import_module(path)
         parts.append(f"## `{path}`\n\n{prose(module)}\n")
-        for name in CLASSES.get(path) or sorted(module.__all__, key=str.lower):
+        names = CLASSES.get(path) or sorted(module.__all__ + UNLISTED.get(path, []), key=str.lower)
+        for name in names:
             value = getattr(module, name)
             if not callable(value) or value in seen:
                 continue
@@ -79,5 +85,20 @@ def render():
     return "\n".join(parts)
 
 
+def render_habits():
+    """pytorch.md, with its last table made anew."""
+    rows = [("`x.size(0)`, `x.size()`", table.SIZE_ADVICE), ("`inplace=`", table.IN_PLACE_ADVICE)]
+    for theirs, ours in table.ARGUMENTS.items():
+        rows.append((f"`{theirs}=`", table.ADVICE.get(theirs, f"`{ours}=`")))
+    for owner, spellings in table.NAMES.items():
+        for names, ours in spellings.items():
+            first, *others = names.split()
+            shown = [f"{owner.replace('minidl', 'torch')}.{first}", *others]
+            rows.append((", ".join(f"`{name}`" for name in shown), ours))
+    start = HABITS_PAGE.read_text("utf-8").split(HABITS_HEADER)[0]
+    return start + HABITS_HEADER + "|---|---|\n" + "".join(f"| {a} | {b} |\n" for a, b in rows)
+
+
 if __name__ == "__main__":
     PAGE.write_text(render(), encoding="utf-8")
+    HABITS_PAGE.write_text(render_habits(), encoding="utf-8")

@@ -6,15 +6,22 @@ import minidl
 from minidl import optim
 from minidl.extras import require
 
+DIGIT = (1, 28, 28)
 
-def start(description, epochs, data="sample", picture=None):
-    """Read the command line, and return `(args, train, held_out)`."""
+
+def start(description, epochs, data="sample", picture=None, shape=None, options=()):
+    """Read the command line, and return `(args, train, held_out)`.
+
+    Image files are resized to `shape`. `options` are more `(flag, default)` pairs.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--data", default=data, help=f"a name or a path (default: {data})")
     parser.add_argument("--backend", default="auto", help="auto, numpy, numba, cupy or plain")
     parser.add_argument("--epochs", type=int, default=epochs, help=f"default: {epochs}")
     if picture:
         parser.add_argument("--out", default=picture, help=f"the picture (default: {picture})")
+    for flag, default in options:
+        parser.add_argument(flag, type=type(default), default=default, help=f"default: {default}")
     args = parser.parse_args()
     try:
         if args.epochs < 1:
@@ -22,7 +29,9 @@ def start(description, epochs, data="sample", picture=None):
         if picture:  # fail now, not after training
             require("matplotlib", "plot", "Saving a picture")
         minidl.set_backend(args.backend)
-        train, test = minidl.data.load(args.data)
+        train, test = minidl.data.load(args.data, shape=shape)
+        if shape == DIGIT and train.input_shape != DIGIT:
+            raise ValueError(f"this model takes images of shape {DIGIT}, not {train.input_shape}")
     except (ValueError, OSError, RuntimeError) as error:
         parser.error(str(error))
     minidl.manual_seed(0)
@@ -50,17 +59,19 @@ def train_classifier(model, train, test, epochs, transform=None):
     )
 
 
-def save_rows(rows, path):
+def save_rows(rows, path, captions=()):
     """Save a picture with a row for each `title: images`, where images are `(N, C, H, W)`."""
     from matplotlib.figure import Figure
 
     count = len(next(iter(rows.values())))
-    figure = Figure((count + 1.4, len(rows) + 0.1), layout="constrained")
+    figure = Figure((count + 1.4, len(rows) + (0.4 if captions else 0.1)), layout="constrained")
     grid = figure.subplots(len(rows), count, squeeze=False)
     for cells, (title, images) in zip(grid, rows.items(), strict=True):
         cells[0].set_ylabel(title, rotation=0, ha="right", va="center")
         for axes, image in zip(cells, images.numpy().clip(0, 1), strict=True):
             axes.imshow(image.transpose(1, 2, 0), cmap="gray", vmin=0, vmax=1)
             axes.set(xticks=[], yticks=[])
+    for axes, caption in zip(grid[-1], captions, strict=False):
+        axes.set_xlabel(caption[:14], parse_math=False)
     figure.savefig(path)
     print(f"saved {path}")

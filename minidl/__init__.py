@@ -1,5 +1,6 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
+import sys
 from typing import TYPE_CHECKING, Any
 
 from minidl import _moved, data, nn, optim  # noqa: F401
@@ -14,22 +15,62 @@ from minidl.backend import (
     use_backend,
 )
 from minidl.extras import submodules_on_demand
+from minidl.functions import abs as abs
 from minidl.functions import (
+    allclose,
     arange,
+    argsort,
+    ceil,
     concatenate,
+    cos,
+    cumprod,
+    cumsum,
+    einsum,
+    exp,
+    expand_dims,
+    eye,
+    flip,
+    floor,
     from_dlpack,
     full,
+    full_like,
+    isfinite,
+    isnan,
+    linspace,
+    log,
+    log1p,
+    logsumexp,
+    matmul,
     maximum,
     minimum,
+    norm,
     ones,
+    ones_like,
     pad,
+    prod,
     rand,
+    randint,
     randn,
+    randn_like,
+    randperm,
+    repeat,
+    roll,
+    sign,
+    sin,
+    sort,
+    split,
+    sqrt,
     stack,
+    take_along_axis,
+    tanh,
     tensor,
+    topk,
     where,
     zeros,
+    zeros_like,
 )
+from minidl.functions import round as round
+from minidl.habits import errors as _habits
 from minidl.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.serialization import load, save
 from minidl.tape import Op, enable_grad, no_grad
@@ -44,53 +85,91 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
+# Without `abs` and `round`, so that `from minidl import *` leaves Python's own alone.
 __all__ = [
     "Backend",
     "Op",
     "Tape",
     "Tensor",
+    "allclose",
     "arange",
+    "argsort",
     "available_backends",
+    "ceil",
     "compile",
     "concatenate",
+    "cos",
+    "cumprod",
+    "cumsum",
     "data",
     "detect_anomaly",
+    "einsum",
     "enable_grad",
     "evaluate",
+    "exp",
+    "expand_dims",
     "explain",
     "export",
+    "eye",
     "fit",
+    "flip",
+    "floor",
     "from_dlpack",
     "full",
+    "full_like",
     "get_backend",
     "get_num_threads",
     "get_rng_state",
     "grad",
     "gradcheck",
+    "isfinite",
+    "isnan",
     "jvp",
+    "linspace",
     "load",
+    "log",
+    "log1p",
+    "logsumexp",
     "manual_seed",
+    "matmul",
     "maximum",
     "minimum",
     "models",
     "nn",
     "no_grad",
+    "norm",
     "ones",
+    "ones_like",
     "optim",
     "pad",
+    "prod",
     "rand",
+    "randint",
     "randn",
+    "randn_like",
+    "randperm",
+    "repeat",
+    "roll",
     "save",
     "set_backend",
     "set_num_threads",
     "set_rng_state",
+    "sign",
+    "sin",
+    "sort",
+    "split",
+    "sqrt",
     "stack",
     "summary",
+    "take_along_axis",
+    "tanh",
     "tensor",
+    "topk",
     "training",
     "use_backend",
     "where",
     "zeros",
+    "zeros_like",
 ]
 
 # The upper layers load on first use, which keeps `import minidl` quick.
@@ -111,3 +190,6 @@ def __getattr__(name: str) -> Any:
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
+
+
+_habits.install(sys.modules[__name__])

@@ -1,4 +1,4 @@
-"""Named tensors to and from safetensors files. Nothing is ever pickled."""
+"""Tensors, and dicts of them, to and from safetensors files. Nothing is ever pickled."""
 
 import json
 import os
@@ -10,9 +10,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.files import atomic_write
-from minidl.tensor import Operand, Tensor
+from minidl.tensor import Tensor
 
 _KEY_ORDER = "minidl.key_order"  # the format itself does not keep it
+_STRUCTURE = "minidl.structure"  # JSON for all that is no tensor
 
 _DTYPES = {
     "BOOL": "?",
@@ -23,38 +24,85 @@ _DTYPES = {
 
 
 def save(
-    tensors: Mapping[str, Operand],
+    tensors: Mapping[Any, Any],
     path: str | os.PathLike[str],
     metadata: Mapping[str, str] | None = None,
 ) -> None:
-    """Write named Tensors or arrays, such as a `state_dict`, to a safetensors file.
+    """Write a `state_dict`, of a model, an optimiser or a schedule, to a safetensors file.
 
-    The write is atomic: if it fails, a file that was at `path` stays whole.
+    `tensors` may also be dicts, lists and tuples of those, with numbers, text and None among them.
+    In a dict of nothing but named numbers and arrays, every value is saved as a tensor. The write
+    is atomic: if it fails, a file that was at `path` stays whole.
     """
     import safetensors.numpy
 
     if not isinstance(tensors, Mapping):
         raise TypeError(
-            f"save: expected a dict of tensors, got {type(tensors).__name__}. "
-            "For a model, pass model.state_dict()"
+            f"save: expected a dict, got {type(tensors).__name__}. For a model, pass "
+            "model.state_dict()"
         )
-    arrays = {}
-    for name, value in tensors.items():
-        if not isinstance(name, str) or name == "__metadata__":
-            raise TypeError(f"save: {name!r} cannot name a tensor")
-        try:
-            # A Tensor's copy is in row-major order. safetensors would scramble any other.
-            arrays[name] = Tensor(value, device="cpu").data
-        except (TypeError, ValueError) as error:
-            raise TypeError(f"save: {name!r} is not an array of numbers: {error}") from error
+    arrays = _as_arrays(tensors)
+    if arrays is None:
+        arrays = {}
+        metadata = {**(metadata or {}), _STRUCTURE: json.dumps(_to_json(tensors, "", arrays))}
     header = {**(metadata or {}), _KEY_ORDER: json.dumps(list(arrays))}
     content = safetensors.numpy.save(arrays, header)
     with atomic_write(Path(path)) as file:
         file.write(content)
 
 
-def load(path: str | os.PathLike[str], device: str | None = None) -> dict[str, Tensor]:
-    """Read a safetensors file into Tensors on `device`, by default the active one.
+def _as_arrays(tensors: Mapping[Any, Any]) -> dict[str, NDArray[Any]] | None:
+    """Each value as an array, if the file needs to hold nothing else."""
+    if not all(isinstance(name, str) and name != "__metadata__" for name in tensors):
+        return None
+    try:
+        # A Tensor's copy is in row-major order. safetensors would scramble any other.
+        return {name: Tensor(value, device="cpu").data for name, value in tensors.items()}
+    except (TypeError, ValueError, OverflowError):
+        return None
+
+
+def _to_json(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
+    """The structure of `value`. Its tensors go into `arrays`, under their dotted names."""
+
+    def inner(key: Any, item: Any) -> Any:
+        return _to_json(item, f"{name}.{key}" if name else str(key), arrays)
+
+    if isinstance(value, np.bool_ | np.integer | np.floating):
+        return value.item()
+    if value is None or isinstance(value, int | float | str):
+        return value
+    if isinstance(value, Mapping):
+        return {"dict": [[inner(key, key), inner(key, item)] for key, item in value.items()]}
+    if isinstance(value, list | tuple):
+        items = [inner(index, item) for index, item in enumerate(value)]
+        return items if isinstance(value, list) else {"tuple": items}
+    try:
+        array = Tensor(value, device="cpu").data
+    except (TypeError, ValueError) as error:
+        fix = "Pass its state_dict()" if hasattr(value, "state_dict") else str(error)
+        raise TypeError(f"save: cannot hold {name!r}, a {type(value).__name__}. {fix}") from error
+    while name in arrays or name == "__metadata__":  # {"a.b": x} and {"a": {"b": y}} would clash
+        name += "_"
+    arrays[name] = array
+    return {"tensor": name}
+
+
+def _from_json(structure: Any, tensors: dict[str, Tensor]) -> Any:
+    match structure:
+        case {"tensor": name}:
+            return tensors[name]
+        case {"dict": pairs}:
+            return dict(_from_json(pairs, tensors))
+        case {"tuple": items}:
+            return tuple(_from_json(items, tensors))
+        case list():
+            return [_from_json(item, tensors) for item in structure]
+    return structure
+
+
+def load(path: str | os.PathLike[str], device: str | None = None) -> dict[Any, Any]:
+    """Read what `save` wrote, or any safetensors file. Tensors go on `device`, or the active one.
 
     bfloat16, which NumPy lacks, is widened to float32 without loss.
     """
@@ -63,7 +111,7 @@ def load(path: str | os.PathLike[str], device: str | None = None) -> dict[str, T
 
 def load_with_metadata(
     path: str | os.PathLike[str], device: str | None = None
-) -> tuple[dict[str, Tensor], dict[str, str]]:
+) -> tuple[dict[Any, Any], dict[str, str]]:
     """Like `load`, but also return the text that was saved as `metadata`."""
     import safetensors
 
@@ -80,7 +128,13 @@ def load_with_metadata(
     saved_order = [name for name in json.loads(metadata.pop(_KEY_ORDER, "[]")) if name in entries]
     names = dict.fromkeys([*saved_order, *sorted(entries)])
     arrays = {name: _decode(path, name, entries[name]) for name in names}
-    return {name: Tensor(array, device=device) for name, array in arrays.items()}, metadata
+    tensors = {name: Tensor(array, device=device) for name, array in arrays.items()}
+    if _STRUCTURE not in metadata:
+        return tensors, metadata
+    try:
+        return dict(_from_json(json.loads(metadata.pop(_STRUCTURE)), tensors)), metadata
+    except (KeyError, TypeError, ValueError, RecursionError) as error:
+        raise ValueError(f"{path} is damaged: its structure cannot be read ({error!r})") from error
 
 
 def _decode(path: str | os.PathLike[str], name: str, entry: dict[str, Any]) -> NDArray[Any]:

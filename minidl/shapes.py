@@ -25,6 +25,17 @@ def per_axis(op: str, name: str, value: Any, rank: int, minimum: int = 1) -> Sha
     return tuple(map(int, values))
 
 
+def checked_count(op: str, name: str, value: Any, minimum: int = 0) -> int:
+    """`value` as an integer of at least `minimum`."""
+    if not is_integer(value):
+        raise TypeError(f"{op}: {name} must be an integer, got {value!r}")
+    if value < minimum:
+        raise ValueError(f"{op}: {name} must be at least {minimum}, got {value}")
+    if value > MAX_NUMBER:
+        raise ValueError(f"{op}: {name} must be at most {MAX_NUMBER:,}, got {value}")
+    return int(value)
+
+
 def as_shape(arguments: tuple[Any, ...]) -> Shape:
     """The integers of a call written as either `f(2, 3)` or `f((2, 3))`."""
     is_packed = len(arguments) == 1 and hasattr(arguments[0], "__iter__")

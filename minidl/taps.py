@@ -66,6 +66,19 @@ def linear(size: int, new_size: int, factor: float | None, align_corners: bool) 
     return Taps(size, np.stack([left, right], axis=1), np.stack([1 - fraction, fraction], axis=1))
 
 
+def cubic(size: int, new_size: int, factor: float | None, align_corners: bool) -> Taps:
+    """Each output element blends four input elements, by the cubic kernel of Keys (1981)."""
+    outputs = np.arange(new_size)[:, None]
+    if align_corners:
+        centres = outputs * (size - 1) / max(new_size - 1, 1)
+    else:
+        centres = (outputs + 0.5) / (factor or new_size / size) - 0.5
+    indices = np.floor(centres).astype(np.int64) + np.arange(-1, 3)
+    d, a = abs(indices - centres), -0.75  # the distances, and PyTorch's and OpenCV's sharpness
+    weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (d - 1) * (d - 2) ** 2)
+    return Taps(size, indices.clip(0, size - 1), weights)
+
+
 def adaptive(size: int, new_size: int) -> Taps:
     """Output `i` sums from `floor(i * size / new_size)` to `ceil((i + 1) * size / new_size)`.
 

@@ -126,6 +126,18 @@ add("gelu-tanh", lambda x: F.gelu(x, "tanh"), (2, 3))
 add("relu", F.relu, (2, 3, 4, 3))
 add("relu-strided", lambda x: F.relu(x.T[::2]), (3, 5))
 add("leaky_relu", lambda x: F.leaky_relu(x, 0.2), (2, 3))
+add("prelu", F.prelu, (2, 3, 2), (3,))
+add("elu", lambda x: F.elu(x, 0.7), (2, 3))
+add("relu6", lambda x: F.relu6(x * 5), (3, 4))
+add("softplus", lambda x: F.softplus(x, 2, 2.5), (3, 4))
+add("hardsigmoid", lambda x: F.hardsigmoid(x * 2.9), (3, 4))
+add("hardswish", lambda x: F.hardswish(x * 2.9), (3, 4))
+add("log1p", minidl.log1p, (2, 3), positive=True)
+add(
+    "staircases",
+    lambda x: x * minidl.floor(x * 1.1) + minidl.ceil(x * 1.1) * minidl.sign(x),
+    (3, 3),
+)
 add("cast", lambda x: x.astype("float64").astype(x.dtype).copy(), (2, 3))
 add("move", lambda x: x.apply(Move("cpu")).to(x.device), (2, 3))
 
@@ -152,6 +164,9 @@ add("concatenate", lambda a, b: minidl.concatenate([a, b, a], 1), (2, 1), (2, 3)
 add("stack", lambda a, b: minidl.stack([a, b], -1), (2, 3), (2, 3))
 add("pad", lambda x: minidl.pad(x, [(1, 0), (2, 1)], constant_values=3), (2, 3))
 add("pad-reflect", lambda x: minidl.pad(x, (1, 2), "reflect"), (3, 4))
+add("take_along_axis", lambda x: minidl.take_along_axis(x, [[2, 0, 2, -1]], 1), (2, 3))
+add("sort", lambda x: minidl.sort(x, 0), (4, 3))
+add("embedding", lambda weight: F.embedding([[3, 0], [3, 1]], weight), (4, 3))
 
 # Reductions and losses
 
@@ -163,6 +178,12 @@ add("max", lambda x: x.max((0, 2)), (2, 3, 4))
 add("min", lambda x: x.min(1, keepdims=True), (2, 3))
 add("argmax", lambda x: x.argmax(1), (2, 3), differentiable=False)
 add("argmin", lambda x: x.argmin(), (2, 3), differentiable=False)
+add("cumsum", lambda x: minidl.cumsum(x, 1), (2, 4, 2))
+add("cumprod", lambda x: minidl.cumprod(x, 0), (5, 2))
+add("logsumexp", lambda x: minidl.logsumexp(x, 1), (2, 3))
+add("norm", lambda x: minidl.norm(x, 3, 0), (2, 3))
+add("einsum", lambda a, b: minidl.einsum("nii,nj->jn", a, b), (2, 3, 3), (2, 4))
+add("attention", F.scaled_dot_product_attention, (2, 3, 2), (2, 4, 2), (2, 4, 1))
 add("softmax", F.softmax, (3, 10))
 add("log_softmax", lambda x: F.log_softmax(x, 1), (2, 3, 4))
 add("cross_entropy", lambda x: F.cross_entropy(x, [9, 0, 4]), (3, 10))
@@ -175,6 +196,16 @@ add("cross_entropy-soft", F.cross_entropy, (2, 3), (2, 3), positive=True)
 add("nll_loss", lambda x: F.nll_loss(x, [2, 0], [1, 2, 0.5]), (2, 3))
 add("mse_loss", F.mse_loss, (2, 3), (2, 3))
 add("l1_loss", F.l1_loss, (2, 3), (2, 3))
+add("huber_loss", F.huber_loss, (2, 3), (2, 3))
+add("kl_div", F.kl_div, (2, 3), (2, 3), positive=True)
+add("cross_entropy-ignored", lambda x: F.cross_entropy(x, [2, -100, 0]), (3, 4))
+add(
+    "bce-probabilities",
+    lambda p, t: F.binary_cross_entropy(p / 2, t / 2),
+    (4,),
+    (4,),
+    positive=True,
+)
 add("bce", lambda x, t: F.binary_cross_entropy_with_logits(x, abs(t) / 2), (2, 3), (2, 3))
 
 # Normalisation
@@ -190,6 +221,15 @@ for shape in [(5, 3), (3, 1, 4), (2, 8, 3, 2), (2, 17, 2, 3), (2, 33, 2, 2), (2,
     name, channels = f"batch_norm{len(shape) - 2}d-c{shape[1]}", shape[1:2]
     add_images(name, batch_norm, shape, channels, channels, training=True)
     add_images(f"{name}-eval", batch_norm, shape, channels, channels, training=False)
+
+
+def group_norm(x, weight, bias, groups, data_format):
+    return F.group_norm(x, groups, weight, bias, data_format=data_format)
+
+
+for shape, groups in [((3, 6), 2), ((2, 4, 19), 4), ((2, 18, 2, 3), 3), ((1, 2, 2, 3, 3), 1)]:
+    channels = shape[1:2]
+    add_images(f"group_norm{len(shape) - 2}d", group_norm, shape, channels, channels, groups=groups)
 add("layer_norm", lambda x, w, b: F.layer_norm(x, (2, 3), w, b), (2, 2, 3), (2, 3), (2, 3))
 
 # im2col and col2im
@@ -281,6 +321,7 @@ for name, shape, options in [
     ("1d-linear", (2, 3, 5), {"scale_factor": 1.7, "mode": "linear"}),
     ("2d-linear", (1, 8, 3, 4), {"scale_factor": 2, "mode": "bilinear"}),
     ("2d-corners", (2, 3, 3, 5), {"size": (4, 3), "mode": "bilinear", "align_corners": True}),
+    ("2d-cubic", (1, 2, 3, 4), {"size": (5, 3), "mode": "bicubic"}),
     ("3d-linear", (1, 2, 2, 3, 4), {"size": (3, 4, 2), "mode": "trilinear"}),
 ]:
     add_images(f"interpolate{name}", F.interpolate, shape, **options)

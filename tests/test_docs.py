@@ -115,6 +115,7 @@ def test_the_readme_lists_every_page():
 def test_the_api_reference_is_current():
     script = runpy.run_path(str(ROOT / "docs" / "make_api.py"))
     assert script["render"]() == script["PAGE"].read_text("utf-8"), "run python docs/make_api.py"
+    assert script["render_habits"]() == script["HABITS_PAGE"].read_text("utf-8")
 
 
 @pytest.mark.usefixtures("on_cpu")

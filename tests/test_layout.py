@@ -20,7 +20,7 @@ LAYERS = [
     {"functions", "graph"},
     {"autograd", "serialization"},
     {"nn", "optim", "data"},
-    {"compiler"},
+    {"compiler", "habits"},
     {"training", "models"},
     {"explain", "export"},
     {"__init__"},

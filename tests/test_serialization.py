@@ -35,7 +35,7 @@ def test_bfloat16_is_widened(tmp_path):
 
 @pytest.mark.parametrize(
     ("content", "words"),
-    [(minidl.nn.ReLU(), "state_dict"), ({"a": {"b": 1}}, "'a'"), ({3: [1.0]}, "3 cannot")],
+    [(minidl.nn.ReLU(), "state_dict"), ({"a": {"b": {1}}}, "'a.b'"), ({3: [1j]}, "'3.0'")],
 )
 def test_a_failed_save_keeps_the_old_file(tmp_path, content, words):
     minidl.save({"old": [1.0]}, tmp_path / "w")
@@ -53,3 +53,43 @@ def test_other_files_are_refused_by_name(tmp_path):
             minidl.load(path)
     with pytest.raises(FileNotFoundError):
         minidl.load(tmp_path / "missing")
+
+
+def test_nested_values_come_back_as_they_were(tmp_path):
+    plain = {"epoch": 3, "lr": 0.1, 7: (None, "tensor", [True, -np.inf]), "tensor": {}, "n": 2**70}
+    minidl.save({**plain, "a.b": np.ones(2), "a": {"b": minidl.zeros(())}}, tmp_path / "state")
+    loaded = minidl.load(tmp_path / "state")
+    assert (loaded.pop("a.b").tolist(), loaded.pop("a")["b"].tolist()) == ([1, 1], 0)
+    assert repr(loaded) == repr(plain)
+
+
+def test_a_hand_written_loop_goes_on_from_one_file(tmp_path):
+    def build():
+        model = minidl.nn.Linear(3, 2)
+        optimizer = minidl.optim.Adam(model.parameters())
+        schedule = minidl.optim.OneCycleLR(optimizer, 0.1, 10)
+        return {"model": model, "optimizer": optimizer, "schedule": schedule}
+
+    def train(model, optimizer, schedule):
+        for _ in range(3):
+            optimizer.zero_grad()
+            model(minidl.randn(4, 3)).sin().sum().backward()
+            optimizer.step()
+            schedule.step()
+        return model.weight.tolist()
+
+    first, second = build(), build()
+    train(**first)
+    state = {name: part.state_dict() for name, part in first.items()}
+    minidl.save(state | {"random": minidl.get_rng_state()}, tmp_path / "state")
+    expected, loaded = train(**first), minidl.load(tmp_path / "state")
+    for name, part in second.items():
+        part.load_state_dict(loaded[name])
+    minidl.set_rng_state(loaded["random"])
+    assert train(**second) == expected
+
+
+def test_an_object_is_refused_by_its_place(tmp_path):
+    with pytest.raises(TypeError, match=r"'nets\.0', a ReLU\. Pass its state_dict"):
+        minidl.save({"nets": [minidl.nn.ReLU()]}, tmp_path / "state")
+    assert not list(tmp_path.iterdir())

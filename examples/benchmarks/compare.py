@@ -19,7 +19,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 import numpy as np
-from networks import NETWORKS, OPERATORS, UNUSUAL
+from networks import LARGER, NETWORKS, OPERATORS, UNUSUAL
 
 import minidl
 
@@ -105,6 +105,12 @@ def compiled(field):
 def steps(field):
     size = field.args.batch_size
     field.on_networks(f"op-by-op step at batch {size}, ms", field.pairs(), "training_step", size)
+
+
+def larger(field):
+    pairs = field.pairs("-compiled")
+    results = {name: field.rounds(pairs, "larger_step", name) for name in LARGER}
+    report("compiled step of larger networks, ms", pairs, results)
 
 
 def unusual(field):
@@ -209,6 +215,7 @@ def main():
     everything = (
         compiled,
         steps,
+        larger,
         inference,
         threads,
         operators,

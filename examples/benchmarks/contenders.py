@@ -17,7 +17,7 @@ class Minidl:
         self.synchronize = minidl.get_backend().synchronize
 
     def model(self, layers):
-        model = build(layers, self.library.nn)
+        model = build(layers, self.library)
         return self.library.compile(model) if self.is_compiled else model
 
     def optimizer(self, name, model):
@@ -46,7 +46,7 @@ class Torch:
         self.synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None
 
     def model(self, layers):
-        model = build(layers, self.library.nn).to(self.device)
+        model = build(layers, self.library).to(self.device)
         model = model.to(memory_format=self.library.channels_last) if self.tuned else model
         if self.is_compiled:
             self.library.compiler.reset()  # or it gives up after eight networks of one class

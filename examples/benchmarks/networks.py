@@ -1,7 +1,8 @@
 """The networks that are timed, written once and built for either framework.
 
 A layer is `("conv", inputs, outputs, kernel, stride, padding, groups)`, where the last three may be
-left out; `("linear", inputs, outputs)`; `("norm", channels)`; or just a name.
+left out; `("linear", inputs, outputs)`; `("norm", channels)`; or just a name. `("residual", body,
+shortcut)` adds the results of two lists of layers. `("skip", body)` joins a result to its input.
 """
 
 RELU, POOL, AVERAGE, UP, FLAT = ("relu",), ("pool",), ("average",), ("up",), ("flatten",)
@@ -44,6 +45,44 @@ UNUSUAL = {
     ],
 }
 
+LEAKY = ("leaky",)
+
+
+def _normed(inputs, outputs, kernel=3, stride=1):
+    return [("conv", inputs, outputs, kernel, stride, kernel // 2), ("norm", outputs)]
+
+
+def _double(inputs, outputs):
+    return [*_normed(inputs, outputs), RELU, *_normed(outputs, outputs), RELU]
+
+
+def _residual(inputs, outputs, stride):
+    body = [*_normed(inputs, outputs, 3, stride), RELU, *_normed(outputs, outputs)]
+    return [("residual", body, _normed(inputs, outputs, 1, stride) if stride > 1 else []), RELU]
+
+
+_BOTTOM = ("skip", [POOL, *_double(32, 64), UP])
+# Each has the shape of one sample, and the batch size.
+LARGER = {
+    "U-Net": ((1, 64, 64), 16, [
+        *_double(1, 16), ("skip", [POOL, *_double(16, 32), _BOTTOM, *_double(96, 32), UP]),
+        *_double(48, 16), ("conv", 16, 4, 1),
+    ]),
+    "DCGAN": ((64,), 64, [  # the generator, and the discriminator on its images
+        ("linear", 64, 128 * 49), ("unflatten", 128, 7, 7), ("norm", 128), RELU,
+        ("transposed", 128, 64), ("norm", 64), RELU, ("transposed", 64, 1), ("tanh",),
+        ("conv", 1, 64, 4, 2, 1), LEAKY, ("conv", 64, 128, 4, 2, 1), ("norm", 128), LEAKY,
+        FLAT, ("linear", 128 * 49, 2),
+    ]),
+    "ResNet-18": ((3, 128, 128), 16, [
+        *_normed(3, 64, 7, 2), RELU, ("pool", 3, 2, 1),
+        *_residual(64, 64, 1), *_residual(64, 64, 1),
+        *_residual(64, 128, 2), *_residual(128, 128, 1),
+        *_residual(128, 256, 2), *_residual(256, 256, 1),
+        *_residual(256, 512, 2), *_residual(512, 512, 1), ("global",), FLAT, ("linear", 512, 10),
+    ]),
+}
+
 # One layer each, with the shape of one sample.
 OPERATORS = {
     "conv 1 to 32, 3x3, on 28x28": (("conv", 1, 32, 3), (1, 28, 28)),
@@ -55,24 +94,74 @@ OPERATORS = {
     "batch norm, 32x26x26": (("norm", 32), (32, 26, 26)),
     "ReLU, 32x26x26": (RELU, (32, 26, 26)),
     "linear 9216 to 128": (("linear", 9216, 128), (9216,)),
+    "transposed conv 128 to 64, on 8x8": (("transposed", 128, 64), (128, 8, 8)),
+    "bilinear upsampling, 16x16x16": (("blend", "bilinear"), (16, 16, 16)),
+    "bicubic upsampling, 16x16x16": (("blend", "bicubic"), (16, 16, 16)),
+    "cross-entropy, 4x32x32": (("per pixel",), (4, 32, 32)),
+    "attention, 49x64": (("attention", 64, 4), (49, 64)),
+    **{
+        f"{name}, 64x16x16": (("named", name, *arguments), (64, 16, 16))
+        for name, *arguments in [
+            ("LeakyReLU",), ("GELU",), ("SiLU",), ("ELU",), ("Hardswish",), ("PReLU", 64),
+            ("GroupNorm", 8, 64), ("InstanceNorm2D", 64), ("Dropout2D",), ("PixelShuffle", 2),
+        ]
+    },
 }
 # fmt: on
 
 NETWORKS = STANDARD | UNUSUAL
 
 
-def build(layers, nn):
-    """A Sequential from `minidl.nn` or `torch.nn`."""
-    is_torch = hasattr(nn, "Conv2d")
-    conv = nn.Conv2d if is_torch else nn.Conv2D
+def build(layers, library):
+    """A Sequential from minidl or from PyTorch."""
+    nn, is_torch = library.nn, library.__name__ == "torch"
+
+    def named(name, *arguments, **options):
+        return getattr(nn, name.replace("2D", "2d") if is_torch else name)(*arguments, **options)
+
+    class Wired(nn.Module):
+        def __init__(self, function, *parts):
+            super().__init__()
+            self.function, self.parts = function, nn.Sequential(*parts)
+
+        def forward(self, x):
+            return self.function(x, *self.parts)
+
+    def upsampling(mode="nearest"):
+        return nn.Upsample(scale_factor=2, mode=mode) if is_torch else nn.UpSampling2D(2, mode)
+
+    def per_pixel():
+        labels = library.randint(0, 4, (1, 32, 32))
+        loss = nn.functional.cross_entropy
+        return Wired(lambda x: loss(x, labels.broadcast_to((len(x), 32, 32))))
+
     makers = {
-        "conv": lambda *sizes: conv(*sizes[:5], groups=sizes[5] if len(sizes) > 5 else 1),
+        "named": named,
+        "conv": lambda *sizes: named(
+            "Conv2D", *sizes[:5], groups=sizes[5] if len(sizes) > 5 else 1
+        ),
+        "transposed": lambda *channels: named("ConvTranspose2D", *channels, 4, 2, 1),
         "linear": nn.Linear,
-        "norm": nn.BatchNorm2d if is_torch else nn.BatchNorm2D,
+        "norm": lambda channels: named("BatchNorm2D", channels),
         "relu": nn.ReLU,
-        "pool": lambda: nn.MaxPool2d(2) if is_torch else nn.MaxPool2D(2),
-        "average": lambda: nn.AvgPool2d(2) if is_torch else nn.AvgPool2D(2),
-        "up": lambda: nn.Upsample(scale_factor=2) if is_torch else nn.UpSampling2D(2),
+        "leaky": lambda: nn.LeakyReLU(0.2),
+        "tanh": nn.Tanh,
+        "pool": lambda *sizes: named("MaxPool2D", *(sizes or [2])),
+        "average": lambda: named("AvgPool2D", 2),
+        "global": lambda: named("AdaptiveAvgPool2D", 1),
+        "up": upsampling,
+        "blend": upsampling,
         "flatten": nn.Flatten,
+        "unflatten": lambda *shape: nn.Unflatten(1, shape),
+        "per pixel": per_pixel,
+        "attention": lambda *sizes: Wired(
+            lambda x, f: f(x, x, x)[0], nn.MultiheadAttention(*sizes, batch_first=True)
+        ),
+        "residual": lambda *paths: Wired(
+            lambda x, f, g: f(x) + g(x), *[build(path, library) for path in paths]
+        ),
+        "skip": lambda body: Wired(
+            lambda x, f: library.concatenate([x, f(x)], 1), build(body, library)
+        ),
     }
     return nn.Sequential(*[makers[kind](*sizes) for kind, *sizes in layers])

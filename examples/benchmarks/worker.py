@@ -11,7 +11,7 @@ import time
 
 import numpy as np
 from contenders import contender
-from networks import NETWORKS, OPERATORS
+from networks import LARGER, NETWORKS, OPERATORS
 from race import peak_megabytes
 
 SECONDS_A_ROUND = 0.35
@@ -36,8 +36,21 @@ def batch_for(us, network, size, zoom=1):
 def training_step(us, network, size, zoom=1):
     """Forward, loss, backward and Adam."""
     model, (x, target) = us.model(NETWORKS[network]), batch_for(us, network, size, zoom)
-    optimizer = us.optimizer("Adam", model)
     loss = us.functional.mse_loss if network == "autoencoder" else us.functional.cross_entropy
+    return step_of(us, model, x, target, loss)
+
+
+def larger_step(us, network):
+    """The same on random inputs and labels."""
+    shape, size, layers = LARGER[network]
+    model, random = us.model(layers), np.random.default_rng(0)
+    x = us.tensor(random.standard_normal((size, *shape), np.float32))
+    labels = us.tensor(random.integers(2, size=(size, *model(x).shape[2:])))
+    return step_of(us, model, x, labels, us.functional.cross_entropy)
+
+
+def step_of(us, model, x, target, loss):
+    optimizer = us.optimizer("Adam", model)
 
     def run():
         optimizer.zero_grad()
@@ -65,7 +78,7 @@ def operator(us, name, size):
     layer, shape = OPERATORS[name]
     model, random = us.model([layer]), np.random.default_rng(0)
     x = us.tensor(random.standard_normal((size, *shape), np.float32))
-    gradient = us.tensor(random.standard_normal(tuple(model(x).shape), np.float32))
+    gradient = us.tensor(np.asarray(random.standard_normal(tuple(model(x).shape), np.float32)))
     x.requires_grad = shape[0] > 1
 
     def run():
@@ -89,7 +102,7 @@ def median_seconds(us, run):
 def main(name, threads, device):
     us = contender(name, int(threads), device)
     us.library.manual_seed(0)
-    jobs = {job.__name__: job for job in (training_step, inference, operator)}
+    jobs = {job.__name__: job for job in (training_step, larger_step, inference, operator)}
     current = None
     for line in sys.stdin:
         if line == "\n":

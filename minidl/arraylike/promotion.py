@@ -44,6 +44,7 @@ def common(tensor_dtypes: Sequence[DType], others: Sequence[Any], force_float: b
     if floats:
         return max(floats, key=lambda dtype: dtype.itemsize)
     # As in NumPy, a Python integer takes the other operand's dtype, if it fits into it.
+    others = [int(x) if isinstance(x, int) and not isinstance(x, bool) else x for x in others]
     types = [value if type(value) is int else _dtype_of(value) for value in others]
     dtype: DType = np.result_type(*tensor_dtypes, *types)
     if force_float or dtype.kind == "f":

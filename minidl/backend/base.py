@@ -11,6 +11,8 @@ from typing import Any, TypeAlias, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike
 
+from minidl.backend import formulas
+from minidl.backend.formulas import Formula, Math
 from minidl.shapes import Shape
 from minidl.taps import Taps
 from minidl.window import Window
@@ -180,6 +182,32 @@ class Backend:
         x_grad = (grad - through_moments) * per_channel(weight * inverse_std, x)
         return x_grad, weight_grad, bias_grad
 
+    def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
+        """Normalise each image's `groups` of channels, then scale and shift each channel."""
+        normal, _ = formulas.normalize_groups(x, groups, eps)
+        return normal.reshape(x.shape) * per_channel(weight, x) + per_channel(bias, x)
+
+    def group_norm_grad(
+        self, grad: Array, x: Array, weight: Array, groups: int, eps: float
+    ) -> tuple[Array, ...]:
+        """Its gradient for `x`, and each image's part `(N, C)` of the weight's and the bias's."""
+        return formulas.group_norm_grad(grad, x, weight, groups, eps)
+
+    def activation(self, x: Array, formula: Formula) -> Array:
+        """The value of `formula` at each element."""
+        return formula.value(self._math(), x)
+
+    def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
+        """`grad` times the derivative of `formula` at `x`."""
+        return grad * formula.derivative(self._math(), x)
+
+    def _math(self) -> Math:
+        return Math(self.xp.exp, self.xp.log1p, self.erf, self.sigmoid, self.xp.where)
+
+    def sigmoid(self, x: Array) -> Array:
+        """`1 / (1 + exp(-x))`, arranged so that no exponent is positive and none can overflow."""
+        return self.xp.exp(self.xp.minimum(x, 0)) / (1 + self.xp.exp(-abs(x)))
+
     def relu(self, x: Array) -> Array:
         """`max(x, 0)`. NaN stays NaN."""
         return self.xp.maximum(x, 0)
@@ -198,6 +226,10 @@ class Backend:
         shifted = x - x.max(axis=axis, keepdims=True)  # so that exp cannot overflow
         total = self.sum(self.xp.exp(shifted), (axis,))
         return shifted - self.xp.log(total).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
+
+    def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
+        """Labels `(N,)` as `(N, classes)`: a one in each label's place, and otherwise zeros."""
+        return (labels[:, None] == self.xp.arange(classes)).astype(dtype)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         """The loss `(N,)` of scores `(N, classes)` against target probabilities of that shape."""
@@ -222,9 +254,9 @@ class Backend:
             return x.sum(axis=axes)
         return x.sum(axis=axes, dtype=np.float64).astype(x.dtype)  # a long float32 sum drifts
 
-    def all_within(self, x: Array, low: int, high: int) -> bool:
-        """Whether every integer in `x` lies from `low` to `high`, both included."""
-        return not x.size or (low <= int(x.min()) and int(x.max()) <= high)
+    def all_within(self, x: Array, low: float, high: float) -> bool:
+        """Whether every element lies from `low` to `high`, both included. NaN does not."""
+        return not x.size or bool(low <= x.min().item() and x.max().item() <= high)
 
     def gather(self, x: Array, key: tuple[Any, ...]) -> Array:
         """`x[key]`. An index out of range is an IndexError."""

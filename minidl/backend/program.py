@@ -52,6 +52,8 @@ class Call:
 
     def __str__(self) -> str:
         flags = [name for name, value in self.settings.items() if value is True]
+        if "formula" in self.settings:
+            flags.append(type(self.settings["formula"]).__name__)
         inputs, outputs = ([x.name for x in side] for side in (self.inputs, self.outputs))
         return f"{', '.join(outputs)} = {self.kernel}({', '.join([*inputs, *flags])})"
 

@@ -65,6 +65,21 @@ class Backward:
                 self._add(x, grad)
             case "batch_norm":
                 self._batch_norm(grad, *call.inputs)
+            case "activation":
+                self._send(x, "activation_grad", [grad, x], settings)
+            case "concatenate":
+                start = 0
+                for part in call.inputs:
+                    stop = start + part.shape[1]
+                    self._send(part, "slice_channels", [grad], {"start": start, "stop": stop})
+                    start = stop
+            case "group_norm":
+                x_grad, *by_image = [Variable(n, True) for n in (x.shape, *[x.shape[:2]] * 2)]
+                inputs = [grad, x, others[0]]
+                self.calls.append(Call("group_norm_grad", inputs, [x_grad, *by_image], settings))
+                self._add(x, x_grad)
+                for weight, terms in zip(others, by_image, strict=True):
+                    self._send(weight, "channel_sums", [terms])
 
     def _batch_norm(
         self, grad: Variable, x: Variable, mean: Variable, scale: Variable, bias: Variable

@@ -7,6 +7,7 @@ from minidl.backend.program import Call, Variable
 from minidl.compiler.tracing import Node
 from minidl.graph import Value
 from minidl.ops import (
+    activations,
     arithmetic,
     convolution,
     elementwise,
@@ -21,7 +22,10 @@ from minidl.window import sliding
 Find: TypeAlias = Callable[[Value, bool], Variable]  # a value's variable, per image or not
 
 # By themselves these are only worth a kernel call if their input is in a stage already.
-LIGHT = arithmetic.Add, elementwise.ReLU, movement.Reshape, reduction.Sum
+LIGHT = (
+    *(arithmetic.Add, elementwise.ReLU, activations.Activation),
+    *(movement.Reshape, movement.Concatenate, reduction.Sum),
+)
 
 
 def image_inputs(node: Node) -> int:
@@ -35,6 +39,8 @@ def image_inputs(node: Node) -> int:
         return 2 if others[0].shape == x.shape else int(is_bias)
     if type(op) is movement.Reshape:
         return int(x.shape[0] == y.shape[0])
+    if type(op) is movement.Concatenate:
+        return len(node.inputs) if op.axis == 1 and all(0 not in x.shape for x in others) else 0
     if type(op) is reduction.Sum:
         return int(len(x.shape) > 2 and op.axes == tuple(range(2, len(x.shape))))
     if type(op) is pooling.AvgPool:
@@ -47,6 +53,7 @@ def image_inputs(node: Node) -> int:
 _ALWAYS = {
     *(convolution.Conv, convolution.ConvTranspose, linear.Linear, elementwise.ReLU),
     *(pooling.MaxPool, pooling.Upsample, normalization.BatchNorm, normalization.FixedBatchNorm),
+    *(normalization.GroupNorm, *activations.Activation.__subclasses__()),
 }
 
 
@@ -65,6 +72,12 @@ def lower(node: Node, find: Find) -> list[Call]:
             return [Call("linear", inputs, [y])]
         case elementwise.ReLU():
             return [Call("relu", inputs, [y])]
+        case activations.Activation():
+            return [Call("activation", inputs, [y], {"formula": op})]
+        case movement.Concatenate():
+            return [Call("concatenate", inputs, [y])]
+        case normalization.GroupNorm():
+            return [Call("group_norm", inputs, [y], {"groups": op.groups, "eps": op.eps})]
         case arithmetic.Add():
             return [Call("add" if count == 2 else "add_bias", inputs, [y])]
         case movement.Reshape():

@@ -17,10 +17,12 @@ from minidl.graph.notes import Notes
 from minidl.ops import (
     convolution,
     linear,
+    lookup,
     movement,
     normalization,
     pooling,
     reduction,
+    scans,
 )
 from minidl.shapes import Shape
 from minidl.tape import Op
@@ -108,6 +110,12 @@ def _after(op: Op, inputs: list[Boxes], shape: Shape) -> Boxes | None:
             return _around(x, [op.axis]).reshape(len(x), *shape)
         case reduction.LogSoftmax():
             return _around(x, [op.axis])
+        case scans.CumSum() | scans.CumProd():
+            return np.maximum.accumulate(x, op.axis + 1)
+        case lookup.ArgSort() | lookup.Take() | lookup.Put():  # any element may go anywhere
+            return _merge([_around(boxes, [op.axis]) for boxes in inputs], shape)
+        case normalization.GroupNorm():
+            return _around(x, range(1, len(shape)))
         case linear.Linear():
             return _merge([_around(x, [1]), _around(inputs[1], [1]).swapaxes(1, 2)], shape)
         case linear.MatMul():

@@ -10,12 +10,14 @@ from numpy.typing import NDArray
 from minidl.export import probing
 from minidl.export.graph import Dimensions, Graph
 from minidl.export.rules import translate
-from minidl.export.steps import PerBatch, Step, align, length_of
+from minidl.export.steps import Step, align
 from minidl.extras import require
 from minidl.files import atomic_write
 from minidl.graph import Value
 from minidl.graph.tracer import equal
 from minidl.nn import Module
+from minidl.nn.functional.checks import is_channels_last
+from minidl.shapes import Shape
 from minidl.tensor import Operand, Tensor
 
 
@@ -25,12 +27,15 @@ def to_onnx(
     path: str | os.PathLike[str],
     *,
     metadata: Mapping[str, str] | None = None,
+    free_size: bool = False,
+    data_format: str = "NCHW",
 ) -> None:
     """Write `model`'s inference pass to `path` as ONNX, in float32 and for any batch size.
 
     `example_input` is `(N, ...)`, or a tuple of such for a model with several arguments. It fixes
-    every axis but the first. The model and the random state are left as they were. What cannot be
-    exported raises an `ExportError` that names it, and `path` is left alone.
+    every axis but the first. With `free_size`, the height and the width of images in `data_format`
+    are free too. The model and the random state are left as they were. What cannot be exported
+    raises an `ExportError` that names it, and `path` is left alone.
     """
     if not isinstance(model, Module):
         raise TypeError(f"to_onnx: expected a Module, got {type(model).__name__}")
@@ -39,9 +44,10 @@ def to_onnx(
         raise TypeError(f"to_onnx: metadata must map strings to strings, got {metadata!r}")
     require("onnx", "onnx", "ONNX export")
     example = _named_inputs(model, example_input)
+    spatial_axes = _spatial_axes(example, data_format) if free_size else ()
 
     with np.errstate(all="ignore"):  # probes may overflow a model
-        graph = _build(*align(probing.probe(model, example)))
+        graph = _build(*align(probing.probe(model, example, spatial_axes)))
         probing.check_without_gradients(model, example)
     content = graph.serialize(type(model).__name__, metadata)
     with atomic_write(path) as file:
@@ -68,9 +74,19 @@ def _named_inputs(model: Module, example: Any) -> dict[str, Tensor]:
     return inputs
 
 
+def _spatial_axes(example: dict[str, Tensor], data_format: str) -> Shape:
+    axes = (1, 2) if is_channels_last("to_onnx", data_format) else (2, 3)
+    if len({tuple(x.shape[i] for i in axes) for x in example.values() if x.ndim == 4}) != 1:
+        raise ValueError(
+            "to_onnx: free_size needs images with four axes, all of one height and width. "
+            f"Got shapes {[x.shape for x in example.values()]}"
+        )
+    return axes
+
+
 def _build(steps: list[Step], outputs: dict[str, Step]) -> Graph:
     graph = Graph([*outputs, *(step.value.name for step in steps if step.value.name)])
-    names: dict[Step, str] = {}
+    names = graph.names
     for step in steps:
         value = step.value
         if value.op is not None:
@@ -108,6 +124,7 @@ def _constant(graph: Graph, step: Step, name: str) -> str:
 
 def _dimensions(step: Step) -> Dimensions:
     dimensions: list[int | str | None] = list(step.value.shape)
+    free = dict(zip(zip(*step.sizes, strict=True), ("batch", "height", "width"), strict=False))
     for axis in step.free_axes():
-        dimensions[axis] = "batch" if step.formula(length_of(axis)) == PerBatch(1, 0) else None
+        dimensions[axis] = free.get(step.lengths_of(axis))
     return dimensions

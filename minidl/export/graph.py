@@ -1,13 +1,13 @@
 """An ONNX graph under construction. Its values are known by name."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from minidl.dtypes import FLOAT32, DType
-from minidl.export.steps import PerBatch
+from minidl.export.steps import Formula, Step
 from minidl.export.tracing import ExportError
 from minidl.extras import require
 
@@ -15,7 +15,7 @@ OPSET = 19  # the first in which AveragePool takes a dilation
 MAX_BYTES = 2**31 - 2**20  # a protobuf message ends at 2 GiB, and the nodes need some room
 
 _GIVE_BOOL = {"Equal", "Less", "LessOrEqual", "Greater", "GreaterOrEqual"}
-_GIVE_INT64 = {"Shape", "ArgMax", "ArgMin"}
+_GIVE_INT64 = {"Shape", "ArgMax", "ArgMin", "TopK"}
 
 Dimensions = Sequence[int | str | None]  # a length, the name of a free one, or unknown
 
@@ -26,6 +26,7 @@ class Graph:
     def __init__(self, reserved: Iterable[str]) -> None:
         self.onnx = require("onnx", "onnx", "ONNX export")
         self.dtypes: dict[str, DType] = {}
+        self.names: dict[Step, str] = {}  # of the steps so far
         self._taken = set(reserved)
         self._nodes: list[Any] = []
         self._constants: dict[str, NDArray[Any]] = {}
@@ -56,7 +57,8 @@ class Graph:
     def node(self, kind: str, *inputs: str, **attributes: Any) -> str:
         """Add one ONNX operator, and return its result."""
         name = self._new_name(kind)
-        self._nodes.append(self.onnx.helper.make_node(kind, inputs, [name], name, **attributes))
+        outputs = [f"{name}_values", name] if kind == "TopK" else [name]  # we want its indices
+        self._nodes.append(self.onnx.helper.make_node(kind, inputs, outputs, name, **attributes))
         if kind in _GIVE_BOOL | _GIVE_INT64:
             self.dtypes[name] = np.dtype(bool if kind in _GIVE_BOOL else np.int64)
         else:
@@ -85,21 +87,38 @@ class Graph:
         """Whether `x` holds floats."""
         return self.dtypes[x] == FLOAT32
 
-    def integers(self, numbers: Iterable[int | PerBatch]) -> str:
-        """An int64 vector, such as a shape. What follows the batch size is computed at run time."""
-        formulas = [n if isinstance(n, PerBatch) else PerBatch(0, n) for n in numbers]
-        slopes, offsets = np.array(formulas, np.int64).reshape(-1, 2).T
-        if not slopes.any():
-            return self.constant(offsets)
-        batch = self.node("Shape", self._inputs[0].name, end=1)
-        scaled = self.node("Mul", batch, self.constant(slopes))
-        return self.node("Add", scaled, self.constant(offsets))
+    def integers(self, numbers: Iterable[int | Formula]) -> str:
+        """An int64 vector, such as a shape. What follows a free axis is computed at run time."""
+        numbers = list(numbers)
+        if not any(isinstance(number, Formula) for number in numbers):
+            return self.constant(np.array(numbers, np.int64))
+        parts = [
+            self._computed(n) if isinstance(n, Formula) else self.integers([n]) for n in numbers
+        ]
+        return self.node("Concat", *parts, axis=0)
 
-    def scalar(self, number: int | PerBatch) -> str:
+    def _computed(self, formula: Formula) -> str:
+        product = self.integers([formula.slope])
+        for step, axis in formula.factors:
+            length = self.node("Shape", self.names[step], start=axis, end=axis + 1)
+            product = self.node("Mul", product, length)
+        return self.node("Add", product, self.integers([formula.offset]))
+
+    def scalar(self, number: int | Formula) -> str:
         """One int64 without axes."""
-        if isinstance(number, PerBatch):
-            return self.node("Squeeze", self.integers([number]))
+        if isinstance(number, Formula):
+            return self.node("Squeeze", self._computed(number))
         return self.constant(np.int64(number))
+
+    def trial(self, add_nodes: Callable[["Graph"], str]) -> list[Any]:
+        """The nodes and constants that `add_nodes` would add, in a form that can be compared."""
+        scratch = Graph(self._taken)
+        scratch.dtypes, scratch.names = dict(self.dtypes), self.names
+        add_nodes(scratch)
+        return [
+            *(node.SerializeToString() for node in scratch._nodes),
+            *scratch._constants.values(),
+        ]
 
     def reduce(self, kind: str, x: str, axes: Sequence[int], keepdims: bool = False) -> str:
         """The "Sum", "Mean", "Max" or "Min" along `axes`."""

@@ -8,6 +8,7 @@ from minidl.graph import Tracer, Value
 from minidl.graph.source import Source, users_line
 from minidl.graph.tracer import needed_for
 from minidl.nn import Module
+from minidl.shapes import Shape
 from minidl.tape import enable_grad
 from minidl.tensor import Tensor
 
@@ -22,13 +23,15 @@ class Trace(NamedTuple):
     A value is an op's result, a constant (with an `array`), or an input of the model (neither).
     """
 
-    batch: int
+    size: Shape  # the lengths of the free axes
     values: list[Value]
     outputs: dict[str, Value]
     labels: dict[Value, str]  # what a message calls each value
 
 
-def trace(model: Module, inputs: Mapping[str, Tensor]) -> tuple[Trace, dict[str, Tensor]]:
+def trace(
+    model: Module, inputs: Mapping[str, Tensor], size: Shape = ()
+) -> tuple[Trace, dict[str, Tensor]]:
     """Run `model` on copies of `inputs`. Returns the trace and the outputs."""
     tracer, caller = Tracer(keeps_arrays=True), users_line()
     with enable_grad():
@@ -50,7 +53,7 @@ def trace(model: Module, inputs: Mapping[str, Tensor]) -> tuple[Trace, dict[str,
         if value.op or value in given:
             value.array = None
     values = needed_for([*given, *outputs.values()], tracer.values)
-    return Trace(len(arguments[0]), values, outputs, _labels(values, outputs, caller)), results
+    return Trace(size, values, outputs, _labels(values, outputs, caller)), results
 
 
 def _is_constant(value: Value) -> bool:

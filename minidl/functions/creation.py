@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl import dtypes, rng
+from minidl import dtypes
 from minidl.backend import backend_for
-from minidl.shapes import Sizes, as_shape
-from minidl.tensor import Operand, Tensor
+from minidl.shapes import Sizes, as_shape, checked_count
+from minidl.tensor import Operand, Tensor, as_tensor
 
 
 def tensor(
@@ -59,11 +59,6 @@ def zeros(
     return full(as_shape(shape), 0, dtype, requires_grad, device)
 
 
-def zeros_like(x: Tensor) -> Tensor:
-    """Zeros with the shape, dtype and device of `x`."""
-    return zeros(x.shape, dtype=x.dtype, device=x.device)
-
-
 def ones(
     *shape: Sizes,
     dtype: DTypeLike | None = None,
@@ -74,28 +69,51 @@ def ones(
     return full(as_shape(shape), 1, dtype, requires_grad, device)
 
 
-def rand(
-    *shape: Sizes,
+def full_like(
+    x: Operand, fill_value: float, dtype: DTypeLike | None = None, requires_grad: bool = False
+) -> Tensor:
+    """A Tensor with the shape, dtype and device of `x`, filled with `fill_value`."""
+    x = as_tensor(x)
+    return full(x.shape, fill_value, x.dtype if dtype is None else dtype, requires_grad, x.device)
+
+
+def zeros_like(x: Operand, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+    """Zeros with the shape, dtype and device of `x`."""
+    return full_like(x, 0, dtype, requires_grad)
+
+
+def ones_like(x: Operand, dtype: DTypeLike | None = None, requires_grad: bool = False) -> Tensor:
+    """Ones with the shape, dtype and device of `x`."""
+    return full_like(x, 1, dtype, requires_grad)
+
+
+def eye(
+    N: int,
+    M: int | None = None,
+    k: int = 0,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
     device: str | None = None,
 ) -> Tensor:
-    """A Tensor of numbers drawn uniformly from 0 up to, but not including, 1."""
-    dtype = _float_dtype("rand", dtype)
-    steps = 2 ** (np.finfo(dtype).nmant + 1)  # as many as the dtype holds, so that none rounds to 1
-    draws = rng.generator().integers(steps, size=as_shape(shape)) / steps
-    return Tensor(draws, dtype, requires_grad, device)
+    """A matrix `(N, M)`, by default square, with ones `k` places above the diagonal."""
+    shape = checked_count("eye", "N", N), checked_count("eye", "M", N if M is None else M)
+    return Tensor(np.eye(*shape, k, bool), _or_float32(dtype), requires_grad, device)
 
 
-def randn(
-    *shape: Sizes,
+def linspace(
+    start: float,
+    stop: float,
+    num: int = 50,
+    endpoint: bool = True,
+    *,
     dtype: DTypeLike | None = None,
     requires_grad: bool = False,
     device: str | None = None,
 ) -> Tensor:
-    """A Tensor of numbers drawn from the standard normal distribution."""
-    draws = rng.generator().standard_normal(as_shape(shape))
-    return Tensor(draws, _float_dtype("randn", dtype), requires_grad, device)
+    """Evenly spaced numbers `(num,)` from `start` to `stop`, which `endpoint` includes."""
+    dtype, num = dtypes.checked(_or_float32(dtype)), checked_count("linspace", "num", num)
+    numbers = np.linspace(start, stop, num, endpoint, dtype=dtype)
+    return Tensor(numbers, dtype, requires_grad, device)
 
 
 def arange(
@@ -114,10 +132,3 @@ def arange(
 
 def _or_float32(dtype: DTypeLike | None) -> DTypeLike:
     return dtypes.FLOAT32 if dtype is None else dtype
-
-
-def _float_dtype(op: str, dtype: DTypeLike | None) -> dtypes.DType:
-    checked = dtypes.checked(_or_float32(dtype))
-    if checked.kind != "f":
-        raise TypeError(f"{op}: draws floats, but got dtype {checked}")
-    return checked

@@ -58,6 +58,25 @@ def pad(
         raise ValueError(f"pad: mode is constant, edge, reflect, symmetric or wrap, got {mode!r}")
     for axis, pair in enumerate(pairs):
         if any(pair):
-            indices = np.pad(np.arange(x.shape[axis]), pair, mode)  # type: ignore[call-overload]
-            x = x[*[slice(None)] * axis, indices]
+            x = _extended(x, axis, *pair, mode)
     return x
+
+
+def _extended(x: Tensor, axis: int, before: int, after: int, mode: str) -> Tensor:
+    """`x` between two margins, which are slices of it if it is long enough."""
+    leading, length = [slice(None)] * axis, x.shape[axis]
+    if max(before, after) >= length:
+        indices = np.pad(np.arange(length), (before, after), mode)  # type: ignore[call-overload]
+        return x[*leading, indices]
+    first, last = {
+        "edge": (slice(1), slice(-1, None)),
+        "reflect": (slice(before, 0, -1), slice(-2, -2 - after, -1)),
+        "symmetric": (slice(before - 1, None, -1), slice(-1, -1 - after, -1)),
+        "wrap": (slice(-before, None), slice(after)),
+    }[mode]
+
+    def margin(part: slice, width: int) -> list[Tensor]:
+        shape = *x.shape[:axis], width, *x.shape[axis + 1 :]
+        return [x[*leading, part].broadcast_to(shape)] if width else []
+
+    return concatenate([*margin(first, before), x, *margin(last, after)], axis)

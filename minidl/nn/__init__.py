@@ -1,18 +1,26 @@
 """Modules and layers. Argument names, defaults, weights and `state_dict` keys follow PyTorch."""
 
-from minidl.nn import functional
+from minidl.nn import functional, init
 from minidl.nn.activations import (
+    ELU,
     GELU,
     Dropout,
+    Dropout2D,
+    Hardsigmoid,
+    Hardswish,
     Identity,
     LeakyReLU,
     LogSoftmax,
+    PReLU,
     ReLU,
+    ReLU6,
     Sigmoid,
     SiLU,
     Softmax,
+    Softplus,
     Tanh,
 )
+from minidl.nn.attention import MultiheadAttention
 from minidl.nn.convolution import (
     Conv1D,
     Conv2D,
@@ -21,9 +29,17 @@ from minidl.nn.convolution import (
     ConvTranspose2D,
     ConvTranspose3D,
 )
+from minidl.nn.embedding import Embedding
 from minidl.nn.linear import Linear
 from minidl.nn.module import Layer, Module, Parameter
-from minidl.nn.normalization import BatchNorm1D, BatchNorm2D, LayerNorm
+from minidl.nn.normalization import (
+    BatchNorm1D,
+    BatchNorm2D,
+    BatchNorm3D,
+    GroupNorm,
+    InstanceNorm2D,
+    LayerNorm,
+)
 from minidl.nn.pooling import (
     AdaptiveAvgPool2D,
     AdaptiveMaxPool2D,
@@ -38,9 +54,10 @@ from minidl.nn.pooling import (
 )
 from minidl.nn.reshaping import Flatten, Unflatten
 from minidl.nn.sequential import Sequential
-from minidl.nn.upsampling import UpSampling2D
+from minidl.nn.upsampling import MaxUnpool2D, PixelShuffle, UpSampling2D
 
 __all__ = [
+    "ELU",
     "GELU",
     "AdaptiveAvgPool2D",
     "AdaptiveMaxPool2D",
@@ -49,6 +66,7 @@ __all__ = [
     "AvgPool3D",
     "BatchNorm1D",
     "BatchNorm2D",
+    "BatchNorm3D",
     "Conv1D",
     "Conv2D",
     "Conv3D",
@@ -56,10 +74,16 @@ __all__ = [
     "ConvTranspose2D",
     "ConvTranspose3D",
     "Dropout",
+    "Dropout2D",
+    "Embedding",
     "Flatten",
     "GlobalAvgPool2D",
     "GlobalMaxPool2D",
+    "GroupNorm",
+    "Hardsigmoid",
+    "Hardswish",
     "Identity",
+    "InstanceNorm2D",
     "Layer",
     "LayerNorm",
     "LeakyReLU",
@@ -68,15 +92,22 @@ __all__ = [
     "MaxPool1D",
     "MaxPool2D",
     "MaxPool3D",
+    "MaxUnpool2D",
     "Module",
+    "MultiheadAttention",
+    "PReLU",
     "Parameter",
+    "PixelShuffle",
     "ReLU",
+    "ReLU6",
     "Sequential",
     "SiLU",
     "Sigmoid",
     "Softmax",
+    "Softplus",
     "Tanh",
     "Unflatten",
     "UpSampling2D",
     "functional",
+    "init",
 ]

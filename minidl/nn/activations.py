@@ -1,11 +1,12 @@
-"""Layers whose result has the input's shape: activations, Dropout and Identity."""
+"""Layers whose result has the input's shape: activations, dropout and Identity."""
 
 from collections.abc import Sequence
 from typing import Any
 
+from minidl.functions import full
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
-from minidl.nn.module import Layer
+from minidl.nn.module import Layer, Parameter
 from minidl.shapes import Shape
 from minidl.tensor import Operand, Tensor
 
@@ -37,6 +38,60 @@ class LeakyReLU(_SameShape):
 
     def forward(self, x: Operand) -> Tensor:
         return F.leaky_relu(x, self.negative_slope)
+
+
+class PReLU(_SameShape):
+    """A LeakyReLU of `(N, C, ...)` that learns `num_parameters` slopes, 1 or C, from `init` on."""
+
+    def __init__(self, num_parameters: int = 1, init: float = 0.25) -> None:
+        self.num_parameters = checks.positive("PReLU", "num_parameters", num_parameters)
+        self.init = checks.number("PReLU", "init", init)
+        self.weight = Parameter(full(num_parameters, init))
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.prelu(x, self.weight)
+
+
+class ReLU6(_SameShape):
+    """`min(max(x, 0), 6)`, on any shape."""
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.relu6(x)
+
+
+class ELU(_SameShape):
+    """`x` where it is positive and `alpha * (exp(x) - 1)` elsewhere, on any shape."""
+
+    def __init__(self, alpha: float = 1.0) -> None:
+        self.alpha = checks.number("ELU", "alpha", alpha)
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.elu(x, self.alpha)
+
+
+class Softplus(_SameShape):
+    """`log(1 + exp(beta * x)) / beta`, on any shape. Where `beta * x > threshold`, it is `x`."""
+
+    def __init__(self, beta: float = 1.0, threshold: float = 20.0) -> None:
+        self.beta = checks.number("Softplus", "beta", beta)
+        self.threshold = checks.number("Softplus", "threshold", threshold)
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.softplus(x, self.beta, self.threshold)
+
+
+class Hardsigmoid(_SameShape):
+    """`relu6(x + 3) / 6`, on any shape."""
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.hardsigmoid(x)
+
+
+class Hardswish(_SameShape):
+    """`x * relu6(x + 3) / 6`, on any shape."""
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.hardswish(x)
 
 
 class GELU(_SameShape):
@@ -98,3 +153,14 @@ class Dropout(_SameShape):
 
     def forward(self, x: Operand) -> Tensor:
         return F.dropout(x, self.p, self.training)
+
+
+class Dropout2D(_SameShape):
+    """Dropout of whole channels of `(N, C, H, W)`, each with probability `p`."""
+
+    def __init__(self, p: float = 0.5, *, data_format: str = "NCHW") -> None:
+        checks.is_channels_last("Dropout2D", data_format)
+        self.p, self.data_format = checks.fraction("Dropout2D", "p", p), data_format
+
+    def forward(self, x: Operand) -> Tensor:
+        return F.dropout2d(x, self.p, self.training, data_format=self.data_format)

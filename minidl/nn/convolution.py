@@ -3,13 +3,16 @@
 from collections.abc import Sequence
 
 from minidl import window as windows
+from minidl.functions import pad
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.image_layer import ImageLayer
 from minidl.nn.linear import initial_weights
 from minidl.shapes import Shape, Sizes
-from minidl.tensor import Operand, Tensor
+from minidl.tensor import Operand, Tensor, as_tensor
 from minidl.window import Padding
+
+_PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # as `pad` calls them
 
 
 class Conv(ImageLayer):
@@ -17,6 +20,8 @@ class Conv(ImageLayer):
 
     The weight is `(out_channels, in_channels / groups, *kernel_size)`.
     """
+
+    padding_mode = "zeros"
 
     def __init__(
         self,
@@ -28,10 +33,17 @@ class Conv(ImageLayer):
         dilation: Sizes = 1,
         groups: int = 1,
         bias: bool = True,
+        padding_mode: str = "zeros",
         *,
         data_format: str = "NCHW",
     ) -> None:
         super().__init__(data_format=data_format)
+        modes = "zeros", *_PAD_MODES
+        if padding_mode not in modes:
+            raise ValueError(
+                f"{self._name}: padding_mode is one of {', '.join(modes)}, got {padding_mode!r}"
+            )
+        self.padding_mode = padding_mode
         self.in_channels = checks.positive(self._name, "in_channels", in_channels)
         self.out_channels = checks.positive(self._name, "out_channels", out_channels)
         self.kernel_size = self._per_axis("kernel_size", kernel_size)
@@ -51,9 +63,18 @@ class Conv(ImageLayer):
         return (self.out_channels, self.in_channels // self.groups, *self.kernel_size)
 
     def forward(self, x: Operand) -> Tensor:
-        options = self.stride, self.padding, self.dilation, self.groups
-        x = self._checked(x)
+        x, padding = self._checked(x), self.padding
+        if self.padding_mode != "zeros":
+            x, padding = self._padded(as_tensor(x)), 0
+        options = self.stride, padding, self.dilation, self.groups
         return F.conv(x, self.weight, self.bias, *options, data_format=self.data_format)
+
+    def _padded(self, x: Tensor) -> Tensor:
+        images = self._images(x.shape)
+        geometry = self.kernel_size, self.stride, self.padding, self.dilation
+        widths = [(0, 0), (0, 0), *windows.sliding(self._name, images.size, *geometry).padding]
+        padded = pad(images.to_channels_first(x), widths, _PAD_MODES[self.padding_mode])
+        return images.from_channels_first(padded)
 
     def output_shape(self, input_shape: Sequence[int]) -> Shape:
         images = self._images(input_shape)
@@ -70,6 +91,7 @@ class Conv1D(Conv):
 
     `functional.conv` has the formula and the arguments. The weight is
     `(out_channels, in_channels / groups, *kernel_size)`, with Kaiming uniform initialisation.
+    `padding_mode` is "zeros", "reflect", "replicate" or "circular".
     """
 
     rank = 1
@@ -80,6 +102,7 @@ class Conv2D(Conv):
 
     `functional.conv` has the formula and the arguments. The weight is
     `(out_channels, in_channels / groups, *kernel_size)`, with Kaiming uniform initialisation.
+    `padding_mode` is "zeros", "reflect", "replicate" or "circular".
 
     >>> nn.Conv2D(1, 8, 3, stride=2, padding="same").output_shape((64, 1, 28, 28))
     (64, 8, 14, 14)
@@ -93,6 +116,7 @@ class Conv3D(Conv):
 
     `functional.conv` has the formula and the arguments. The weight is
     `(out_channels, in_channels / groups, *kernel_size)`, with Kaiming uniform initialisation.
+    `padding_mode` is "zeros", "reflect", "replicate" or "circular".
     """
 
     rank = 3

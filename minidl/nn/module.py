@@ -9,7 +9,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,6 +28,13 @@ class Parameter(Tensor):
     def __init__(self, data: Operand, requires_grad: bool = True) -> None:
         device = data.device if isinstance(data, Tensor) else None
         super().__init__(data, requires_grad=requires_grad, device=device)
+
+
+class UnmatchedKeys(NamedTuple):
+    """What `load_state_dict` found only in the model, and what only in the state."""
+
+    missing_keys: list[str]
+    unexpected_keys: list[str]
 
 
 class _Running(threading.local):
@@ -57,6 +64,7 @@ class Module:
     training = True
     _hooks: tuple[Hook, ...] = ()
     _filled_by_forward: frozenset[str] = frozenset()
+    _is_frozen = False
     _is_switching = False  # stops `train` from following a link back to an owner
 
     def forward(self, *args: Any, **kwargs: Any) -> Any:
@@ -149,6 +157,32 @@ class Module:
         """This module and every module inside it, once."""
         return [module for _, module in self.named_modules()]
 
+    def named_children(self) -> list[tuple[str, Module]]:
+        """The modules that this one holds directly, once, with their first names."""
+        found: dict[int, tuple[str, Module]] = {}
+        for name, member in self._members():
+            if isinstance(member, Module):
+                found.setdefault(id(member), (name, member))
+        return list(found.values())
+
+    def children(self) -> list[Module]:
+        """The modules that this one holds directly, once."""
+        return [module for _, module in self.named_children()]
+
+    def apply(self, function: Callable[[Module], object]) -> Self:
+        """Call `function` on every module inside this one, inner ones first, and then on this."""
+        seen = set()
+
+        def visit(module: Module) -> None:
+            if id(module) not in seen:
+                seen.add(id(module))
+                for _, child in module.named_children():
+                    visit(child)
+                function(module)
+
+        visit(self)
+        return self
+
     def _tensors(self) -> dict[str, Tensor]:
         return {name: member for name, member in self._walk() if isinstance(member, Tensor)}
 
@@ -170,6 +204,25 @@ class Module:
     def eval(self) -> Self:
         """Switch this module and all inside it to inference."""
         return self.train(False)
+
+    def freeze(self) -> Self:
+        """Keep all parameters and running statistics as they are, also in training mode.
+
+        BatchNorm then normalises with its running statistics. Dropout still follows the mode.
+        """
+        self.zero_grad()  # or an optimiser would go on stepping along the last gradient
+        return self._set_frozen(True)
+
+    def unfreeze(self) -> Self:
+        """Train all parameters and running statistics again."""
+        return self._set_frozen(False)
+
+    def _set_frozen(self, is_frozen: bool) -> Self:
+        for parameter in self.parameters():
+            parameter.requires_grad = not is_frozen and parameter.dtype.kind == "f"
+        for module in self.modules():
+            module._is_frozen = is_frozen
+        return self
 
     def zero_grad(self) -> None:
         """Forget every parameter's gradient."""
@@ -202,8 +255,12 @@ class Module:
         """A snapshot of every parameter and buffer, under each of its dotted names."""
         return {name: Tensor(x, device=x.device) for name, x in self._tensors().items()}
 
-    def load_state_dict(self, state: Mapping[str, Operand]) -> None:
-        """Copy in Tensors or arrays. All names and shapes must match, or nothing changes."""
+    def load_state_dict(self, state: Mapping[str, Operand], strict: bool = True) -> UnmatchedKeys:
+        """Copy in Tensors or arrays. All names and shapes must match, or nothing changes.
+
+        Unless `strict`, names that only one side has are skipped, and returned as
+        `(missing_keys, unexpected_keys)`.
+        """
         if not isinstance(state, Mapping):
             raise TypeError(
                 f"load_state_dict: expected a dict, got {type(state).__name__}. "
@@ -212,9 +269,10 @@ class Module:
         tensors = self._tensors()
         missing = [name for name in tensors if name not in state]
         unexpected = [name for name in state if name not in tensors]
-        if missing or unexpected:
+        if strict and (missing or unexpected):
             raise KeyError(f"load_state_dict: missing keys {missing}, unexpected keys {unexpected}")
 
+        tensors = {name: tensor for name, tensor in tensors.items() if name in state}
         arrays = {}
         for name, tensor in tensors.items():
             try:
@@ -229,6 +287,7 @@ class Module:
         for name, tensor in tensors.items():
             tensor.data[...] = arrays[name]
             tensor.note_write()
+        return UnmatchedKeys(missing, unexpected)
 
     @reprlib.recursive_repr()
     def __repr__(self) -> str:

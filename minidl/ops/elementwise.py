@@ -69,6 +69,28 @@ class Log(Elementwise):
         return grad / x
 
 
+class Log1p(Elementwise):
+    def forward(self, x: Array) -> Array:
+        return self.xp.log1p(x)
+
+    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
+        return grad / (1 + x)
+
+
+@dataclass(eq=False)
+class Staircase(Elementwise):
+    """NumPy's "sign", "floor", "ceil" or "rint", which are flat wherever they have a derivative."""
+
+    saves = "nothing"
+    function: str
+
+    def forward(self, x: Array) -> Array:
+        return getattr(self.xp, self.function)(x)
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad.where(False, 0)
+
+
 class Sqrt(Elementwise):
     saves = "result"
 
@@ -117,21 +139,10 @@ class Sigmoid(Elementwise):
     saves = "result"
 
     def forward(self, x: Array) -> Array:
-        # 1 / (1 + exp(-x)), arranged so that no exponent is positive and none can overflow
-        return self.xp.exp(self.xp.minimum(x, 0)) / (1 + self.xp.exp(-abs(x)))
+        return self.backend.sigmoid(x)
 
     def backward(self, grad: Tensor, result: Tensor) -> Tensor:
         return grad * result * (1 - result)
-
-
-class Softplus(Elementwise):
-    """`log(1 + exp(x))`, without overflow."""
-
-    def forward(self, x: Array) -> Array:
-        return self.xp.maximum(x, 0) + self.xp.log1p(self.xp.exp(-abs(x)))
-
-    def backward(self, grad: Tensor, x: Tensor) -> Tensor:
-        return grad * x.apply(Sigmoid())
 
 
 class ReLU(Elementwise):
@@ -168,6 +179,32 @@ class Dropout(Elementwise):
 
     def backward(self, grad: Tensor, mask: Tensor) -> Tensor:
         return grad * mask
+
+
+@dataclass(eq=False)
+class Bounded(Elementwise):
+    """`x` itself, if it lies from `low` to `high`. As an op, this check can be part of a plan."""
+
+    saves = "nothing"
+    what: str
+    low: float
+    high: float
+
+    def forward(self, x: Array) -> Array:
+        if not self.backend.all_within(x, self.low, self.high):
+            outside = x[~((x >= self.low) & (x <= self.high))]
+            raise OutOfBoundsError(
+                f"{self.what} must lie between {self.low} and {self.high}, "
+                f"got {outside[0].item():.9g}"
+            )
+        return x[...]
+
+    def backward(self, grad: Tensor) -> Tensor:
+        return grad
+
+
+class OutOfBoundsError(IndexError, ValueError):
+    """An index or a probability is out of range."""
 
 
 @dataclass(eq=False)

@@ -1,9 +1,11 @@
-"""Cross-entropy with the softmax inside it, which keeps its gradient simple and exact."""
+"""Cross-entropy. With the softmax inside it, its gradient is simple and exact."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
+
+import numpy as np
 
 from minidl.backend import Array
 from minidl.dtypes import DType
@@ -51,4 +53,26 @@ class OneHot(Op):
     dtype: DType
 
     def forward(self, labels: Array) -> Array:
-        return (labels[:, None] == self.xp.arange(self.classes)).astype(self.dtype)
+        return self.backend.one_hot(labels, self.classes, self.dtype)
+
+
+class BinaryCrossEntropy(Op):
+    """`-(target * log(p) + (1 - target) * log(1 - p))`. As PyTorch's, it stays finite."""
+
+    is_elementwise = True
+    LOWEST_LOG, LEAST_DIVISOR = -100, 1e-12
+
+    def forward(self, p: Array, target: Array) -> Array:
+        with np.errstate(divide="ignore"):
+            logs = self.xp.log(p), self.xp.log1p(-p)
+        of_p, of_rest = (log.clip(self.LOWEST_LOG, 0) for log in logs)
+        return (target - 1) * of_rest - target * of_p
+
+    def backward(self, grad: Tensor, p: Tensor, target: Tensor) -> Any:
+        def log(x: Tensor) -> Tensor:
+            return x.where(x > 0, 1).log().where(x > 0, self.LOWEST_LOG).clip(self.LOWEST_LOG)
+
+        return (
+            lambda: grad * (p - target) / (p * (1 - p)).clip(self.LEAST_DIVISOR),
+            lambda: grad * (log(1 - p) - log(p)),
+        )

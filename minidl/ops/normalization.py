@@ -1,13 +1,13 @@
-"""Batch normalisation of `(N, C, ...)`."""
+"""Batch and group normalisation of `(N, C, ...)`."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
-from minidl.backend import Array
+from minidl.backend import Array, formulas
 from minidl.backend.base import other_axes, per_channel
-from minidl.tape import Op
+from minidl.tape import Op, grad_mode
 
 if TYPE_CHECKING:
     from minidl.tensor import Tensor
@@ -81,3 +81,20 @@ class FixedBatchNorm(Op):
             None,
             None,
         )
+
+
+@dataclass(eq=False)
+class GroupNorm(Op):
+    """The same with the mean and the variance of each image's `groups` of channels."""
+
+    groups: int
+    eps: float
+
+    def forward(self, x: Array, weight: Array, bias: Array) -> Array:
+        return self.backend.group_norm(x, weight, bias, self.groups, self.eps)
+
+    def backward(self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
+        if grad_mode.state.is_enabled:  # a second derivative may follow
+            return formulas.group_norm_grad(grad, x, weight, self.groups, self.eps)
+        grads = self.backend.group_norm_grad(grad.data, x.data, weight.data, self.groups, self.eps)
+        return list(map(grad.wrap, grads))

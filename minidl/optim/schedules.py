@@ -1,89 +1,101 @@
 """Learning-rate schedules. Call `schedule.step()` after the optimiser's step, or after an epoch.
 
-StepLR and CosineAnnealingLR scale the rate that they find, so they combine with each other and
-with changes made by hand. OneCycleLR overwrites it.
+Most scale the rate that they find, so they combine with each other and with changes made by hand.
+LambdaLR and OneCycleLR overwrite it.
 """
 
-import copy
 import math
-from collections.abc import Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
 
 from minidl.optim.optimizer import Group, Optimizer
-from minidl.shapes import is_integer
+from minidl.optim.schedule import Schedule as Schedule
+from minidl.shapes import checked_count
 
 
-class Schedule:
-    """Changes each group's learning rate from step to step. A subclass defines `update`.
+class LambdaLR(Schedule):
+    """Sets the rate to its first value times `lr_lambda(step)`. Each group may have its own."""
 
-    `last_epoch` is the number of steps taken, under PyTorch's name for it. `base_lrs` holds the
-    rates from before the first schedule was attached.
-    """
+    _unsaved = "optimizer", "lr_lambdas"
 
-    def __init__(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__}: expected an optimiser, got {optimizer!r}")
-        self.optimizer = optimizer
-        self.last_epoch = 0
-        self._apply()
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
+    ) -> None:
+        groups = len(getattr(optimizer, "param_groups", ()))
+        self.lr_lambdas = (
+            list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
+        )
+        if len(self.lr_lambdas) != groups or not all(map(callable, self.lr_lambdas)):
+            raise ValueError(
+                f"LambdaLR: lr_lambda is a function or {groups} of them, got {lr_lambda!r}"
+            )
+        super().__init__(optimizer)
 
     def update(self, group: Group, index: int) -> None:
-        """Set the `index`th group's settings for step `self.last_epoch`."""
-        raise NotImplementedError(f"{type(self).__name__} must define update")
+        if index < len(self.lr_lambdas):  # a group that was added later has no function
+            factor = self.lr_lambdas[index](self.last_epoch)
+            group["lr"] = self.base_lrs[index] * self._factor("lr_lambda's result", factor)
 
-    def step(self) -> None:
-        """Move on by one step."""
-        self.last_epoch += 1
-        self._apply()
 
-    def _apply(self) -> None:
-        groups = self.optimizer.param_groups
-        for group in groups:
-            group.setdefault("initial_lr", group["lr"])
-        self.base_lrs = [float(group["initial_lr"]) for group in groups]
-        for index, group in enumerate(groups):
-            self.update(group, index)
+class LinearLR(Schedule):
+    """Scales the rate by a factor: from `start_factor` to `end_factor` in `total_iters` steps."""
 
-    def get_last_lr(self) -> list[float]:
-        """Each group's current learning rate."""
-        return [float(group["lr"]) for group in self.optimizer.param_groups]
-
-    def state_dict(self) -> dict[str, Any]:
-        """A snapshot of the settings, the position and the current rates, which JSON can hold."""
-        own = {name: value for name, value in vars(self).items() if name != "optimizer"}
-        return copy.deepcopy(own) | {"lrs": self.get_last_lr()}
-
-    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Go back to a `state_dict`, and set the optimiser's rates to match."""
-        name, groups = type(self).__name__, self.optimizer.param_groups
-        if saved.keys() != self.state_dict().keys():
-            raise ValueError(f"{name}: the state is of another kind of schedule")
-        if len(saved["lrs"]) != len(groups):
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        start_factor: float = 1 / 3,
+        end_factor: float = 1.0,
+        total_iters: int = 5,
+    ) -> None:
+        if not (0 < start_factor <= 1 and 0 <= end_factor <= 1):
             raise ValueError(
-                f"{name}: the state is of {len(saved['lrs'])} groups, not {len(groups)}"
+                "LinearLR: start_factor must lie in (0, 1] and end_factor in [0, 1], "
+                f"got {start_factor} and {end_factor}"
             )
-        own = copy.deepcopy(dict(saved))
-        rates = own.pop("lrs")
-        vars(self).update(own)
-        for group, base_lr in zip(groups, self.base_lrs, strict=False):
-            group["initial_lr"] = base_lr
-        self._apply()  # for what else a schedule sets, such as the momentum
-        for group, rate in zip(groups, rates, strict=True):
-            group["lr"] = rate
+        self.start_factor, self.end_factor = float(start_factor), float(end_factor)
+        self.total_iters = self._count("total_iters", total_iters)
+        super().__init__(optimizer)
 
-    def _count(self, name: str, value: Any) -> int:
-        if not is_integer(value) or value < 1:
-            raise ValueError(f"{type(self).__name__}: {name} must be 1 or more, got {value!r}")
-        return int(value)
+    def update(self, group: Group, index: int) -> None:
+        if self.last_epoch <= self.total_iters:
+            before = self._factor_at(self.last_epoch - 1) if self.last_epoch else 1
+            group["lr"] *= self._factor_at(self.last_epoch) / before
+
+    def _factor_at(self, step: int) -> float:
+        return _between(self.start_factor, self.end_factor, step / self.total_iters)
+
+
+class ExponentialLR(Schedule):
+    """Multiplies the rate by `gamma` at every step."""
+
+    def __init__(self, optimizer: Optimizer, gamma: float) -> None:
+        self.gamma = self._factor("gamma", gamma)
+        super().__init__(optimizer)
+
+    def update(self, group: Group, index: int) -> None:
+        if self.last_epoch:
+            group["lr"] *= self.gamma
+
+
+class MultiStepLR(Schedule):
+    """Multiplies the rate by `gamma` at each step that is among the `milestones`."""
+
+    def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1) -> None:
+        self.milestones = checked_steps("MultiStepLR", milestones, minimum=0)
+        self.gamma = self._factor("gamma", gamma)
+        super().__init__(optimizer)
+
+    def update(self, group: Group, index: int) -> None:
+        group["lr"] *= self.gamma ** self.milestones.count(self.last_epoch)
 
 
 class StepLR(Schedule):
     """Multiplies the rate by `gamma` every `step_size` steps."""
 
     def __init__(self, optimizer: Optimizer, step_size: int, gamma: float = 0.1) -> None:
-        if not 0 <= gamma < math.inf:
-            raise ValueError(f"StepLR: gamma must be a number of 0 or more, got {gamma}")
-        self.step_size, self.gamma = self._count("step_size", step_size), float(gamma)
+        self.step_size = self._count("step_size", step_size)
+        self.gamma = self._factor("gamma", gamma)
         super().__init__(optimizer)
 
     def update(self, group: Group, index: int) -> None:
@@ -188,6 +200,13 @@ class OneCycleLR(Schedule):
                 group["betas"] = (momentum, group["betas"][1])
             else:
                 group["momentum"] = momentum
+
+
+def checked_steps(op: str, milestones: Iterable[int], minimum: int) -> list[int]:
+    """`milestones` as a list of integers."""
+    if not isinstance(milestones, Iterable):
+        raise TypeError(f"{op}: milestones is a list of steps, got {milestones!r}")
+    return [checked_count(op, "milestones", step, minimum) for step in milestones]
 
 
 def _cosine(progress: float) -> float:

@@ -197,7 +197,13 @@ class Trainer:
             # If the model is to be compiled, it is already.
             held_out = evaluate(self.model, self.validation, self.loss, compile=False, **options)
             entry |= {"validation_loss": held_out.loss, "validation_accuracy": held_out.accuracy}
-        if self.schedule is not None and not isinstance(self.schedule, optim.OneCycleLR):
+        if isinstance(self.schedule, optim.ReduceLROnPlateau):
+            name = "loss" if self.schedule.mode == "min" else "accuracy"
+            watched = entry.get(f"validation_{name}", entry[name])
+            if watched is None:
+                raise ValueError('fit: a schedule with mode="max" needs an accuracy to watch')
+            self.schedule.step(watched)
+        elif self.schedule is not None and not isinstance(self.schedule, optim.OneCycleLR):
             self.schedule.step()
         self._save(Position([*history, entry]))
         if self.on_epoch is not None:

@@ -29,9 +29,9 @@ def settings_of(
         "schedule": schedule and type(schedule).__name__,
     }
     # In a user's own schedule, we cannot tell a setting from a value that changes as it runs.
-    if schedule is not None and type(schedule).__module__ == optim.Schedule.__module__:
+    if schedule is not None and type(schedule).__module__.startswith("minidl."):
         settings |= schedule.state_dict()
-        del settings["last_epoch"]
+        del settings["last_epoch"], settings["class"]
     return settings
 
 

@@ -18,7 +18,7 @@ from tests.compiler.networks import RandomNetwork
 for seed in range(30):
     model = minidl.compile(RandomNetwork(seed))
     sum(y.sum() for y in model(minidl.randn(model.input_shape, requires_grad=True))).backward()
-    minidl.optim.Adam(model.parameters()).step()
+    minidl.optim.Adam(model.parameters() or [minidl.nn.Parameter(1.0)]).step()
 
 llvm.initialize_all_targets()
 llvm.initialize_all_asmprinters()

@@ -53,7 +53,7 @@ class RandomNetwork(nn.Module):
             return lambda self, *inputs: f(*inputs), [last, *others]
 
         alike = [i for i, value in enumerate(values) if value.shape == x.shape]
-        kinds = ["relu", "relu", "add", "norm", "tanh", "dropout", "concatenate"]
+        kinds = ["relu", "relu", "add", "norm", "tanh", "dropout", "concatenate", "smooth", "group"]
         kinds += ["linear"] * 3 + ["unflatten"] if rank == 0 else ["conv"] * 5 + ["max"] * 3
         kinds += ["average", "up", "up", "transposed", "flatten", "mean", "twice"] if rank else []
         kernel, stride = rng.integers(1, 5, rank).tolist(), int(rng.choice([1, 1, 1, 2, 3]))
@@ -75,6 +75,12 @@ class RandomNetwork(nn.Module):
                 return layer(
                     (nn.BatchNorm2D if rank == 2 else nn.BatchNorm1D)(channels, affine=bias)
                 )
+            case "group" if x[0].size > 8 * channels:
+                return layer(
+                    nn.GroupNorm(int(rng.choice([1, channels, 2 - channels % 2])), channels)
+                )
+            case "smooth":
+                return function([F.gelu, F.silu, F.elu, F.softplus, F.leaky_relu][rng.integers(5)])
             case "max" if bias:
                 return function(lambda x: F.max_pool(x, 2))
             case "max":

@@ -124,7 +124,7 @@ def test_every_op_has_a_rule_unless_only_gradients_use_it():
     assert {op.__name__ for op in ours - set(RULES)} == {
         *("ConvWeightGrad", "MaxPoolGrad", "ReLUGrad", "Resample", "ScatterAdd"),
         *("SumPool", "SumPoolGrad", "BatchNormGrad", "CrossEntropyGrad"),
-        *("Elementwise", "Dropout"),  # a base class, and what only training uses
+        *("Elementwise", "Activation", "Dropout"),  # base classes, and what only training uses
     }
 
 

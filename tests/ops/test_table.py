@@ -8,6 +8,7 @@ import pytest
 
 import minidl
 import minidl.ops
+from minidl.ops.activations import Activation
 from minidl.ops.elementwise import Elementwise
 from minidl.tape import Observer
 from tests.op_table import CASES, assert_matches_reference, run
@@ -37,7 +38,7 @@ class OpsSeen(Observer):
 def all_ops():
     for module in pkgutil.walk_packages(minidl.ops.__path__, "minidl.ops."):
         for _, value in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):
-            if issubclass(value, minidl.Op) and value not in (minidl.Op, Elementwise):
+            if issubclass(value, minidl.Op) and value not in (minidl.Op, Elementwise, Activation):
                 yield value
 
 

@@ -106,7 +106,7 @@ class CupyArrays(Backend):
             return 0
         return int(part.ndim) if isinstance(part, self.xp.ndarray) and part.dtype == bool else 1
 
-    def all_within(self, x: Array, low: int, high: int) -> bool:
+    def all_within(self, x: Array, low: float, high: float) -> bool:
         known = self._ranges.get(id(owner_of(x)))
         if not x.size or (known and low <= known[0] and known[1] <= high):
             return True

@@ -13,10 +13,11 @@ import numpy as np
 from minidl.backend.base import Array, other_axes
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
+from minidl.backend.formulas import Formula
 from minidl.backend.memoizing import Cache
 from minidl.backend.numba import layout
 from minidl.backend.numpy import NumpyBackend
-from minidl.backend.numpy.layout import dense
+from minidl.backend.numpy.layout import dense, flat_map
 from minidl.backend.program import Call, Linked, Program, Variable
 from minidl.extras import require
 from minidl.shapes import Shape
@@ -176,6 +177,53 @@ class NumbaBackend(NumpyBackend):
         is_ours = _is_image(y) and grad.shape == y.shape
         x = self._run("relu_grad", [grad, y], [], [y.shape], True) if is_ours else None
         return super().relu_grad(grad, y) if x is None else x
+
+    def activation(self, x: Array, formula: Formula) -> Array:
+        if not self._is_worth_a_formula(x):
+            return super().activation(x, formula)
+        return self._flat("activation", formula, x)
+
+    def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
+        if not self._is_worth_a_formula(x) or (grad.shape, grad.dtype) != (x.shape, x.dtype):
+            return super().activation_grad(grad, x, formula)
+        return self._flat("activation_grad", formula, grad, x)
+
+    def _is_worth_a_formula(self, x: Array) -> bool:
+        return x.size >= 4096 and self._compiles(x.dtype, [])
+
+    def _flat(self, kernel: str, formula: Formula, *arrays: Array) -> Array:
+        def run(*flat: Array) -> Array:
+            return self._run(kernel, [], list(flat), [flat[0].shape], False, formula=formula)
+
+        return flat_map(run, *arrays)
+
+    def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
+        y = self._groups("group_norm", [x], [weight, bias], [], groups=groups, eps=eps)
+        return super().group_norm(x, weight, bias, groups, eps) if y is None else y.reshape(x.shape)
+
+    def group_norm_grad(
+        self, grad: Array, x: Array, weight: Array, groups: int, eps: float
+    ) -> tuple[Array, ...]:
+        sums = [x.shape[:2]] * 2
+        grads = self._groups("group_norm_grad", [grad, x], [weight], sums, groups=groups, eps=eps)
+        if grads is None:
+            return super().group_norm_grad(grad, x, weight, groups, eps)
+        return grads[0].reshape(x.shape), *grads[1:]
+
+    def _groups(
+        self,
+        kernel: str,
+        images: list[Array],
+        others: list[Array],
+        more: list[Shape],
+        **settings: Any,
+    ) -> Any:
+        """Row-major images stay as they are, since turning them would take longer than the work."""
+        x = images[-1]
+        is_planar = bool(x.flags.c_contiguous and x.size and x[0, 0].size >= 16)
+        images = [each.reshape(len(x), -1) for each in images] if is_planar else images
+        shapes = [images[0].shape, *more]
+        return self._run(kernel, images, others, shapes, True, is_planar=is_planar, **settings)
 
     def reshape(self, x: Array, shape: Shape) -> Array:
         is_ours = _is_image(x) and shape == (len(x), x[0].size) and not x.flags.c_contiguous

@@ -23,10 +23,7 @@ def intrinsic(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
         @functools.wraps(emit)
         def typed(_: Any, *kinds: Any) -> Any:
             def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-                known = [
-                    INT(kind.literal_value) if isinstance(kind, types.IntegerLiteral) else value
-                    for kind, value in zip(kinds, values, strict=True)
-                ]
+                known = map(_known, kinds, values)
                 return emit(builder, *known) or context.get_dummy_value()
 
             return result(*kinds)(*kinds), generate
@@ -35,6 +32,12 @@ def intrinsic(result: Callable[..., Any]) -> Callable[[Callable[..., Any]], Any]
         return extending.intrinsic(prefer_literal=True)(typed)
 
     return decorate
+
+
+def _known(kind: Any, value: Any) -> Any:
+    if isinstance(kind, types.StringLiteral):
+        return kind.literal_value
+    return INT(kind.literal_value) if isinstance(kind, types.IntegerLiteral) else value
 
 
 def first(kind: Any, *_: Any) -> Any:

@@ -39,6 +39,9 @@ def address_of(kernel: Kernel) -> int:
     size. Each such variant is compiled and cached by itself.
     """
     constants = [str(cell.cell_contents) for cell in kernel.__closure__ or ()]
+    constants = [
+        x if x.isalnum() else hashlib.sha256(x.encode()).hexdigest()[:16] for x in constants
+    ]
     name = kernel.__qualname__ = "_".join([kernel.__name__, *constants])
     if name not in _compiled:
         kinds = [kind for key, kind in kernel.__annotations__.items() if key != "return"]

@@ -55,7 +55,8 @@ def _places(builder: Any, vector: Any, pointer: Any, position: Any) -> Any:
     return [builder.gep(start, [INT(i)]) for i in range(vector.type.count)]
 
 
-def _repeated(builder: Any, value: Any) -> Any:
+def repeated(builder: Any, value: Any) -> Any:
+    """One register with `value` in every lane."""
     register = builder.insert_element(ir.VectorType(value.type, WIDTH)(None), value, _INT(0))
     return builder.shuffle_vector(register, register, ir.VectorType(_INT, WIDTH)(None))
 
@@ -73,7 +74,7 @@ def _masks(builder: Any, vector: Any, count: Any) -> list[Any]:
     """For each register, which of its lanes are among the vector's first `count`."""
     length = INT(vector.type.count * WIDTH)
     count = builder.select(builder.icmp_signed("<", count, length), count, length)
-    counts = _repeated(builder, builder.trunc(count, _INT))
+    counts = repeated(builder, builder.trunc(count, _INT))
     numbers = [list(range(i, i + WIDTH)) for i in range(0, length.constant, WIDTH)]
     return [builder.icmp_signed("<", counts.type(lanes), counts) for lanes in numbers]
 
@@ -184,7 +185,7 @@ def zeros(builder: Any, length: Any) -> Any:
 
 def _filled(builder: Any, like: Any, value: Any) -> Any:
     """A float32 `value` in every lane of a vector as long as `like`."""
-    return cgutils.pack_array(builder, [_repeated(builder, value)] * like.type.count)
+    return cgutils.pack_array(builder, [repeated(builder, value)] * like.type.count)
 
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:

@@ -4,6 +4,7 @@ The methods here only translate between the ops' `(N, C, *size)` and batch-last 
 arrays and other dtypes than float32 and float64 go to the textbook.
 """
 
+import functools
 from collections.abc import Sequence
 from typing import Any
 
@@ -14,6 +15,7 @@ from minidl.backend.base import Array, Backend, other_axes
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.formulas import Formula
 from minidl.backend.memoizing import memoize
 from minidl.backend.numpy import (
     blas,
@@ -23,11 +25,14 @@ from minidl.backend.numpy import (
     layout,
     mirror,
     pooling,
+    resampling,
     runner,
 )
+from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.program import Call, Linked, Program
 from minidl.shapes import Shape
+from minidl.taps import Taps
 from minidl.window import Window
 
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
@@ -146,8 +151,42 @@ class NumpyBackend(Backend):
             return super().relu_grad(grad, y)
         return _elementwise(elementwise.relu_grad, grad, y)
 
+    def activation(self, x: Array, formula: Formula) -> Array:
+        if not _is_large(x):
+            return super().activation(x, formula)
+        return _elementwise(functools.partial(elementwise.activation, formula), x)
+
+    def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
+        if not (_is_large(x) and _is_supported(x, grad) and grad.shape == x.shape):
+            return super().activation_grad(grad, x, formula)
+        return _elementwise(functools.partial(elementwise.activation_grad, formula), grad, x)
+
     def erf(self, x: Array) -> Array:
-        return super().erf(x) if x.dtype == np.float64 else elementwise.erf(x)
+        return elementwise.erf(x)
+
+    def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
+        if not _are_images(x, weight, bias):
+            return super().group_norm(x, weight, bias, groups, eps)
+        return group_kernels.group_norm(x, weight, bias, groups, eps)
+
+    def group_norm_grad(
+        self, grad: Array, x: Array, weight: Array, groups: int, eps: float
+    ) -> tuple[Array, ...]:
+        if not _are_images(x, grad, weight):
+            return super().group_norm_grad(grad, x, weight, groups, eps)
+        return group_kernels.group_norm_grad(grad, x, weight, groups, eps)
+
+    def resample(self, x: Array, axis: int, taps: Taps) -> Array:
+        is_banded = _is_large(x) and 1 < taps.weights.shape[1] <= resampling.MOST_TAPS
+        if not (is_banded and np.isfinite(x).all()):
+            return super().resample(x, axis, taps)
+        with blas.limited(1):  # the products are too thin to share
+            return resampling.resample(x, axis, taps)
+
+    def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
+        if len(labels) < 4096:
+            return super().one_hot(labels, classes, dtype)
+        return (labels == np.arange(classes)[:, None]).astype(dtype).T  # as pixels' scores lie
 
     def matmul(self, a: Array, b: Array) -> Array:
         if a.size * b.shape[-1] <= SMALL_PRODUCT and b.ndim == 2:
@@ -192,9 +231,10 @@ def _is_large(x: Array) -> bool:
 
 def _elementwise(kernel: Any, *arrays: Array) -> Array:
     """Run `kernel(*flat arrays, out)` in the last array's memory order, and keep that order."""
-    steps = arrays[-1].strides
-    order = sorted(range(len(steps)), key=steps.__getitem__, reverse=True)
-    dense = [layout.dense(x.transpose(order)) for x in arrays]
-    out = empty(dense[0].shape, dense[0].dtype)
-    kernel(*map(np.ndarray.ravel, dense), out.ravel())
-    return out.transpose(sorted(range(len(order)), key=order.__getitem__))
+
+    def run(*flat: Array) -> Array:
+        out = empty(flat[0].shape, flat[0].dtype)
+        kernel(*flat, out)
+        return out
+
+    return layout.flat_map(run, *arrays)

@@ -8,7 +8,7 @@ stride. Further spatial axes follow W. A signal `(N, C, L)` is an image with one
 import contextlib
 import dataclasses
 import functools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
@@ -65,6 +65,19 @@ def copy(x: Array) -> Array:
 def dense(x: Array) -> Array:
     """`x` in row-major order; no copy if it already is."""
     return x if x.flags.c_contiguous else copy(x)
+
+
+def memory_order(x: Array) -> list[int]:
+    """The axes of `x`, from the slowest in memory to the fastest."""
+    return sorted(range(x.ndim), key=x.strides.__getitem__, reverse=True)
+
+
+def flat_map(function: Callable[..., Array], *arrays: Array) -> Array:
+    """`function` of the arrays, flat and in the last one's memory order, which the result keeps."""
+    order = memory_order(arrays[-1])
+    turned = [dense(x.transpose(order)) for x in arrays]
+    result = function(*map(np.ndarray.ravel, turned)).reshape(turned[0].shape)
+    return result.transpose(sorted(range(len(order)), key=order.__getitem__))
 
 
 def copy_runs(target: Array, source: Array) -> None:

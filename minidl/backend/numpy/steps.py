@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from minidl.backend.base import Array, Backend, other_axes, per_channel
+from minidl.backend.formulas import Formula
 from minidl.backend.numpy import channels, elementwise, layout
 from minidl.shapes import Shape
 from minidl.window import Window
@@ -70,6 +71,16 @@ class Steps:
     def relu(self, x: Array) -> Array:
         return self.backend.relu(x)
 
+    def activation(self, x: Array, formula: Formula) -> Array:
+        return self.backend.activation(x, formula)
+
+    def concatenate(self, *parts: Array) -> Array:
+        """Along the channels."""
+        return np.concatenate(parts, axis=1)
+
+    def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
+        return self.backend.group_norm(x, weight, bias, groups, eps)
+
     def reshape(self, x: Array, shape: Shape) -> Array:
         """`shape` is the whole batch's. The result is a copy, as every kernel's is."""
         features = layout.copy(x.transpose(*range(1, x.ndim), 0)).reshape(*shape[1:], len(x))
@@ -122,6 +133,17 @@ class Steps:
 
     def relu_grad(self, grad: Array, y: Array) -> Array:
         return self.backend.relu_grad(grad, y)
+
+    def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
+        return self.backend.activation_grad(grad, x, formula)
+
+    def slice_channels(self, grad: Array, start: int, stop: int) -> Array:
+        return grad[:, start:stop].copy("K")
+
+    def group_norm_grad(
+        self, grad: Array, x: Array, weight: Array, groups: int, eps: float
+    ) -> tuple[Array, ...]:
+        return self.backend.group_norm_grad(grad, x, weight, groups, eps)
 
     def channel_sums(self, grad: Array) -> Array:
         return self.backend.sum(grad, other_axes(grad))

@@ -1,4 +1,4 @@
-"""Rules for arithmetic, activations, reductions and normalisation."""
+"""Rules for arithmetic, losses, reductions and normalisation."""
 
 from collections.abc import Callable
 from typing import Any
@@ -47,6 +47,20 @@ def fixed_power(graph: Graph, step: Step, op: elementwise.FixedPower, x: str) ->
     return graph.node("Pow", x, graph.constant(op.exponent, like=x))
 
 
+def log1p(graph: Graph, step: Step, op: Op, x: str) -> str:
+    """`1 + x` is rounded. For a small `x`, scaling by `x / ((1 + x) - 1)` makes up for that."""
+    one = graph.constant(1, like=x)
+    total = graph.node("Add", x, one)
+    ratio = graph.node("Div", x, graph.node("Sub", total, one))
+    ratio = graph.node("Where", graph.node("Less", x, one), ratio, one)
+    logarithm = graph.node("Mul", graph.node("Log", total), ratio)
+    return graph.node("Where", graph.node("Equal", total, one), x, logarithm)
+
+
+def staircase(graph: Graph, step: Step, op: elementwise.Staircase, x: str) -> str:
+    return graph.node("Round" if op.function == "rint" else op.function.title(), x)
+
+
 def where(graph: Graph, step: Step, op: Op, a: str, b: str, condition: str) -> str:
     return graph.node("Where", graph.cast(condition, bool), a, b)
 
@@ -92,6 +106,16 @@ def cross_entropy(graph: Graph, step: Step, op: Op, logits: str, targets: str) -
     return graph.node("Neg", graph.reduce("Sum", terms, [1]))
 
 
+def binary_cross_entropy(
+    graph: Graph, step: Step, op: losses.BinaryCrossEntropy, p: str, target: str
+) -> str:
+    one, lowest = graph.constant(1, like=p), graph.constant(op.LOWEST_LOG, like=p)
+    logs = graph.node("Log", p), log1p(graph, step, op, graph.node("Neg", p))
+    of_p, of_rest = (graph.node("Max", log, lowest) for log in logs)
+    negative = graph.node("Mul", graph.node("Sub", target, one), of_rest)
+    return graph.node("Sub", negative, graph.node("Mul", target, of_p))
+
+
 def one_hot(graph: Graph, step: Step, op: losses.OneHot, labels: str) -> str:
     column = graph.node("Unsqueeze", labels, graph.integers([1]))
     return graph.node("Equal", column, graph.integers(range(op.classes)))
@@ -113,6 +137,19 @@ def batch_norm(
     variance = graph.reduce("Mean", graph.node("Mul", deviation, deviation), axes)
     moments = graph.node("Squeeze", mean, graph.integers(axes)), variance
     return graph.node("BatchNormalization", x, weight, bias, *moments, epsilon=float(op.eps))
+
+
+def group_norm(
+    graph: Graph, step: Step, op: normalization.GroupNorm, x: str, weight: str, bias: str
+) -> str:
+    """With each group as one channel, it is ONNX's InstanceNormalization."""
+    rows = graph.node("Reshape", x, graph.integers([0, op.groups, -1]))  # 0 keeps a length
+    ones, zeros = (graph.constant([number] * op.groups, like=x) for number in (1, 0))
+    rows = graph.node("InstanceNormalization", rows, ones, zeros, epsilon=float(op.eps))
+    column = graph.integers([-1, *[1] * (step.rank - 2)])
+    weight, bias = (graph.node("Reshape", vector, column) for vector in (weight, bias))
+    normal = graph.node("Reshape", rows, graph.node("Shape", x))
+    return graph.node("Add", graph.node("Mul", normal, weight), bias)
 
 
 RULES: dict[type, Callable[..., str]] = {
@@ -140,7 +177,10 @@ RULES: dict[type, Callable[..., str]] = {
     elementwise.Tanh: native("Tanh"),
     elementwise.Erf: native("Erf"),
     elementwise.Sigmoid: native("Sigmoid"),
-    elementwise.Softplus: native("Softplus"),
+    elementwise.Log1p: log1p,
+    elementwise.Staircase: staircase,
+    losses.BinaryCrossEntropy: binary_cross_entropy,
+    normalization.GroupNorm: group_norm,
     elementwise.ReLU: relu,
     elementwise.Cast: unchanged,
     elementwise.Move: unchanged,

@@ -1,4 +1,4 @@
-"""Rules for the ops that move elements. Their shapes and bounds may follow the batch size."""
+"""Rules for the ops that move elements. Their shapes and bounds may follow the free axes."""
 
 import operator
 from collections.abc import Callable
@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from minidl.export.graph import Graph
-from minidl.export.steps import PerBatch, Step
+from minidl.export.steps import Formula, Step
 from minidl.ops import movement
 from minidl.tensor import Tensor
 
@@ -103,12 +103,12 @@ def _plain_key(op: movement.Index, rank: int) -> list[Any]:
 def _slice(graph: Graph, step: Step, x: str, axis: int, read: Callable[[Any], slice]) -> str:
     stride = operator.index(step.fixed(lambda value: read(value).step) or 1)
 
-    def cut(x: str, start: int | PerBatch, stop: int | PerBatch, stride: int) -> str:
+    def cut(x: str, start: int | Formula, stop: int | Formula, stride: int) -> str:
         if (start, stop, stride) == (0, _END, 1):
             return x
         return graph.node("Slice", x, *(graph.integers([n]) for n in (start, stop, axis, stride)))
 
-    def bound(name: str, default: int) -> int | PerBatch:
+    def bound(name: str, default: int) -> int | Formula:
         def read_bound(value: Any) -> int:
             if (given := getattr(read(value), name)) is None:
                 return default
@@ -140,4 +140,4 @@ RULES: dict[type, Callable[..., str]] = {
     movement.Pad: pad,
     movement.Index: index,
 }
-FOLLOW_THE_BATCH = {movement.Reshape, movement.BroadcastTo, movement.Index}
+FOLLOW_FREE_AXES = {movement.Reshape, movement.BroadcastTo, movement.Index}

@@ -3,7 +3,7 @@
 Where no native node reads the elements that we read, the op's taps go into the file as they are.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import numpy as np
 from minidl import taps
 from minidl.export.graph import Graph
 from minidl.export.rules.windows import divide_sums
-from minidl.export.steps import Step
+from minidl.export.steps import Step, length_of
 from minidl.ops import pooling
 from minidl.taps import Taps
 
@@ -22,7 +22,12 @@ _NEAREST = {
 }
 
 
-def upsample(graph: Graph, step: Step, op: pooling.Upsample, x: str) -> str:
+def resize(graph: Graph, step: Step, op: pooling.Upsample | pooling.Interpolate, x: str) -> str:
+    if step.has_free_size and step.varies(lambda value: value.op):
+        return _resize_freely(graph, step, x)
+    step.fixed(lambda value: value.op)
+    if isinstance(op, pooling.Interpolate):
+        return _interpolate(graph, op, x)
     if graph.is_float(x):
         scales = graph.constant([1, 1, *op.window.kernel_size], like=x)
         return graph.node("Resize", x, "", scales, **_NEAREST)
@@ -30,20 +35,45 @@ def upsample(graph: Graph, step: Step, op: pooling.Upsample, x: str) -> str:
     return _weighted_sums(graph, x, tables)
 
 
-def interpolate(graph: Graph, step: Step, op: pooling.Interpolate, x: str) -> str:
+def _interpolate(graph: Graph, op: pooling.Interpolate, x: str) -> str:
     old, new = np.array([(table.size, len(table.indices)) for table in op.taps]).T
-    attributes: dict[str, Any] = _NEAREST
     if op.mode == "nearest":
         is_native = graph.is_float(x) and all(map(_survives_float32, op.taps))
     else:
-        corners = "align_corners" if op.align_corners else "half_pixel"
-        attributes = {"mode": "linear", "coordinate_transformation_mode": corners}
         # Given sizes, Resize scales by `new / old`. A factor that was rounded down is another one.
         is_native = op.align_corners or op.factors is None or bool(all(old * op.factors == new))
-    if not is_native:
+    if not is_native or (op.mode == "cubic" and len(op.taps) != 2):
         return _weighted_sums(graph, x, op.taps)
-    sizes = graph.node("Concat", graph.node("Shape", x, end=2), graph.integers(new), axis=0)
-    return graph.node("Resize", x, "", "", sizes, **attributes)
+    return _resize_to(graph, op, x, new)
+
+
+def _resize_to(graph: Graph, op: pooling.Interpolate, x: str, size: Iterable[Any]) -> str:
+    corners = "align_corners" if op.align_corners else "half_pixel"
+    blend = {"mode": op.mode, "coordinate_transformation_mode": corners}
+    sizes = graph.node("Concat", graph.node("Shape", x, end=2), graph.integers(size), axis=0)
+    return graph.node("Resize", x, "", "", sizes, **(_NEAREST if op.mode == "nearest" else blend))
+
+
+def _resize_freely(graph: Graph, step: Step, x: str) -> str:
+    """For a free image size, at which only the result's size is known, as a formula."""
+    ops = [value.op for value in step.versions]
+    if all(isinstance(op, pooling.Upsample) for op in ops) and graph.is_float(x):
+        factors = {op.window.kernel_size for op in ops if isinstance(op, pooling.Upsample)}
+        if len(factors) == 1:
+            scales = graph.constant([1, 1, *factors.pop()], like=x)
+            return graph.node("Resize", x, "", scales, **_NEAREST)
+    blends = [op for op in ops if isinstance(op, pooling.Interpolate)]
+    if any(factor % 1 for op in blends for factor in op.factors or ()):
+        step.refuse("with free_size, a scale_factor must be a whole number. Or pass a size")
+    size = [step.number(length_of(axis)) for axis in range(2, step.rank)]
+    if step.fixed(lambda value: getattr(value.op, "mode", "nearest")) != "nearest":
+        step.fixed(lambda value: value.op.align_corners)
+        return _resize_to(graph, blends[0], x, size)
+    for axis, new in enumerate(size, start=2):  # `taps.nearest`, which float32 would get wrong
+        outputs = graph.node("Range", graph.scalar(0), graph.scalar(new), graph.scalar(1))
+        edges = graph.node("Mul", outputs, graph.node("Shape", x, start=axis, end=axis + 1))
+        x = graph.node("Gather", x, graph.node("Div", edges, graph.scalar(new)), axis=axis)
+    return x
 
 
 def _survives_float32(table: Taps) -> bool:
@@ -54,6 +84,8 @@ def _survives_float32(table: Taps) -> bool:
 
 
 def adaptive_avg_pool(graph: Graph, step: Step, op: pooling.AdaptiveAvgPool, x: str) -> str:
+    if graph.is_float(x) and step.has_free_size and all(len(t.indices) == 1 for t in op.taps):
+        return graph.node("GlobalAveragePool", x)
     if graph.is_float(x) and all(table.size % len(table.indices) == 0 for table in op.taps):
         kernel = [table.size // len(table.indices) for table in op.taps]
         return graph.node("AveragePool", x, kernel_shape=kernel, strides=kernel)
@@ -74,7 +106,8 @@ def _weighted_sums(graph: Graph, x: str, tables: Sequence[Taps]) -> str:
 
 
 RULES: dict[type, Callable[..., str]] = {
-    pooling.Upsample: upsample,
-    pooling.Interpolate: interpolate,
+    pooling.Upsample: resize,
+    pooling.Interpolate: resize,
     pooling.AdaptiveAvgPool: adaptive_avg_pool,
 }
+FOLLOW_FREE_AXES = {pooling.Upsample, pooling.Interpolate}

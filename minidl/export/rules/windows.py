@@ -64,7 +64,7 @@ def col2im(graph: Graph, step: Step, op: convolution.Col2Im, cols: str) -> str:
 
 def max_pool(graph: Graph, step: Step, op: pooling.MaxPool, x: str) -> str:
     if _has_native_pool(graph, x, op.window):
-        return graph.node("MaxPool", x, **_geometry(op.window, op.window.margins))
+        return graph.node("MaxPool", x, **_geometry(op.window, _pads(step, op.window)))
     cols = _gather(graph, x, op.window.input_size, _real_positions(op.window), 0)
     return graph.reduce("Max", cols, [2])
 
@@ -83,7 +83,7 @@ def avg_pool(graph: Graph, step: Step, op: pooling.AvgPool, x: str) -> str:
     if not _has_native_pool(graph, x, window):
         cols = _gather(graph, x, window.input_size, _positions(window), 0)
         return divide_sums(graph, step, graph.reduce("Sum", cols, [2]), counts)
-    geometry = _geometry(window, window.margins)
+    geometry = _geometry(window, _pads(step, window))
     if op.exclusive and op.divisor is None:
         return graph.node("AveragePool", x, **geometry)
     y = graph.node("AveragePool", x, count_include_pad=1, **geometry)  # divides by all the elements
@@ -115,6 +115,13 @@ def _geometry(window: Window, pads: Pairs) -> dict[str, Any]:
         "dilations": window.dilation,
         "pads": [before for before, _ in pads] + [after for _, after in pads],
     }
+
+
+def _pads(step: Step, window: Window) -> Pairs:
+    """How far the windows reach depends on the image's size. The given padding does not."""
+    pairs = zip(window.margins, window.padding, strict=True)
+    widest = tuple((before, max(after, given)) for (before, after), (_, given) in pairs)
+    return widest if step.has_free_size else window.margins
 
 
 def _has_native_pool(graph: Graph, x: str, window: Window) -> bool:

@@ -6,25 +6,45 @@ whether there are 1, 2 or 3 spatial axes. Weights have PyTorch's layout in both 
 
 from minidl.nn.functional.activations import (
     dropout,
+    dropout2d,
+    elu,
     gelu,
+    hardsigmoid,
+    hardswish,
     leaky_relu,
     log_softmax,
+    prelu,
     relu,
+    relu6,
     sigmoid,
     silu,
     softmax,
+    softplus,
     tanh,
 )
+from minidl.nn.functional.attention import scaled_dot_product_attention
 from minidl.nn.functional.convolution import col2im, conv, conv2d, conv_transpose, im2col
+from minidl.nn.functional.embedding import embedding, one_hot
 from minidl.nn.functional.linear import linear
 from minidl.nn.functional.losses import (
+    binary_cross_entropy,
     binary_cross_entropy_with_logits,
     cross_entropy,
+    huber_loss,
+    kl_div,
     l1_loss,
     mse_loss,
     nll_loss,
+    smooth_l1_loss,
 )
-from minidl.nn.functional.normalization import batch_norm, layer_norm
+from minidl.nn.functional.normalization import (
+    batch_norm,
+    cosine_similarity,
+    group_norm,
+    instance_norm,
+    layer_norm,
+    normalize,
+)
 from minidl.nn.functional.pooling import (
     adaptive_avg_pool,
     adaptive_max_pool,
@@ -35,7 +55,8 @@ from minidl.nn.functional.pooling import (
     max_pool,
     max_pool2d,
 )
-from minidl.nn.functional.resizing import interpolate
+from minidl.nn.functional.resizing import interpolate, pixel_shuffle, pixel_unshuffle
+from minidl.nn.functional.unpooling import max_unpool
 
 __all__ = [
     "adaptive_avg_pool",
@@ -43,18 +64,29 @@ __all__ = [
     "avg_pool",
     "avg_pool2d",
     "batch_norm",
+    "binary_cross_entropy",
     "binary_cross_entropy_with_logits",
     "col2im",
     "conv",
     "conv2d",
     "conv_transpose",
+    "cosine_similarity",
     "cross_entropy",
     "dropout",
+    "dropout2d",
+    "elu",
+    "embedding",
     "gelu",
     "global_avg_pool",
     "global_max_pool",
+    "group_norm",
+    "hardsigmoid",
+    "hardswish",
+    "huber_loss",
     "im2col",
+    "instance_norm",
     "interpolate",
+    "kl_div",
     "l1_loss",
     "layer_norm",
     "leaky_relu",
@@ -62,11 +94,21 @@ __all__ = [
     "log_softmax",
     "max_pool",
     "max_pool2d",
+    "max_unpool",
     "mse_loss",
     "nll_loss",
+    "normalize",
+    "one_hot",
+    "pixel_shuffle",
+    "pixel_unshuffle",
+    "prelu",
     "relu",
+    "relu6",
+    "scaled_dot_product_attention",
     "sigmoid",
     "silu",
+    "smooth_l1_loss",
     "softmax",
+    "softplus",
     "tanh",
 ]

@@ -1,11 +1,10 @@
 """Activations and dropout. Each result has its input's shape."""
 
-import math
-
 from numpy.lib.array_utils import normalize_axis_index
 
+from minidl.functions import full
 from minidl.nn.functional import checks
-from minidl.ops import elementwise, reduction
+from minidl.ops import activations, elementwise, reduction
 from minidl.tensor import Operand, Tensor, as_float, as_tensor
 
 
@@ -16,8 +15,48 @@ def relu(x: Operand) -> Tensor:
 
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere. Maas et al. (2013)."""
-    x = as_float(x)
-    return x.where(x > 0, x * negative_slope)
+    slope = checks.number("leaky_relu", "negative_slope", negative_slope)
+    return as_float(x).apply(activations.LeakyReLU(slope))
+
+
+def prelu(x: Operand, weight: Operand) -> Tensor:
+    """A leaky ReLU of `(N, C, ...)` with learnt slopes, `(C,)` or `(1,)`. He et al. (2015)."""
+    x, weight = checks.with_weights("prelu", x, weight)
+    if weight.size == 1:
+        slopes = weight.reshape(())
+    else:
+        channels = x.shape[1:2] or (1,)
+        checks.check_shape("prelu", "one slope, or one per channel: a weight", weight, channels)
+        slopes = weight.reshape(-1, *[1] * (x.ndim - 2))
+    return relu(x) + slopes * x.apply(activations.NegativePart())
+
+
+def relu6(x: Operand) -> Tensor:
+    """`min(max(x, 0), 6)` for each element."""
+    return as_float(x).apply(activations.ReLU6())
+
+
+def elu(x: Operand, alpha: float = 1.0) -> Tensor:
+    """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere. Clevert et al. (2016)."""
+    return as_float(x).apply(activations.ELU(checks.number("elu", "alpha", alpha)))
+
+
+def softplus(x: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
+    """`log(1 + exp(beta * x)) / beta`, a smooth ReLU. Where `beta * x > threshold`, it is `x`."""
+    if checks.number("softplus", "beta", beta) == 0:
+        raise ValueError("softplus: beta must not be zero")
+    threshold = checks.number("softplus", "threshold", threshold)
+    return as_float(x).apply(activations.Softplus(float(beta), threshold))
+
+
+def hardsigmoid(x: Operand) -> Tensor:
+    """`relu6(x + 3) / 6` for each element: a sigmoid made of straight lines."""
+    return as_float(x).apply(activations.HardSigmoid())
+
+
+def hardswish(x: Operand) -> Tensor:
+    """`x * hardsigmoid(x)` for each element. Howard et al. (2019)."""
+    return as_float(x).apply(activations.HardSwish())
 
 
 def gelu(x: Operand, approximate: str = "none") -> Tensor:
@@ -25,12 +64,11 @@ def gelu(x: Operand, approximate: str = "none") -> Tensor:
 
     With `approximate="tanh"`, `tanh(sqrt(2 / pi) * (x + 0.044715 * x**3))` stands in for the erf.
     """
-    x = as_float(x)
-    if approximate == "none":
-        return 0.5 * x * (1 + (x / math.sqrt(2)).apply(elementwise.Erf()))
-    if approximate == "tanh":
-        return 0.5 * x * (1 + (math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)).tanh())
-    raise ValueError(f'gelu: approximate must be "none" or "tanh", got {approximate!r}')
+    if approximate not in ("none", "tanh"):
+        raise ValueError(f'gelu: approximate must be "none" or "tanh", got {approximate!r}')
+    return as_float(x).apply(
+        activations.TanhGELU() if approximate == "tanh" else activations.GELU()
+    )
 
 
 def sigmoid(x: Operand) -> Tensor:
@@ -40,8 +78,7 @@ def sigmoid(x: Operand) -> Tensor:
 
 def silu(x: Operand) -> Tensor:
     """`x * sigmoid(x)` for each element, also called swish. Elfwing et al. (2018)."""
-    x = as_float(x)
-    return x * sigmoid(x)
+    return as_float(x).apply(activations.SiLU())
 
 
 def tanh(x: Operand) -> Tensor:
@@ -73,3 +110,17 @@ def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
         return x * 0
     y: Tensor = elementwise.Dropout(1 - p)(x)[0]
     return y
+
+
+def dropout2d(
+    x: Operand, p: float = 0.5, training: bool = True, *, data_format: str = "NCHW"
+) -> Tensor:
+    """`dropout` of whole channels of `(N, C, H, W)`, with the same `p` and `training`.
+
+    Neighbouring pixels are alike, so dropping single ones hides little. Tompson et al. (2015).
+    """
+    x, p = as_float(x), checks.fraction("dropout2d", "p", p)
+    images = checks.images_of("dropout2d", x.shape, data_format)
+    if not training or p == 0:
+        return x
+    return x * dropout(full(images.shape((1,) * len(images.size)), 1, x.dtype, device=x.device), p)

@@ -1,13 +1,14 @@
 """Argument checks that functions and layers share. They look at shapes and dtypes only."""
 
 import math
+import numbers
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from minidl.arraylike.promotion import unify
-from minidl.shapes import MAX_NUMBER, Shape, is_integer
+from minidl.shapes import Shape, checked_count
 from minidl.tensor import Operand, Tensor, as_float, as_tensor
 from minidl.window import MAX_CHANNEL_ELEMENTS
 
@@ -129,13 +130,7 @@ def check_new_size(op: str, old: Shape, new: Shape) -> None:
 
 def positive(op: str, name: str, value: Any) -> int:
     """`value` as an integer of 1 or more."""
-    if not is_integer(value):
-        raise TypeError(f"{op}: {name} must be an integer, got {value!r}")
-    if value < 1:
-        raise ValueError(f"{op}: {name} must be at least 1, got {value}")
-    if value > MAX_NUMBER:
-        raise ValueError(f"{op}: {name} must be at most {MAX_NUMBER:,}, got {value}")
-    return int(value)
+    return checked_count(op, name, value, minimum=1)
 
 
 def fraction(op: str, name: str, value: float) -> float:
@@ -143,3 +138,18 @@ def fraction(op: str, name: str, value: float) -> float:
     if not 0 <= value <= 1:
         raise ValueError(f"{op}: {name} must lie between 0 and 1, got {value}")
     return float(value)
+
+
+def number(op: str, name: str, value: Any) -> float:
+    """`value` as a float that is not NaN."""
+    if not isinstance(value, numbers.Real) or isinstance(value, bool) or math.isnan(value):
+        raise TypeError(f"{op}: {name} must be a number, got {value!r}")
+    return float(value)
+
+
+def integers(op: str, name: str, value: Operand, device: str | None = None) -> Tensor:
+    """`value` as a Tensor of integers. Plain numbers go on `device`."""
+    x = value if isinstance(value, Tensor) else Tensor(value, device=device)
+    if x.size and x.dtype.kind not in "iu":
+        raise TypeError(f'{op}: {name} must be integers, got {x.dtype}. Use {name}.astype("int64")')
+    return x if x.size else x.astype(np.int64)

@@ -3,15 +3,21 @@
 `reduction` is "mean", "sum", or "none" for one loss per sample (or per element).
 """
 
+import math
+
 import numpy as np
 
 from minidl.arraylike.promotion import unify
 from minidl.dtypes import DType
 from minidl.nn.functional import checks
-from minidl.ops.elementwise import Softplus
-from minidl.ops.losses import CrossEntropy, OneHot
+from minidl.ops.activations import Huber, Softplus
+from minidl.ops.elementwise import Bounded
+from minidl.ops.losses import BinaryCrossEntropy, CrossEntropy, OneHot
+from minidl.shapes import is_integer
 from minidl.tape.validation import check_devices
 from minidl.tensor import Operand, Tensor, as_float
+
+_NO_LABEL = -100  # PyTorch's default for `ignore_index`
 
 
 def cross_entropy(
@@ -19,27 +25,34 @@ def cross_entropy(
     target: Operand,
     weight: Operand | None = None,
     *,
+    ignore_index: int = _NO_LABEL,
     label_smoothing: float = 0.0,
     reduction: str = "mean",
 ) -> Tensor:
     """`-log(softmax(logits)[label])`, for raw scores `(N, classes, ...)` and labels `(N, ...)`.
 
     `target` holds integer labels, or probabilities of the scores' shape. `weight`, `(classes,)`,
-    scales each class's loss. `label_smoothing` divides that fraction of each target evenly among
-    all the classes, as in Szegedy et al. (2016). `reduction` is "mean", "sum" or "none".
+    scales each class's loss. A sample labelled `ignore_index` costs nothing, and is left out of
+    the mean. `label_smoothing` divides that fraction of each target evenly among all the classes,
+    as in Szegedy et al. (2016). `reduction` is "mean", "sum" or "none".
     """
     op, logits = "cross_entropy", as_float(logits)
     smoothing = checks.fraction(op, "label_smoothing", label_smoothing)
     target = _as_target(target, logits)
     has_probabilities = target.dtype.kind == "f" and target.shape == logits.shape
     rows = _class_rows(op, logits)  # (samples, classes)
-    if has_probabilities:
-        exact = _class_rows(op, target.astype(logits.dtype))
+    if not has_probabilities:
+        exact, ignores_any = _one_hot(op, target, logits, logits.dtype, ignore_index)
+    elif ignore_index == _NO_LABEL:
+        exact, ignores_any = _class_rows(op, target.astype(logits.dtype)), False
     else:
-        exact = _one_hot(op, target, logits, logits.dtype)
-    targets = exact * (1 - smoothing) + smoothing / rows.shape[1] if smoothing else exact
+        raise ValueError(f"{op}: ignore_index needs integer labels, but got probabilities")
 
-    total_weight = None
+    targets = exact
+    if smoothing:
+        share = smoothing / rows.shape[1]
+        targets = exact * (1 - smoothing) + (exact.sum(1, True) * share if ignores_any else share)
+    total_weight = exact.sum() if ignores_any else None
     if weight is not None:
         weight = _class_weights(op, weight, rows)
         targets = targets * weight
@@ -52,17 +65,20 @@ def nll_loss(
     target: Operand,
     weight: Operand | None = None,
     *,
+    ignore_index: int = _NO_LABEL,
     reduction: str = "mean",
 ) -> Tensor:
     """`-log_probabilities[label]`, for `(N, classes, ...)` and integer labels `(N, ...)`.
 
-    `target` holds the labels. `weight`, `(classes,)`, scales each class's loss. `reduction` is
-    "mean", "sum" or "none".
+    `target` holds the labels. `weight`, `(classes,)`, scales each class's loss. A sample labelled
+    `ignore_index` is left out. `reduction` is "mean", "sum" or "none".
     """
     op, scores = "nll_loss", as_float(log_probabilities)
     target = _as_target(target, scores)
-    rows, is_label = _class_rows(op, scores), _one_hot(op, target, scores, np.dtype(bool))
-    losses, total_weight = -rows.where(is_label, 0).sum(1), None
+    rows = _class_rows(op, scores)
+    is_label, ignores_any = _one_hot(op, target, scores, np.dtype(bool), ignore_index)
+    losses = -rows.where(is_label, 0).sum(1)
+    total_weight = is_label.sum() if ignores_any else None
     if weight is not None:
         sample_weights = (is_label * _class_weights(op, weight, rows)).sum(1)
         losses, total_weight = losses * sample_weights, sample_weights.sum()
@@ -87,6 +103,83 @@ def l1_loss(prediction: Operand, target: Operand, *, reduction: str = "mean") ->
     return _reduce("l1_loss", abs(prediction - target), reduction)
 
 
+def smooth_l1_loss(
+    prediction: Operand, target: Operand, *, reduction: str = "mean", beta: float = 1.0
+) -> Tensor:
+    """`error ** 2 / (2 * beta)` for an absolute error under `beta`, or else `error - beta / 2`.
+
+    The two tensors have one shape. `reduction` is "mean", "sum" or "none". Girshick (2015).
+    """
+    op = "smooth_l1_loss"
+    prediction, target = _same_shape(op, prediction, target)
+    if checks.number(op, "beta", beta) < 0:
+        raise ValueError(f"{op}: beta must not be negative, got {beta}")
+    error = prediction - target
+    return _reduce(op, error.apply(Huber(float(beta))) / beta if beta else abs(error), reduction)
+
+
+def huber_loss(
+    prediction: Operand, target: Operand, *, reduction: str = "mean", delta: float = 1.0
+) -> Tensor:
+    """Half the squared error up to an error of `delta`, and from there a straight line.
+
+    The two tensors have one shape. `reduction` is "mean", "sum" or "none". Huber (1964).
+    """
+    op = "huber_loss"
+    prediction, target = _same_shape(op, prediction, target)
+    if checks.number(op, "delta", delta) <= 0:
+        raise ValueError(f"{op}: delta must be positive, got {delta}")
+    return _reduce(op, (prediction - target).apply(Huber(float(delta))), reduction)
+
+
+def kl_div(
+    log_probabilities: Operand,
+    target: Operand,
+    *,
+    reduction: str = "mean",
+    log_target: bool = False,
+) -> Tensor:
+    """`target * (log(target) - log_probabilities)`, for two tensors of one shape `(N, ...)`.
+
+    With `log_target`, the target holds logarithms too. `reduction="batchmean"` gives the
+    Kullback-Leibler divergence, averaged over the samples. "mean" averages over all the elements,
+    as in PyTorch; "sum" and "none" are the others.
+    """
+    op = "kl_div"
+    logs, target = _same_shape(op, log_probabilities, target)
+    if log_target:
+        target, target_logs = target.exp(), target
+    else:
+        target = target.apply(Bounded(f"{op}: the target", 0, math.inf))
+        target_logs = target.where(target > 0, 1).log()
+    # What never happens adds nothing, even if its logarithm is -inf.
+    losses = target * (target_logs.where(target != 0, 0) - logs.where(target != 0, 0))
+    if reduction == "batchmean":
+        return losses.sum() / (len(losses) if losses.ndim else 1)
+    return _reduce(op, losses, reduction)
+
+
+def binary_cross_entropy(
+    probabilities: Operand,
+    target: Operand,
+    weight: Operand | None = None,
+    *,
+    reduction: str = "mean",
+) -> Tensor:
+    """`-target * log(probabilities) - (1 - target) * log(1 - probabilities)`.
+
+    Both have one shape, and lie from 0 to 1. No logarithm goes below -100. `weight` scales each
+    element's loss. `reduction` is "mean", "sum" or "none". For the result of a sigmoid,
+    `binary_cross_entropy_with_logits` is more exact.
+    """
+    op = "binary_cross_entropy"
+    probabilities, target = _same_shape(op, probabilities, target)
+    probabilities = probabilities.apply(Bounded(f"{op}: probabilities", 0, 1))
+    target = target.apply(Bounded(f"{op}: targets", 0, 1))
+    losses = probabilities.apply(BinaryCrossEntropy(), target)
+    return _reduce(op, _weighted(op, losses, weight), reduction)
+
+
 def binary_cross_entropy_with_logits(
     logits: Operand,
     target: Operand,
@@ -102,17 +195,18 @@ def binary_cross_entropy_with_logits(
     """
     op = "binary_cross_entropy_with_logits"
     logits, target = _same_shape(op, logits, target)
-    is_valid = (target >= 0) & (target <= 1)
-    if not is_valid.all():
-        raise ValueError(f"{op}: targets must lie between 0 and 1, got {target[~is_valid][0]:g}")
+    target = target.apply(Bounded(f"{op}: targets", 0, 1))
     # softplus(-x) is -log(sigmoid(x)), and softplus(x) is -log(1 - sigmoid(x))
-    positive = target * (-logits).apply(Softplus())
+    positive = _weighted(op, target * (-logits).apply(Softplus()), pos_weight)
     negative = (1 - target) * logits.apply(Softplus())
-    losses = (positive if pos_weight is None else positive * pos_weight) + negative
-    losses = losses if weight is None else losses * weight
-    if losses.shape != logits.shape:
-        raise ValueError(f"{op}: the weights would enlarge shape {logits.shape} to {losses.shape}")
-    return _reduce(op, losses, reduction)
+    return _reduce(op, _weighted(op, positive + negative, weight), reduction)
+
+
+def _weighted(op: str, losses: Tensor, weight: Operand | None) -> Tensor:
+    scaled = losses if weight is None else losses * weight
+    if scaled.shape != losses.shape:
+        raise ValueError(f"{op}: the weights would enlarge shape {losses.shape} to {scaled.shape}")
+    return scaled
 
 
 def _as_target(target: Operand, scores: Tensor) -> Tensor:
@@ -143,11 +237,19 @@ def _class_rows(op: str, scores: Tensor) -> Tensor:
         raise ValueError(f"{op}: expected scores of shape (N, classes, ...), got {scores.shape}")
     if scores.ndim == 2:
         return scores
-    return scores.transpose(0, *range(2, scores.ndim), 1).reshape(-1, scores.shape[1])
+    # Each class stays in one run of memory, so a sum over few classes adds long rows.
+    return scores.swapaxes(0, 1).flatten(1).T
 
 
-def _one_hot(op: str, labels: Tensor, scores: Tensor, dtype: DType) -> Tensor:
-    """Checked labels as ones among zeros, `(samples, classes)`."""
+def _one_hot(
+    op: str, labels: Tensor, scores: Tensor, dtype: DType, ignore_index: int
+) -> tuple[Tensor, bool]:
+    """Checked labels as ones among zeros, `(samples, classes)`, and whether any may be ignored.
+
+    The row of an ignored label holds only zeros.
+    """
+    if not is_integer(ignore_index):
+        raise TypeError(f"{op}: ignore_index must be an integer, got {ignore_index!r}")
     shape, classes = (scores.shape[0], *scores.shape[2:]), scores.shape[1]
     if labels.shape != shape:
         raise ValueError(
@@ -158,13 +260,17 @@ def _one_hot(op: str, labels: Tensor, scores: Tensor, dtype: DType) -> Tensor:
             f'{op}: labels must be integers, got {labels.dtype}. Use labels.astype("int64")'
         )
     check_devices(op, [scores, labels])
-    if not labels.backend.all_within(labels.data, 0, classes - 1):
-        values = labels.numpy()
+    labels = labels if labels.ndim == 1 else labels.flatten()
+    if not 0 <= ignore_index < classes and labels.backend.all_within(labels.data, 0, classes - 1):
+        return labels.apply(OneHot(classes, dtype)), False
+    is_kept = labels != int(ignore_index)
+    is_wrong = is_kept & ((labels < 0) | (labels >= classes))
+    if is_wrong.any():
         raise ValueError(
-            f"{op}: label {values[(values < 0) | (values >= classes)][0]} is out of range. "
+            f"{op}: label {labels[is_wrong][0].item()} is out of range. "
             f"With {classes} classes, labels run from 0 to {classes - 1}"
         )
-    return (labels if labels.ndim == 1 else labels.flatten()).apply(OneHot(classes, dtype))
+    return labels.where(is_kept, -1).apply(OneHot(classes, dtype)), True
 
 
 def _class_weights(op: str, weight: Operand, rows: Tensor) -> Tensor:
@@ -176,11 +282,13 @@ def _class_weights(op: str, weight: Operand, rows: Tensor) -> Tensor:
 def _reduce_samples(
     op: str, losses: Tensor, scores: Tensor, how: str, total_weight: Tensor | None
 ) -> Tensor:
-    """Reduce `(samples,)`. With class weights, the mean is a weighted one."""
+    """Reduce `(samples,)`. With class weights or ignored labels, the mean is a weighted one."""
     if how == "none":
         return losses.reshape(scores.shape[0], *scores.shape[2:])
     if how == "mean" and total_weight is not None:
-        return losses.sum() / total_weight
+        # A mean of nothing is NaN, but its gradient is zero, so the weights survive such a batch.
+        counts = total_weight != 0
+        return (losses.sum() / total_weight.where(counts, 1)).where(counts, math.nan)
     return _reduce(op, losses, how)
 
 

@@ -1,4 +1,4 @@
-"""Nearest and linear interpolation."""
+"""Changing an image's size: by interpolation, or by trading channels for pixels."""
 
 import math
 import numbers
@@ -10,7 +10,15 @@ from minidl.nn.functional import checks
 from minidl.ops import pooling
 from minidl.shapes import MAX_NUMBER, Shape, Sizes, per_axis
 from minidl.tape import Op
-from minidl.tensor import Operand, Tensor
+from minidl.tensor import Operand, Tensor, as_tensor
+
+_MODES = {
+    "nearest": "nearest",
+    "linear": "linear",
+    "bilinear": "linear",
+    "trilinear": "linear",
+    "bicubic": "cubic",
+}
 
 
 def interpolate(
@@ -24,15 +32,16 @@ def interpolate(
 ) -> Tensor:
     """Resize `(N, C, *input)` to `(N, C, *size)`, or to `floor(input * scale_factor)`.
 
-    `mode` is "nearest", or "linear" (also spelt "bilinear" and "trilinear"). With `align_corners`
-    the corner pixels' centres stay in place, and without it the image's outer edges do.
+    `mode` is "nearest", "linear" (also spelt "bilinear" and "trilinear"), or "bicubic", which may
+    overshoot the input's range. With `align_corners` the corner pixels' centres stay in place, and
+    without it the image's outer edges do.
     """
     x, mode = checks.numeric("interpolate", x), checked_mode("interpolate", mode, align_corners)
     options = size, scale_factor, mode, align_corners, data_format
     images, op = x.backend.memoize(_choose_op, x.shape, *options)
-    if mode == "linear" and x.dtype.kind != "f":
+    if mode != "nearest" and x.dtype.kind != "f":
         raise TypeError(
-            f'interpolate: linear mode needs floats, got {x.dtype}. Use x.astype("float32")'
+            f'interpolate: {mode} mode needs floats, got {x.dtype}. Use x.astype("float32")'
         )
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 
@@ -49,8 +58,9 @@ def _choose_op(
     size, factors = _new_size(images.size, size, scale_factor)
     checks.check_new_size("interpolate", images.size, size)
     axes = list(zip(images.size, size, factors or [None] * len(size), strict=True))
-    if mode == "linear":
-        tables = [taps.linear(*axis, align_corners) for axis in axes]
+    if mode != "nearest":
+        blend = taps.linear if mode == "linear" else taps.cubic
+        tables = [blend(*axis, align_corners) for axis in axes]
     elif all(new % old == 0 and factor in (None, new // old) for old, new, factor in axes):
         window = windows.pooling("interpolate", size, [new // old for old, new, _ in axes])
         window.check_size("interpolate")
@@ -61,12 +71,12 @@ def _choose_op(
 
 
 def checked_mode(op: str, mode: str, align_corners: bool) -> str:
-    """`mode` as "nearest" or "linear"."""
-    if mode not in ("nearest", "linear", "bilinear", "trilinear"):
-        raise ValueError(f"{op}: mode must be nearest, linear, bilinear or trilinear, got {mode!r}")
+    """`mode` as "nearest", "linear" or "cubic"."""
+    if mode not in tuple(_MODES):
+        raise ValueError(f"{op}: mode must be one of {', '.join(_MODES)}, got {mode!r}")
     if mode == "nearest" and align_corners:
-        raise ValueError(f'{op}: align_corners has a meaning only with mode="linear"')
-    return "nearest" if mode == "nearest" else "linear"
+        raise ValueError(f'{op}: align_corners has no meaning with mode="nearest"')
+    return _MODES[mode]
 
 
 def _new_size(
@@ -91,3 +101,42 @@ def _new_size(
     if min(new) < 1:
         raise ValueError(f"interpolate: scale_factor {scale_factor} shrinks size {old} to {new}")
     return new, tuple(factors)
+
+
+def pixel_shuffle(x: Operand, upscale_factor: int, *, data_format: str = "NCHW") -> Tensor:
+    """Spread channels over pixels: `(N, C * r * r, H, W)` gives `(N, C, H * r, W * r)`.
+
+    `r` is the `upscale_factor`. Shi et al. (2016) enlarge images in this way.
+    """
+    x = as_tensor(x)
+    images = checks.images_of("pixel_shuffle", x.shape, data_format, ranks=[2])
+    r = checked_upscale("pixel_shuffle", upscale_factor, images.channels)
+    batch, channels, (height, width) = images.batch, images.channels // r**2, images.size
+    x = images.to_channels_first(x).reshape(batch, channels, r, r, height, width)
+    y = x.transpose(0, 1, 4, 2, 5, 3).reshape(batch, channels, height * r, width * r)
+    return images.from_channels_first(y)
+
+
+def checked_upscale(op: str, factor: int, channels: int) -> int:
+    """`factor` as an integer whose square divides `channels`."""
+    if channels % checks.positive(op, "upscale_factor", factor) ** 2:
+        raise ValueError(
+            f"{op}: the square of upscale_factor={factor} must divide {channels} channels"
+        )
+    return int(factor)
+
+
+def pixel_unshuffle(x: Operand, downscale_factor: int, *, data_format: str = "NCHW") -> Tensor:
+    """The inverse of `pixel_shuffle`: `(N, C, H * r, W * r)` gives `(N, C * r * r, H, W)`.
+
+    `r` is the `downscale_factor`.
+    """
+    op, x = "pixel_unshuffle", as_tensor(x)
+    images = checks.images_of(op, x.shape, data_format, ranks=[2])
+    r = checks.positive(op, "downscale_factor", downscale_factor)
+    if images.size[0] % r or images.size[1] % r:
+        raise ValueError(f"{op}: downscale_factor={r} must divide the size {images.size}")
+    batch, channels, (height, width) = images.batch, images.channels, (n // r for n in images.size)
+    x = images.to_channels_first(x).reshape(batch, channels, height, r, width, r)
+    y = x.transpose(0, 1, 3, 5, 2, 4).reshape(batch, channels * r * r, height, width)
+    return images.from_channels_first(y)

@@ -17,8 +17,8 @@ from tests.backend.cupy.host_kernels import HostKernel
 from tests.backend.cupy.strict_array import ndarray, operand, strict, traffic, ufunc, wrapped
 
 UFUNCS = """
-    add subtract multiply divide power matmul maximum minimum absolute sign floor rint exp log log1p
-    sqrt sin cos tanh isfinite isnan equal not_equal less less_equal greater greater_equal
+    add subtract multiply divide power matmul maximum minimum absolute sign floor ceil rint exp log
+    log1p sqrt sin cos tanh isfinite isnan equal not_equal less less_equal greater greater_equal
     bitwise_and bitwise_or bitwise_xor invert
 """
 
@@ -27,6 +27,7 @@ KEYWORDS = {
     **dict.fromkeys(["zeros", "ones", "full", "arange", "zeros_like", "ones_like"], "dtype"),
     **dict.fromkeys(["where", "broadcast_to", "split", "transpose", "shape", "ndim", "size"], ""),
     "clip": "out",
+    "argsort": "axis kind",
 }
 
 

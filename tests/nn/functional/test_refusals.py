@@ -77,7 +77,7 @@ BAD_VALUES = [
     (lambda: F.interpolate(X, 2, 2), "size or scale_factor"),
     (lambda: F.interpolate(X, scale_factor=0.1), "(5, 6)", "(0, 0)"),
     (lambda: F.interpolate(X, scale_factor=np.nan), "scale_factor", "nan"),
-    (lambda: F.interpolate(X, 2, mode="bicubic"), "'bicubic'"),
+    (lambda: F.interpolate(X, 2, mode="lanczos"), "'lanczos'"),
     (lambda: F.interpolate(X, 2, align_corners=True), "align_corners"),
     (lambda: nn.Conv2D(3, 4, 2, groups=2), "groups=2", "in_channels=3"),
     (lambda: nn.Conv1D(3, 4, 2)(X), "Conv1D", "(N, C, L)", "(2, 3, 5, 6)"),

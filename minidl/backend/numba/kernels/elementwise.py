@@ -29,6 +29,14 @@ def add(count: int, a: Floats, b: Floats, has_relu: int, out: Floats) -> None:
         out[i] = floor if value < floor else value
 
 
+def copy_runs(runs: int, length: int, x: Floats, x_step: int, out: Floats, out_step: int) -> None:
+    """Copy `runs` of one `length`, which start a step apart on each side."""
+    for run in range(runs):
+        source, target = at(x, run * x_step), at(out, run * out_step)
+        for i in range(length):
+            target[i] = source[i]
+
+
 def permute(
     count: int, x: Floats, sizes: Ints, steps: Ints, chunks: int, step: int, out: Floats
 ) -> None:

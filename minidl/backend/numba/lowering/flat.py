@@ -5,12 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from minidl.backend.formulas import Formula
 from minidl.backend.numba.instructions import Assembler, At, Each, Partial, image_size, pixel_count
-from minidl.backend.numba.kernels import elementwise
+from minidl.backend.numba.kernels import elementwise, formulas
 from minidl.backend.program import Variable
 from minidl.shapes import Shape, ceil_div
 
-KERNELS = "add", "relu", "relu_grad", "reshape", "sgd_step", "adam_step"
+KERNELS = (
+    *("add", "relu", "relu_grad", "activation", "activation_grad"),
+    *("reshape", "concatenate", "slice_channels", "sgd_step", "adam_step"),
+)
 BLOCK = 1024  # elements: the unit in which threads divide a weight
 
 
@@ -25,6 +29,42 @@ def relu(code: Assembler, y: Variable, x: Variable) -> None:
 
 def relu_grad(code: Assembler, out: Variable, grad: Variable, y: Variable) -> None:
     code.emit(elementwise.gate, Each(image_size(y)), grad, y, out, writes=[out])
+
+
+def activation(code: Assembler, y: Variable, x: Variable, formula: Formula) -> None:
+    _formula(code, y, x, None, formula.value)
+
+
+def activation_grad(
+    code: Assembler, out: Variable, grad: Variable, x: Variable, formula: Formula
+) -> None:
+    _formula(code, out, x, grad, formula.derivative)
+
+
+def _formula(
+    code: Assembler, out: Variable, x: Variable, factor: Variable | None, function: Any
+) -> None:
+    lines, numbers = formulas.write_code(function)
+    kernel, table = formulas.formula(lines), np.array(numbers)
+    if x.per_image:
+        code.emit(kernel, Each(image_size(x)), table, x, factor, out, writes=[out])
+        return
+    blocks = [array and At(array, step=BLOCK) for array in (x, factor, out)]
+    items = ceil_div(x.size, BLOCK)
+    code.emit(kernel, Each(BLOCK, x.size), table, *blocks, writes=[out], items=items, work=x.size)
+
+
+def concatenate(code: Assembler, y: Variable, *parts: Variable) -> None:
+    start = 0
+    for x in parts:
+        operands = Each(pixel_count(x)), x.shape[1], x, x.shape[1], At(y, start), y.shape[1]
+        code.emit(elementwise.copy_runs, *operands, writes=[y])
+        start += x.shape[1]
+
+
+def slice_channels(code: Assembler, y: Variable, x: Variable, start: int, stop: int) -> None:
+    operands = Each(pixel_count(x)), stop - start, At(x, start), x.shape[1], y, stop - start
+    code.emit(elementwise.copy_runs, *operands, writes=[y])
 
 
 def reshape(code: Assembler, y: Variable, x: Variable, shape: Shape) -> None:

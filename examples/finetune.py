@@ -1,0 +1,60 @@
+"""Fine-tune a ResNet-18 from ImageNet on your photographs: --data has a folder for each class."""
+
+from common import save_rows, start
+
+import minidl
+from minidl import nn, optim
+from minidl.data import Augment, DataLoader
+from minidl.nn import functional as F
+
+SIZE = 128
+OPTIONS = [("--weights", "timm/resnet18.a1_in1k"), ("--images", 2000)]  # at most so many
+
+
+class Classifier(nn.Module):
+    def __init__(self, classes, weights):
+        self.resnet = minidl.models.resnet18(classes, weights)
+        self.mean = minidl.tensor([0.485, 0.456, 0.406]).reshape(3, 1, 1)  # ImageNet's
+        self.std = minidl.tensor([0.229, 0.224, 0.225]).reshape(3, 1, 1)
+
+    def forward(self, x):
+        """Grey images broadcast to three channels."""
+        x = F.interpolate(x, SIZE, mode="bilinear")
+        return self.resnet((x - self.mean) / self.std)
+
+
+def train_parts(parts, lr, epochs):
+    """The rest of the model stays as it is, running statistics included."""
+    model.freeze()
+    optimizer = optim.AdamW([p for part in parts for p in part.unfreeze().parameters()])
+    schedule = optim.OneCycleLR(optimizer, lr, epochs * len(batches))
+    minidl.fit(
+        model,
+        batches,
+        optimizer,
+        epochs=epochs,
+        schedule=schedule,
+        validation=DataLoader(test, 32),
+        on_epoch=lambda e: print(f"epoch {e['epoch']}: accuracy {e['validation_accuracy']:.1%}"),
+    )
+
+
+if __name__ == "__main__":
+    args, train, test = start(
+        __doc__, epochs=3, picture="finetune.png", shape=(3, SIZE, SIZE), options=OPTIONS
+    )
+    train, test = (x.subset(minidl.randperm(len(x))[: args.images].numpy()) for x in (train, test))
+    batches = DataLoader(train, 32, shuffle=True, transform=Augment(shift=2, scale=0.1))
+    model = minidl.compile(Classifier(train.num_classes, args.weights))
+
+    print("The new last layer alone, so that its first errors do not spoil the rest:")
+    train_parts([model.resnet.fc], lr=0.01, epochs=1)
+    print("With the last two stages:")
+    resnet = model.resnet
+    train_parts([resnet.layer3, resnet.layer4, resnet.fc], lr=0.002, epochs=args.epochs)
+
+    x, _ = next(iter(DataLoader(test, 8)))
+    with minidl.no_grad():
+        found = model.eval()(x).argmax(axis=1).tolist()
+    names = train.class_names or range(train.num_classes)
+    save_rows({"found": x}, args.out, captions=[str(names[label]) for label in found])

@@ -1,0 +1,69 @@
+"""Formulas that are written once, and run on whatever has NumPy's arithmetic.
+
+Arrays give a result. Tensors give one that can be differentiated again. `symbols.py` gives the
+steps of an activation, which the `numba` backend compiles.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple, Protocol
+
+
+class Math(NamedTuple):
+    """The functions that a formula may call, besides operators, `abs`, `clip` and `astype`."""
+
+    exp: Callable[[Any], Any]
+    log1p: Callable[[Any], Any]  # from 0 to 1
+    erf: Callable[[Any], Any]
+    sigmoid: Callable[[Any], Any]
+    where: Callable[[Any, Any, Any], Any]
+
+
+class Formula(Protocol):
+    """A function of each element. Two that are equal compute the same."""
+
+    def value(self, m: Math, x: Any) -> Any:
+        """The function at `x`."""
+
+    def derivative(self, m: Math, x: Any) -> Any:
+        """Its derivative at `x`."""
+
+
+def normalize_groups(x: Any, groups: int, eps: float) -> tuple[Any, Any]:
+    """Each image's groups of channels as rows of mean 0 and variance 1, and their `1 / std`.
+
+    `(N, C, ...)` gives `(N, groups, elements)` and `(N, groups, 1)`.
+    """
+    rows = _rows(x, groups)
+    centred = rows - rows.mean(axis=2, keepdims=True)
+    inverse_std = ((centred * centred).mean(axis=2, keepdims=True) + eps) ** -0.5
+    return centred * inverse_std, inverse_std
+
+
+def group_norm_grad(grad: Any, x: Any, weight: Any, groups: int, eps: float) -> tuple[Any, ...]:
+    """Group normalisation's gradients for `x`, and each image's `(N, C)` for weight and bias."""
+    normal, inverse_std = normalize_groups(x, groups, eps)
+    grad = _rows(grad, len(weight))  # (N, C, pixels)
+    scaled = (grad * weight[:, None]).reshape(normal.shape)
+    # An element moves its own result, and the others of its group through the mean and variance.
+    through_mean = scaled.mean(axis=2, keepdims=True)
+    through_variance = normal * (scaled * normal).mean(axis=2, keepdims=True)
+    x_grad = (scaled - through_mean - through_variance) * inverse_std
+    weight_grad = (grad * normal.reshape(grad.shape)).sum(axis=2)
+    return x_grad.reshape(x.shape), weight_grad, grad.sum(axis=2)
+
+
+def _rows(x: Any, count: int) -> Any:
+    """`(N, ...)` as `(N, count, rest)` in row-major order, where NumPy's sums do not drift."""
+    return x.copy().reshape(len(x), count, math.prod(x.shape[1:]) // count)
+
+
+def approximate_erf(x: Any, exp: Callable[[Any], Any], copysign: Callable[[Any, Any], Any]) -> Any:
+    """The error function to within 1.5e-7, by Abramowitz and Stegun's formula 7.1.26."""
+    size = abs(x).clip(0, 6)  # beyond that, erf is 1
+    t = 1 / (1 + 0.3275911 * size)
+    series = 1.061405429 * t
+    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+        series += coefficient
+        series *= t
+    return copysign(1 - series * exp(-size * size), x)
