@@ -106,6 +106,13 @@ class Tensor(Indexing, InPlace, Protocols):
             return self.record, self._position
         return self if self._requires_grad else None
 
+    @staticmethod
+    def _fresh(array: Array) -> Tensor:
+        """A gradient in new memory, which need not be copied to become a `.grad`."""
+        tensor = Tensor.wrap(array)
+        tensor._is_fresh = array.flags.c_contiguous
+        return tensor
+
     def _record_as(self, record: Record, position: int) -> None:
         self.record, self._position, self._requires_grad = record, position, True
 

@@ -26,10 +26,10 @@ class Minidl:
     def schedule(self, *arguments, **options):
         return self.library.optim.OneCycleLR(*arguments, **options)
 
-    def tensor(self, array):
-        if array.ndim < 4 or self.library.get_backend().device != "cpu":
+    def tensor(self, array, is_loaded=True):
+        if not is_loaded or array.ndim < 4 or self.library.get_backend().device != "cpu":
             return self.library.tensor(array)
-        # Channels last in memory, as a DataLoader and every image layer leave them.
+        # Channels last in memory, as a DataLoader leaves them.
         return self.library.tensor(np.moveaxis(array, 1, -1)).transpose(0, 3, 1, 2)
 
 
@@ -58,7 +58,7 @@ class Torch:
     def schedule(self, *arguments, **options):
         return self.library.optim.lr_scheduler.OneCycleLR(*arguments, **options)
 
-    def tensor(self, array):
+    def tensor(self, array, is_loaded=True):
         tensor = self.library.from_numpy(array).to(self.device)
         if self.tuned and array.ndim == 4:
             return tensor.to(memory_format=self.library.channels_last)

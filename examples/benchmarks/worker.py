@@ -77,8 +77,9 @@ def operator(us, name, size):
     """One layer's forward and backward pass. A first layer needs no gradient for its input."""
     layer, shape = OPERATORS[name]
     model, random = us.model([layer]), np.random.default_rng(0)
-    x = us.tensor(random.standard_normal((size, *shape), np.float32))
-    gradient = us.tensor(np.asarray(random.standard_normal(tuple(model(x).shape), np.float32)))
+    x = us.tensor(random.standard_normal((size, *shape), np.float32), is_loaded=False)
+    gradient = np.asarray(random.standard_normal(tuple(model(x).shape), np.float32))
+    gradient = us.tensor(gradient, is_loaded=False)
     x.requires_grad = shape[0] > 1
 
     def run():

@@ -8,6 +8,17 @@ import math
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
+# A minimax fit of atanh(erf(x)) / x, in powers of x * x
+_ERF = (
+    1.128378732e00,
+    1.027721022e-01,
+    -1.967093615e-04,
+    -6.166005987e-04,
+    8.669427419e-05,
+    -5.544646639e-06,
+    1.361322064e-07,
+)
+
 
 class Math(NamedTuple):
     """The functions that a formula may call, besides operators, `abs`, `clip` and `astype`."""
@@ -58,12 +69,14 @@ def _rows(x: Any, count: int) -> Any:
     return x.copy().reshape(len(x), count, math.prod(x.shape[1:]) // count)
 
 
-def approximate_erf(x: Any, exp: Callable[[Any], Any], copysign: Callable[[Any, Any], Any]) -> Any:
-    """The error function to within 1.5e-7, by Abramowitz and Stegun's formula 7.1.26."""
-    size = abs(x).clip(0, 6)  # beyond that, erf is 1
-    t = 1 / (1 + 0.3275911 * size)
-    series = 1.061405429 * t
-    for coefficient in (-1.453152027, 1.421413741, -0.284496736, 0.254829592):
+def approximate_erf(x: Any, tanh: Callable[[Any], Any]) -> Any:
+    """The error function to within 2e-7 in float32, as the tanh of an odd polynomial."""
+    near = x.clip(-4.25, 4.25)  # where the tanh is exactly 1
+    square = near * near
+    series = _ERF[-1] * square
+    for coefficient in _ERF[-2:0:-1]:
         series += coefficient
-        series *= t
-    return copysign(1 - series * exp(-size * size), x)
+        series *= square
+    series += _ERF[0]
+    series *= near
+    return tanh(series)

@@ -39,7 +39,7 @@ class Activation(Elementwise):
             wide = x.astype(np.promote_types(x.dtype, np.float32))
             derivative: Tensor = self.derivative(_ON_THE_TAPE, wide)
             return grad * derivative
-        return grad.wrap(self.xp.asarray(self.backend.activation_grad(grad.data, x.data, self)))
+        return grad._fresh(self.xp.asarray(self.backend.activation_grad(grad.data, x.data, self)))
 
 
 def step(x: Any) -> Any:
@@ -55,8 +55,7 @@ class LeakyReLU(Activation):
         return x.clip(0, math.inf) + self.slope * x.clip(-math.inf, 0)
 
     def derivative(self, m: Math, x: Any) -> Any:
-        is_positive = step(x)
-        return is_positive + self.slope * (1 - is_positive)
+        return step(x) * (1 - self.slope) + self.slope
 
 
 class NegativePart(Activation):
@@ -158,7 +157,7 @@ class HardSwish(Activation):
 
     def derivative(self, m: Math, x: Any) -> Any:
         near = x.clip(-3, 3)
-        return (near + 3 + near * step(3 - abs(x))) / 6
+        return (near + near * step(3 - abs(x))) * (1 / 6) + 0.5
 
 
 @dataclass(unsafe_hash=True)

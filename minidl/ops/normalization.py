@@ -97,4 +97,4 @@ class GroupNorm(Op):
         if grad_mode.state.is_enabled:  # a second derivative may follow
             return formulas.group_norm_grad(grad, x, weight, self.groups, self.eps)
         grads = self.backend.group_norm_grad(grad.data, x.data, weight.data, self.groups, self.eps)
-        return list(map(grad.wrap, grads))
+        return list(map(grad._fresh, grads))

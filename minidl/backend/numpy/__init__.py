@@ -5,6 +5,7 @@ arrays and other dtypes than float32 and float64 go to the textbook.
 """
 
 import functools
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,8 @@ from minidl.backend.numpy import (
     pooling,
     resampling,
     runner,
+    scattering,
+    softmax,
 )
 from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
@@ -35,6 +38,7 @@ from minidl.shapes import Shape
 from minidl.taps import Taps
 from minidl.window import Window
 
+MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 
 
@@ -137,8 +141,11 @@ class NumpyBackend(Backend):
         if _is_large(x) and axes == other_axes(x) and layout.is_batch_last(x):
             return channels.sums(batch_last(x))
         is_trailing = axes == tuple(range(x.ndim - len(axes), x.ndim))
-        if is_trailing and x.flags.c_contiguous and _is_supported(x):
-            return x.sum(axis=axes)  # along memory NumPy sums pairwise, which does not drift
+        is_short = _is_large(x) and math.prod(x.shape[i] for i in axes) <= softmax.MOST_CLASSES
+        if is_short or (is_trailing and x.flags.c_contiguous and _is_supported(x)):
+            return x.sum(
+                axis=axes
+            )  # along memory NumPy sums pairwise, and a short sum cannot drift
         return super().sum(x, axes)
 
     def relu(self, x: Array) -> Array:
@@ -183,8 +190,24 @@ class NumpyBackend(Backend):
         with blas.limited(1):  # the products are too thin to share
             return resampling.resample(x, axis, taps)
 
+    def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
+        is_plain = all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in key)
+        if not (is_plain and key and _is_large(values)):
+            return super().scatter_add(values, key, shape)
+        return scattering.scatter_add(values, key, shape)
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        if not (_are_pixel_scores(logits, targets) and np.isfinite(logits).all()):
+            return super().cross_entropy(logits, targets)
+        return softmax.cross_entropy(layout.dense(logits.T), layout.dense(targets.T))
+
+    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
+        if not _are_pixel_scores(logits, targets, grad):
+            return super().cross_entropy_grad(grad, logits, targets)
+        return softmax.cross_entropy_grad(grad, layout.dense(logits.T), layout.dense(targets.T)).T
+
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
-        if len(labels) < 4096:
+        if len(labels) < MANY_SAMPLES:
             return super().one_hot(labels, classes, dtype)
         return (labels == np.arange(classes)[:, None]).astype(dtype).T  # as pixels' scores lie
 
@@ -222,6 +245,11 @@ def _is_supported(x: Array, *others: Array | None) -> bool:
 
 def _are_images(x: Array, *others: Array) -> bool:
     return x.ndim > 2 and _is_supported(x, *others)
+
+
+def _are_pixel_scores(logits: Array, *others: Array) -> bool:
+    is_narrow = len(logits) >= MANY_SAMPLES and logits.shape[1] <= softmax.MOST_CLASSES
+    return is_narrow and _is_supported(logits, *others)
 
 
 def _is_large(x: Array) -> bool:

@@ -95,9 +95,7 @@ def erf(x: Array) -> Array:
     """The error function: exact in float64, and otherwise as exact as float32 can show."""
     if x.dtype == np.float64:
         return Backend().erf(x)
-    return approximate_erf(x.astype(np.float32, copy=False), np.exp, np.copysign).astype(
-        x.dtype, copy=False
-    )
+    return approximate_erf(x.astype(np.float32, copy=False), np.tanh).astype(x.dtype, copy=False)
 
 
 _MATH = Math(np.exp, np.log1p, erf, sigmoid, np.where)

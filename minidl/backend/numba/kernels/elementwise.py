@@ -7,6 +7,8 @@ import numpy as np
 from minidl.backend.numba.intrinsics import at
 from minidl.backend.numba.jit import Floats, Ints
 
+TILE = 16  # floats in a cache line
+
 
 def clear(count: int, x: Floats) -> None:
     """`x = 0`."""
@@ -42,14 +44,19 @@ def permute(
 ) -> None:
     """Fill a dense `(count, *sizes)` from `x`, whose axes have `steps`, adding up its chunks."""
     rows, columns, column_step = sizes[0], sizes[1], steps[2]
-    for i in range(count):
-        for j in range(rows):
-            source, target = at(x, i * steps[0] + j * steps[1]), at(out, (i * rows + j) * columns)
-            for k in range(columns):
-                target[k] = source[k * column_step]
-            for chunk in range(1, chunks):
-                for k in range(columns):
-                    target[k] += source[chunk * step + k * column_step]
+    width = TILE if column_step >= TILE else columns
+    for first in range(0, count, TILE):  # in tiles, so that each line of `x` is fetched only once
+        for left in range(0, columns, width):
+            length = min(width, columns - left)
+            for j in range(rows):
+                for i in range(first, min(first + TILE, count)):
+                    source = at(x, i * steps[0] + j * steps[1] + left * column_step)
+                    target = at(out, (i * rows + j) * columns + left)
+                    for k in range(length):
+                        target[k] = source[k * column_step]
+                    for chunk in range(1, chunks):
+                        for k in range(length):
+                            target[k] += source[chunk * step + k * column_step]
 
 
 def mix_offsets(

@@ -78,7 +78,7 @@ def _log1p(x: Any) -> Any:
 
 
 def _erf(x: Any) -> Any:
-    return approximate_erf(x, _exp, lambda size, sign: operation("Where")(sign > 0, size, -size))
+    return approximate_erf(x, lambda u: 1 - 2 / (1 + _exp(u + u)))
 
 
 def _sigmoid(x: Any) -> Any:
