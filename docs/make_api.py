@@ -28,6 +28,7 @@ MODULES = [
 # Members that other files of the package need, and users do not.
 INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within", "optimizer_steps"}
 INTERNAL |= {"Backend.note_write", "Tape.on_call"}
+NOT_MADE_BY_USERS = {"Trainer"}
 # What a kernel is handed. These modules also hold much that is not public.
 CLASSES = {"minidl.window": ["Window", "Axis"]}
 UNLISTED = {"minidl": ["abs", "round"]}  # public, but not in `__all__`
@@ -42,7 +43,9 @@ def signature(value):
     """The parameters and their defaults, without annotations, `self` and private fields."""
     if isinstance(value, property) or not callable(value):
         return ""
-    if inspect.isclass(value) and not inspect.isfunction(value.__init__):
+    if inspect.isclass(value) and (
+        value.__name__ in NOT_MADE_BY_USERS or not inspect.isfunction(value.__init__)
+    ):
         return ""
     shown = []
     for parameter in inspect.signature(value).parameters.values():

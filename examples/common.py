@@ -1,12 +1,14 @@
 """The options and the set-up that the examples share."""
 
 import argparse
+import sys
 
 import minidl
 from minidl import optim
 from minidl.extras import require
 
 DIGIT = (1, 28, 28)
+CHECKPOINTS = [("--run", "")]  # a folder in which training is saved, and from which it goes on
 
 
 def start(description, epochs, data="sample", picture=None, shape=None, options=()):
@@ -21,7 +23,9 @@ def start(description, epochs, data="sample", picture=None, shape=None, options=
     if picture:
         parser.add_argument("--out", default=picture, help=f"the picture (default: {picture})")
     for flag, default in options:
-        parser.add_argument(flag, type=type(default), default=default, help=f"default: {default}")
+        parser.add_argument(
+            flag, type=type(default), default=default, help=f"default: {default or None}"
+        )
     args = parser.parse_args()
     try:
         if args.epochs < 1:
@@ -55,6 +59,7 @@ def train_classifier(model, train, test, epochs, transform=None):
         schedule=schedule,
         validation=test,
         compile=True,
+        progress=sys.stderr.isatty(),
         on_epoch=lambda e: print(f"epoch {e['epoch']}: accuracy {e['validation_accuracy']:.2%}"),
     )
 

@@ -53,6 +53,7 @@ if __name__ == "__main__":
     discriminator = minidl.compile(make_discriminator().apply(initialise))
     forger = optim.Adam(generator.parameters(), lr=0.0005, betas=(0.5, 0.999))
     judge = optim.Adam(discriminator.parameters(), lr=0.0005, betas=(0.5, 0.999))
+    schedules = [optim.LinearLR(each, 1, 0, total_iters=args.epochs) for each in (forger, judge)]
 
     for epoch in range(1, args.epochs + 1):
         for real, _ in DataLoader(train, 64, shuffle=True):
@@ -63,6 +64,8 @@ if __name__ == "__main__":
             )
             judging = descend(judge, sum(errors))
             forging = descend(forger, loss_towards(1, discriminator(fake)))
+        for schedule in schedules:
+            schedule.step()
         print(f"epoch {epoch}: discriminator's loss {judging:.2f}, generator's {forging:.2f}")
 
     with minidl.no_grad():

@@ -6,7 +6,7 @@ network predicts that mixture's derivative by `a`, the velocity of Salimans and 
 
 import math
 
-from common import DIGIT, save_rows, start
+from common import CHECKPOINTS, DIGIT, save_rows, start
 
 import minidl
 from minidl import nn, optim
@@ -62,6 +62,13 @@ def rotate(a, b, time):
     return angle.cos() * a + angle.sin() * b, angle.cos() * b - angle.sin() * a
 
 
+def denoising_loss(model, batch):
+    x, labels = batch
+    time = minidl.rand(len(x))
+    mixture, velocity = rotate(2 * x - 1, minidl.randn_like(x), time)
+    return F.mse_loss(model(mixture, time, labels), velocity)
+
+
 def sample(model, labels, steps=40):
     """Walk from pure noise to an image. Each step mixes the best guess with fresh noise."""
     clean = minidl.zeros(len(labels), *DIGIT)
@@ -73,27 +80,27 @@ def sample(model, labels, steps=40):
 
 
 if __name__ == "__main__":
-    args, train, test = start(__doc__, epochs=20, picture="diffusion.png", shape=DIGIT)
+    args, train, test = start(
+        __doc__, 20, picture="diffusion.png", shape=DIGIT, options=CHECKPOINTS
+    )
     model, batches = (
         minidl.compile(Denoiser(train.num_classes)),
         DataLoader(train, 64, shuffle=True),
     )
-    optimizer, average = optim.AdamW(model.parameters()), optim.EMA(model, decay=0.98)
-    schedule = optim.OneCycleLR(optimizer, 0.003, args.epochs * len(batches), pct_start=0.1)
-
-    for epoch in range(1, args.epochs + 1):
-        total = 0
-        for x, labels in batches:
-            time = minidl.rand(len(x))
-            mixture, velocity = rotate(2 * x - 1, minidl.randn_like(x), time)
-            loss = F.mse_loss(model(mixture, time, labels), velocity)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-            average.update()
-            total += loss.item()
-        print(f"epoch {epoch}: squared error {total / len(batches):.4f}")
+    optimizer = optim.AdamW(model.parameters())
+    history = minidl.fit(
+        model,
+        batches,
+        optimizer,
+        epochs=args.epochs,
+        step=denoising_loss,
+        schedule=optim.OneCycleLR(optimizer, 0.003, args.epochs * len(batches), pct_start=0.1),
+        callbacks=[optim.EMA(model, decay=0.98)],  # the model ends with the averaged weights
+        out=args.run or None,
+        resume=bool(args.run),
+    )
+    print(f"squared error {history[-1]['loss']:.4f}")
 
     labels = minidl.arange(10, dtype="int64") % train.num_classes
-    save_rows({f"sample {i}": sample(average.model, labels) for i in range(1, 5)}, args.out)
+    with minidl.no_grad():
+        save_rows({f"sample {i}": sample(model, labels) for i in range(1, 5)}, args.out)

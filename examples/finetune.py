@@ -5,6 +5,7 @@ from common import save_rows, start
 import minidl
 from minidl import nn, optim
 from minidl.data import Augment, DataLoader
+from minidl.models import Standardize
 from minidl.nn import functional as F
 
 SIZE = 128
@@ -14,13 +15,11 @@ OPTIONS = [("--weights", "timm/resnet18.a1_in1k"), ("--images", 2000)]  # at mos
 class Classifier(nn.Module):
     def __init__(self, classes, weights):
         self.resnet = minidl.models.resnet18(classes, weights)
-        self.mean = minidl.tensor([0.485, 0.456, 0.406]).reshape(3, 1, 1)  # ImageNet's
-        self.std = minidl.tensor([0.229, 0.224, 0.225]).reshape(3, 1, 1)
+        self.standardize = Standardize(3, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
     def forward(self, x):
-        """Grey images broadcast to three channels."""
-        x = F.interpolate(x, SIZE, mode="bilinear")
-        return self.resnet((x - self.mean) / self.std)
+        x = F.interpolate(x, SIZE, mode="bilinear").broadcast_to(len(x), 3, SIZE, SIZE)
+        return self.resnet(self.standardize(x))
 
 
 def train_parts(parts, lr, epochs):
@@ -28,15 +27,15 @@ def train_parts(parts, lr, epochs):
     model.freeze()
     optimizer = optim.AdamW([p for part in parts for p in part.unfreeze().parameters()])
     schedule = optim.OneCycleLR(optimizer, lr, epochs * len(batches))
-    minidl.fit(
+    history = minidl.fit(
         model,
         batches,
         optimizer,
         epochs=epochs,
         schedule=schedule,
         validation=DataLoader(test, 32),
-        on_epoch=lambda e: print(f"epoch {e['epoch']}: accuracy {e['validation_accuracy']:.1%}"),
     )
+    print(f"accuracy {history[-1]['validation_accuracy']:.1%}")
 
 
 if __name__ == "__main__":

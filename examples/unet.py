@@ -1,6 +1,6 @@
 """A U-Net that tells two overlapping digits apart, pixel by pixel. Ronneberger et al. (2015)."""
 
-from common import DIGIT, save_rows, start
+from common import CHECKPOINTS, DIGIT, save_rows, start
 
 import minidl
 from minidl import nn, optim
@@ -45,6 +45,17 @@ def overlay(x, labels):
     return minidl.maximum(first, second), minidl.where((a > 0) & (b > 0), BOTH, a + b)
 
 
+def segmentation_step(model, batch):
+    x, classes = overlay(*batch)
+    scores = model(x)
+    return F.cross_entropy(scores, classes, ignore_index=BOTH), scores, classes
+
+
+def ink_accuracy(scores, classes):
+    """The background is easy, and would hide the mistakes."""
+    return (scores.argmax(axis=1) == classes)[classes > 0].mean()
+
+
 def coloured(classes):
     hues = minidl.arange(3) * 2.1 + classes[..., None] * 2.4
     colours = minidl.where(classes[..., None] == BOTH, 1, 0.6 + 0.4 * hues.cos())
@@ -52,27 +63,27 @@ def coloured(classes):
 
 
 if __name__ == "__main__":
-    args, train, test = start(__doc__, epochs=10, picture="unet.png", shape=DIGIT)
+    args, train, test = start(__doc__, 5, picture="unet.png", shape=DIGIT, options=CHECKPOINTS)
     model, batches = (
         minidl.compile(UNet(train.num_classes + 1)),
         DataLoader(train, 32, shuffle=True),
     )
     optimizer = optim.AdamW(model.parameters())
-    schedule = optim.OneCycleLR(optimizer, 0.01, args.epochs * len(batches), pct_start=0.1)
-    held_out, truth = overlay(*next(iter(DataLoader(test, 500))))
+    history = minidl.fit(
+        model,
+        batches,
+        optimizer,
+        epochs=args.epochs,
+        step=segmentation_step,
+        metrics={"ink_accuracy": ink_accuracy},
+        schedule=optim.OneCycleLR(optimizer, 0.01, args.epochs * len(batches), pct_start=0.1),
+        validation=test,
+        out=args.run or None,
+        resume=bool(args.run),
+    )
+    print(f"{history[-1]['validation_ink_accuracy']:.1%} of the held-out ink is right")
 
-    for epoch in range(1, args.epochs + 1):
-        model.train()
-        for batch in batches:
-            x, classes = overlay(*batch)
-            loss = F.cross_entropy(model(x), classes, ignore_index=BOTH)
-            optimizer.zero_grad()
-            loss.backward()
-            optimizer.step()
-            schedule.step()
-        with minidl.no_grad():
-            found = model.eval()(held_out).argmax(axis=1)
-        print(f"epoch {epoch}: {(found == truth)[truth > 0].mean().item():.1%} of the ink is right")
-
-    rows = {"input": held_out[:10], "truth": coloured(truth[:10]), "found": coloured(found[:10])}
-    save_rows(rows, args.out)
+    x, truth = overlay(*next(iter(DataLoader(test, 10))))
+    with minidl.no_grad():
+        found = model.eval()(x).argmax(axis=1)
+    save_rows({"input": x, "truth": coloured(truth), "found": coloured(found)}, args.out)

@@ -1,7 +1,10 @@
-"""Writes a file so that a reader sees the old content or the new, never a part."""
+"""What everything that writes a file needs: atomic writes, safe CSV and printable names."""
 
+import csv
+import io
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
@@ -39,3 +42,21 @@ def _sync_folder(folder: Path) -> None:
             os.fsync(descriptor)
         finally:
             os.close(descriptor)
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """A table as text, in which no spreadsheet will run a cell as a formula."""
+
+    def as_text(cell: object) -> object:
+        if not isinstance(cell, str) or re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
+            return cell
+        return "'" + cell if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+
+    text = io.StringIO()
+    csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
+    return text.getvalue()
+
+
+def printable(name: str) -> str:
+    """A file's name, with the bytes that are no UTF-8 written out, as in `caf\\xe9`."""
+    return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

@@ -44,7 +44,7 @@ def save(
     arrays = _as_arrays(tensors)
     if arrays is None:
         arrays = {}
-        metadata = {**(metadata or {}), _STRUCTURE: json.dumps(_to_json(tensors, "", arrays))}
+        metadata = {**(metadata or {}), _STRUCTURE: json.dumps(pack(tensors, "", arrays))}
     header = {**(metadata or {}), _KEY_ORDER: json.dumps(list(arrays))}
     content = safetensors.numpy.save(arrays, header)
     with atomic_write(Path(path)) as file:
@@ -62,11 +62,11 @@ def _as_arrays(tensors: Mapping[Any, Any]) -> dict[str, NDArray[Any]] | None:
         return None
 
 
-def _to_json(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
+def pack(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
     """The structure of `value`. Its tensors go into `arrays`, under their dotted names."""
 
     def inner(key: Any, item: Any) -> Any:
-        return _to_json(item, f"{name}.{key}" if name else str(key), arrays)
+        return pack(item, f"{name}.{key}" if name else str(key), arrays)
 
     if isinstance(value, np.bool_ | np.integer | np.floating):
         return value.item()
@@ -88,16 +88,17 @@ def _to_json(value: Any, name: str, arrays: dict[str, NDArray[Any]]) -> Any:
     return {"tensor": name}
 
 
-def _from_json(structure: Any, tensors: dict[str, Tensor]) -> Any:
+def unpack(structure: Any, tensors: dict[str, Tensor]) -> Any:
+    """The value that `pack` took apart."""
     match structure:
         case {"tensor": name}:
             return tensors[name]
         case {"dict": pairs}:
-            return dict(_from_json(pairs, tensors))
+            return dict(unpack(pairs, tensors))
         case {"tuple": items}:
-            return tuple(_from_json(items, tensors))
+            return tuple(unpack(items, tensors))
         case list():
-            return [_from_json(item, tensors) for item in structure]
+            return [unpack(item, tensors) for item in structure]
     return structure
 
 
@@ -132,7 +133,7 @@ def load_with_metadata(
     if _STRUCTURE not in metadata:
         return tensors, metadata
     try:
-        return dict(_from_json(json.loads(metadata.pop(_STRUCTURE)), tensors)), metadata
+        return dict(unpack(json.loads(metadata.pop(_STRUCTURE)), tensors)), metadata
     except (KeyError, TypeError, ValueError, RecursionError) as error:
         raise ValueError(f"{path} is damaged: its structure cannot be read ({error!r})") from error
 

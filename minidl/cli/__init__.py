@@ -5,8 +5,11 @@ Each subcommand is a module here, with a docstring, `add_arguments(parser)` and 
 
 import argparse
 import importlib
+import io
 import sys
+import warnings
 from collections.abc import Sequence
+from typing import Any
 
 import minidl
 
@@ -19,8 +22,12 @@ USER_ERRORS = (ValueError, TypeError, LookupError, RuntimeError, OSError, Memory
 def main(argv: Sequence[str] | None = None) -> int:
     """Run the command, and return its exit status."""
     args = _parser().parse_args(argv)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # a name may not fit the output's encoding
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        args.run(args)
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            args.run(args)
     except KeyboardInterrupt as interrupt:
         print(f"minidl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
         return 130
@@ -28,6 +35,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         print(f"minidl: error: {describe(error)}", file=sys.stderr)
         return 1
     return 0
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"minidl: warning: {message}", file=sys.stderr)
 
 
 def describe(error: BaseException) -> str:

@@ -12,6 +12,7 @@ from minidl.cli import options
 from minidl.explain import plots
 from minidl.explain.scorecard import Scorecard
 from minidl.extras import MissingExtraError
+from minidl.files import printable
 from minidl.training import Run
 
 
@@ -73,9 +74,10 @@ def _labels(trained: Run, dataset: data.Dataset) -> np.ndarray:
     is_numbered = all(name == str(number) for name, number in numbers.items())
     if dataset.class_names is None or (is_numbered and not set(dataset.class_names) & set(numbers)):
         names = [str(label) for label in found]  # one side has only numbers, so go by those
-        numbers = {str(number): number for number in numbers.values()}
+        if not (found[-1] >= len(numbers) and set(names) <= set(numbers)):  # which may be names
+            numbers = {str(number): number for number in numbers.values()}
     else:
-        names = [dataset.class_names[label] for label in found]
+        names = [printable(dataset.class_names[label]) for label in found]
     if unknown := [name for name in names if name not in numbers]:
         raise ValueError(
             f"the data has the class {unknown[0]!r}, but the model knows only "

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from minidl.cli import options
+from minidl.files import printable
 from minidl.training import Run
 
 if TYPE_CHECKING:
@@ -20,7 +21,7 @@ _OPERATOR_OPTIONS = {
     "pool": ("mode", *_WINDOW_OPTIONS),
     "upsample": ("mode", "scale_factor", "align_corners"),
 }
-_RUN_OPTIONS = ("image", "index", "target")
+_RUN_OPTIONS = ("image", "index", "target", "model")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,6 +44,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--align-corners", action="store_true", default=None, help="for bilinear upsampling")
 
     group = parser.add_argument_group("a trained model's page")
+    options.add_own_model(group)
     add = group.add_mutually_exclusive_group().add_argument
     add("--image", type=Path, metavar="FILE", help="the image to follow through the model")
     add("--index", type=options.whole_number, metavar="N", help="a held-out image (default: 0)")
@@ -84,13 +86,13 @@ def _flags(names: tuple[str, ...] | list[str]) -> str:
 def _model_page(args: argparse.Namespace) -> "Page":
     from minidl.explain import pages
 
-    trained = options.open_run(argparse.Namespace(folder=Path(args.subject)))
+    trained = options.open_run(argparse.Namespace(folder=Path(args.subject), model=args.model))
     names = trained.class_names
     if args.target is not None and args.target not in names:
         some = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
         raise ValueError(f"--target {args.target!r} is not one of the model's classes: {some}")
     if args.image:
-        image, label, caption = trained.read_image(args.image), None, args.image.name
+        image, label, caption = trained.read_image(args.image), None, printable(args.image.name)
     else:
         image, label, caption = _held_out_image(trained, args.index or 0)
     return pages.model(

@@ -8,7 +8,19 @@ from pathlib import Path
 
 import minidl
 from minidl.backend.selection import BACKENDS
+from minidl.models.catalog import MODELS, OTHER_MODELS
+from minidl.models.custom import FORMS, is_custom
 from minidl.training import Run, load_run
+
+
+class ModelChoices(list[str]):
+    """The built-in models' names, which any name of a user's own model may stand for."""
+
+    def __init__(self) -> None:
+        super().__init__([*MODELS, *OTHER_MODELS, "FILE.py:NAME", "MODULE:NAME"])
+
+    def __contains__(self, name: object) -> bool:
+        return super().__contains__(name) or is_custom(str(name))
 
 
 def add_backend(parser: argparse.ArgumentParser) -> None:
@@ -30,13 +42,20 @@ def choose_backend(args: argparse.Namespace) -> str:
 def add_run(parser: argparse.ArgumentParser) -> None:
     """Add the run's folder. `open_run` acts on it."""
     parser.add_argument("folder", type=Path, metavar="DIR", help="a folder from `minidl train`")
+    add_own_model(parser)
+
+
+def add_own_model(parser: argparse._ActionsContainer) -> None:
+    """Add `--model`, without which no run of a user's own model opens."""
+    parser.add_argument("--model", metavar="NAME", help=f"your own model, as for train: {FORMS}")
 
 
 def open_run(args: argparse.Namespace) -> Run:
     """Load the run, with a warning if its training was cut short."""
-    trained = load_run(args.folder)
+    trained = load_run(args.folder, args.model)
     if not trained.is_finished:
         advice = f"minidl train --resume --out {args.folder}"
+        advice += f" --model {args.model}" if args.model else ""
         print(f"minidl: warning: this run is unfinished. To finish it: {advice}", file=sys.stderr)
     return trained
 

@@ -5,10 +5,7 @@ predictions with a row for each of its images.
 """
 
 import argparse
-import csv
-import io
 import json
-import re
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,7 +14,7 @@ import numpy as np
 
 from minidl import data
 from minidl.cli import options
-from minidl.files import atomic_write
+from minidl.files import as_csv, atomic_write, printable
 from minidl.training import Run
 
 
@@ -49,7 +46,7 @@ def run(args: argparse.Namespace) -> None:
     print(f"model {trained.model_name} of {args.folder}, backend {backend}", file=sys.stderr)
     if args.out:
         with atomic_write(args.out) as file:
-            file.write(_as_csv(rows, args.kaggle).encode(errors="replace"))
+            file.write(_as_csv(rows, args.kaggle).encode())
         print(f"Wrote {len(rows):,} predictions to {args.out}", file=sys.stderr)
     if args.json:
         entries = [dict(zip(("image", "class", "confidence"), row, strict=True)) for row in rows]
@@ -76,22 +73,12 @@ def _read_images(trained: Run, paths: Sequence[Path]) -> tuple[list[str], data.D
         if not found:
             raise ValueError(f"{path}: the folder holds no images")
         files += found
-    return list(map(str, files)), data.Dataset(np.stack([trained.read_image(f) for f in files]))
+    return [printable(str(file)) for file in files], data.Dataset(
+        np.stack([trained.read_image(f) for f in files])
+    )
 
 
 def _as_csv(rows: Sequence[tuple[str, str, float]], is_for_kaggle: bool) -> str:
     table = [["ImageId", "Label", "Confidence"]]
-    table += [
-        [_as_text(name), _as_text(label), f"{confidence:.4f}"] for name, label, confidence in rows
-    ]
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(
-        row[:2] if is_for_kaggle else row for row in table
-    )
-    return text.getvalue()
-
-
-def _as_text(cell: str) -> str:
-    """A leading quote keeps a spreadsheet from running a name as a formula."""
-    is_formula = re.match(r"\s*[=+\-@]|[\t\r]", cell) and not re.fullmatch(r"[+-]\d+(\.\d+)?", cell)
-    return "'" + cell if is_formula else cell
+    table += [[name, label, f"{confidence:.4f}"] for name, label, confidence in rows]
+    return as_csv(row[:2] if is_for_kaggle else row for row in table)

@@ -1,4 +1,4 @@
-"""Train a built-in model on a data set, and save it.
+"""Train a classifier on a data set, and save it.
 
 Progress goes to standard error, and the result to standard output.
 """
@@ -17,17 +17,21 @@ import numpy as np
 
 import minidl
 from minidl.cli import options
-from minidl.models import MODELS
-from minidl.training import distributed, runs
+from minidl.models.catalog import MODELS, OTHER_MODELS
+from minidl.models.custom import is_custom
+from minidl.training import Callback, Trainer, distributed, runs
 from minidl.training.checkpoint import Checkpoint
 from minidl.training.folder import CHECKPOINT_FILE, starting_point
+from minidl.training.recipe import Job, Settings
 
 RUNS = Path("runs")
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", choices=list(MODELS), help="the network (default: small)")
+    add("--model", choices=options.ModelChoices(), help="the network (default: small)")
+    add("--weights", metavar="NAME_OR_FILE", help="start from these, as in timm/resnet18.a1_in1k")
+    add("--freeze", action="store_true", default=None, help="train only the last layer")
     add("--data", metavar="SOURCE", help="sample (the default), mnist, fashion, kmnist, or a path")
     add("--epochs", type=options.count, metavar="N", help=_defaults("epochs"))
     add("--batch-size", type=options.count, metavar="N", help=_defaults("batch_size"))
@@ -39,21 +43,37 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FRACTION",
         help="hold out this fraction of the training data, and leave the test part unseen",
     )
+    add(
+        "--patience",
+        "--early-stopping",
+        type=options.count,
+        metavar="N",
+        help="stop after N epochs without a lower validation loss, and keep the best weights",
+    )
     options.add_shape(parser)
     options.add_backend(parser)
     add(
         "--compile",
         action=argparse.BooleanOptionalAction,
-        help="plan the whole network (the default), or run it op by op",
+        help="plan the whole network (the default for built-in layers), or run it op by op",
     )
     add("--out", type=Path, metavar="DIR", help="default: a new numbered folder under runs/")
     add("--resume", action="store_true", help="go on with the run in --out, or the newest in runs/")
     add("--distributed", action="store_true", help="share the work among the ranks of mpiexec")
     add("--json", action="store_true", help="print the result as one JSON object")
 
+    add = parser.add_argument_group("augmentation, in the place of the model's own").add_argument
+    add("--shift", type=float, metavar="PIXELS", help="move each image by up to this much")
+    add("--rotate", type=float, metavar="DEGREES", help="turn it by up to this much")
+    add("--scale", type=float, metavar="FRACTION", help="zoom it by up to this much")
+    add("--flip", action="store_true", default=None, help="mirror half of the images")
+    add("--no-augment", dest="augment", action="store_false", default=None, help="none at all")
+
 
 def _defaults(name: str) -> str:
-    values = [f"{getattr(recipe, name)} for {model}" for model, recipe in MODELS.items()]
+    values = [
+        f"{getattr(recipe, name)} for {model}" for model, recipe in (MODELS | OTHER_MODELS).items()
+    ]
     return f"default: {', '.join(values)}"
 
 
@@ -66,58 +86,74 @@ def run(args: argparse.Namespace) -> None:
         _train(args, world)
 
 
-def _train(args: argparse.Namespace, world: distributed.World) -> None:
-    def say(message: str) -> None:
-        world.print(message, file=sys.stderr)
+@dataclasses.dataclass
+class _Report(Callback):
+    job: Job
 
-    def report(epoch: dict[str, Any]) -> None:
-        say(
-            f"epoch {epoch['epoch']}/{settings.epochs}: loss {epoch['loss']:.4f}, accuracy "
-            f"{epoch['accuracy']:.2%}, {part} accuracy {epoch['validation_accuracy']:.2%}, "
-            f"{len(train) / epoch['seconds']:,.0f} images/s"
+    def on_epoch_saved(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        trainer.world.print(
+            f"epoch {entry['epoch']}/{trainer.epochs}: loss {entry['loss']:.4f}, accuracy "
+            f"{entry['accuracy']:.2%}, {self.job.held_out_name} accuracy "
+            f"{entry['validation_accuracy']:.2%}, "
+            f"{len(self.job.train) / entry['seconds']:,.0f} images/s",
+            file=sys.stderr,
         )
 
+
+def _train(args: argparse.Namespace, world: distributed.World) -> None:
     out, checkpoint = world.on_leader(_find_run, args)
     settings = _settings(args, checkpoint)
     backend = _choose_backend(args, checkpoint)
     world.divide_host()
-    train, held_out, part = settings.load_data()
-    trainer = runs.make_trainer(settings, train, held_out, part, world, _compiles(args, checkpoint))
-    trainer.on_epoch, trainer.saver.warn = report, say
+    job = Job(settings, *settings.load_data())
 
-    say(
-        f"model {settings.model}, data {settings.data} ({len(train):,} training and "
-        f"{len(held_out):,} {part} images), backend {backend}"
-        + (f", {world.size} processes" if world.size > 1 else "")
+    world.print(
+        f"model {settings.model}, data {settings.data} ({len(job.train):,} training and "
+        f"{len(job.held_out):,} {job.held_out_name} images), backend {backend}"
+        + (f", {world.size} processes" if world.size > 1 else ""),
+        file=sys.stderr,
     )
     if args.resume:
-        say(f"{out or RUNS} {_describe_progress(checkpoint, settings.epochs)}")
-    with _folder_or_new(out, world) as out:
-        trainer.saver.out = out
-        history = trainer.run(args.resume)
-
-    processes = world.size
-    if checkpoint is not None and checkpoint.position.epoch >= settings.epochs:
+        progress = _describe_progress(checkpoint, settings.epochs)
+        world.print(f"{out or RUNS} {progress}", file=sys.stderr)
+    processes, compiles = world.size, _compiles(args, checkpoint)
+    if checkpoint is not None and _has_finished(checkpoint, settings.epochs):
         backend, processes = (checkpoint.environment[name] for name in ("backend", "processes"))
-    accuracy, seconds = history[-1]["validation_accuracy"], sum(e["seconds"] for e in history)
-    if args.json:
-        result = {"test_accuracy": None, "test_samples": 0}
-        result |= {f"{part}_accuracy": accuracy, f"{part}_samples": len(held_out)}
-        effort = {"train_samples": len(train), "train_seconds": seconds}
-        place = {"backend": backend, "processes": processes, "out": str(out)}
-        world.print(json.dumps({**result, **effort, **dataclasses.asdict(settings), **place}))
-    else:
-        world.print(
-            f"{part} accuracy {accuracy:.2%} on {len(held_out):,} images of {settings.data}, after "
-            f"{seconds:.1f} s of training on the {backend} backend. Saved in {out}"
-        )
+    with _folder_or_new(out, world) as out:
+        history = job.run(out, checkpoint is not None, _Report(job), world, compiles)
+    place = {"backend": backend, "processes": processes, "out": str(out)}
+    world.print(_result(job, history, place, args.json))
+
+
+def _result(job: Job, history: list[dict[str, Any]], place: dict[str, Any], as_json: bool) -> str:
+    settings, part, samples = job.settings, job.held_out_name, len(job.held_out)
+    kept, seconds = history[-1], sum(entry["seconds"] for entry in history)
+    if settings.patience is not None:
+        kept = min(history, key=lambda entry: entry["validation_loss"])
+    if as_json:
+        result: dict[str, Any] = {"test_accuracy": None, "test_samples": 0}
+        result |= {f"{part}_accuracy": kept["validation_accuracy"], f"{part}_samples": samples}
+        result |= {"train_samples": len(job.train), "train_seconds": seconds}
+        result |= {"epochs_trained": len(history), "epoch_kept": kept["epoch"]}
+        return json.dumps(result | dataclasses.asdict(settings) | place)
+    which = f" with the weights of epoch {kept['epoch']} of {len(history)}" * bool(
+        settings.patience
+    )
+    return (
+        f"{part} accuracy {kept['validation_accuracy']:.2%} on {samples:,} images of "
+        f"{settings.data}{which}, after {seconds:.1f} s of training on the {place['backend']} "
+        f"backend. Saved in {place['out']}"
+    )
 
 
 def _find_run(args: argparse.Namespace) -> tuple[Path | None, Checkpoint | None]:
     """The folder, unless a new one is wanted, and the checkpoint to go on from, if there is one."""
     out = args.out or (_newest_run() if args.resume else None)
     if args.resume and out is not None and (out / CHECKPOINT_FILE).exists():
-        return out, runs.read_checkpoint(out)
+        checkpoint = runs.read_checkpoint(out)
+        if is_custom((saved := runs.saved_settings(checkpoint)).model):
+            runs.check_model_is_given(out, saved, args.model)
+        return out, checkpoint
     if out is not None:
         starting_point(out, resume=False)  # refuses a taken folder before the data is loaded
     if args.resume and not _given_settings(args):
@@ -126,18 +162,15 @@ def _find_run(args: argparse.Namespace) -> tuple[Path | None, Checkpoint | None]
 
 
 def _given_settings(args: argparse.Namespace) -> dict[str, Any]:
-    names = [field.name for field in dataclasses.fields(runs.Settings)]
-    return {name: getattr(args, name) for name in names if getattr(args, name) is not None}
+    names = [field.name for field in dataclasses.fields(Settings)]
+    return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
 
 
-def _settings(args: argparse.Namespace, checkpoint: Checkpoint | None) -> runs.Settings:
+def _settings(args: argparse.Namespace, checkpoint: Checkpoint | None) -> Settings:
     """The flags that were given, over the resumed run's settings or else the model's recipe."""
-    if checkpoint is not None:
-        base = runs.saved_settings(checkpoint)
-    else:
-        recipe = MODELS[args.model or "small"]
-        base = runs.Settings("small", "sample", recipe.epochs, recipe.batch_size, recipe.lr, seed=0)
-    return dataclasses.replace(base, **_given_settings(args))
+    if checkpoint is None:
+        return Settings.with_defaults(**_given_settings(args))
+    return dataclasses.replace(runs.saved_settings(checkpoint), **_given_settings(args))
 
 
 def _choose_backend(args: argparse.Namespace, checkpoint: Checkpoint | None) -> str:
@@ -149,18 +182,22 @@ def _choose_backend(args: argparse.Namespace, checkpoint: Checkpoint | None) -> 
     return options.choose_backend(args)
 
 
-def _compiles(args: argparse.Namespace, checkpoint: Checkpoint | None) -> bool:
+def _compiles(args: argparse.Namespace, checkpoint: Checkpoint | None) -> bool | str:
     """Without a flag, a resumed run goes on as it began, so that it rounds in the same way."""
     if args.compile is not None:
         return bool(args.compile)
-    return checkpoint is None or bool(checkpoint.environment.get("compiled"))
+    return "auto" if checkpoint is None else bool(checkpoint.environment.get("compiled"))
+
+
+def _has_finished(checkpoint: Checkpoint, epochs: int) -> bool:
+    return checkpoint.position.epoch >= epochs or checkpoint.position.is_stopped
 
 
 def _describe_progress(checkpoint: Checkpoint | None, epochs: int) -> str:
     if checkpoint is None:
         return "has no checkpoint yet, so training starts from the beginning"
     position = checkpoint.position
-    if position.epoch >= epochs:
+    if _has_finished(checkpoint, epochs):
         return "has already finished"
     return f"goes on from epoch {position.epoch + 1}, batch {position.batch + 1}"
 

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import rng
-from minidl.arraylike.promotion import common
 from minidl.backend import Array, Backend, get_backend
+from minidl.data.collation import as_input, collate
 from minidl.data.dataset import Dataset
 from minidl.shapes import ceil_div, is_integer
 from minidl.tensor import Tensor
 
-Batch: TypeAlias = tuple[Tensor, Any]  # the labels are a Tensor, or None if there are none
+Batch: TypeAlias = Any  # `(x, y)` with a Tensor or None as y, or whatever form the samples have
 
 
 class DataLoader:
@@ -22,8 +22,11 @@ class DataLoader:
 
     From uint8 images, `x` is float32 `(N, C, H, W)` from 0 to 1; float arrays pass through as they
     are. `transform` then gets the whole of `x`. `dataset` is a Dataset, or any object with
-    `__len__` whose `__getitem__` returns an image or an `(image, label)` pair.
+    `__len__` whose `__getitem__` returns an image or an `(image, label)` pair. Samples may also be
+    dicts or longer tuples: a batch then has their form, with a Tensor in each place.
     """
+
+    _keeps_tuples = False  # for the `step` of `fit`. Otherwise equal arrays in a pair are stacked
 
     def __init__(
         self,
@@ -63,11 +66,19 @@ class DataLoader:
     def fetch(self, plan: list[NDArray[Any]]) -> Iterator[Batch]:
         """The batches that `plan` lists."""
         backend = get_backend()
-        source = _from_arrays if _is_plain(self.dataset) else _from_items
-        for images, labels in source(self.dataset, plan, backend):
-            x = Tensor.wrap(_as_input(images))
-            y = None if labels is None else Tensor.wrap(labels)
-            yield x if self.transform is None else self.transform(x), y
+        if _is_plain(self.dataset):
+            arrays = _from_arrays(self.dataset, plan, backend)
+            batches = ((Tensor.wrap(as_input(x)), _wrapped(y)) for x, y in arrays)
+        else:
+            samples = ([self.dataset[int(row)] for row in rows] for rows in plan)
+            batches = (collate(items, backend, self._keeps_tuples) for items in samples)
+        yield from batches if self.transform is None else map(self._transformed, batches)
+
+    def _transformed(self, batch: Batch) -> Batch:
+        assert self.transform is not None
+        if not isinstance(batch, tuple):
+            return self.transform(batch)
+        return self.transform(batch[0]), *batch[1:]
 
 
 _Arrays: TypeAlias = tuple[Array, Array]
@@ -92,43 +103,9 @@ def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -
         yield images[order[start:stop]], None if labels is None else labels[start:stop]
 
 
-def _from_items(dataset: Any, plan: list[NDArray[Any]], backend: Backend) -> Iterator[_Arrays]:
-    for rows in plan:
-        items = [dataset[int(row)] for row in rows]
-        pairs = [item if _has_label(item) else (item, None) for item in items]
-        if any(len(pair) != 2 for pair in pairs):
-            raise ValueError("DataLoader: a sample must be an image or an (image, label) pair")
-        images, labels = zip(*pairs, strict=True)
-        batch = Dataset(_stacked(images), None if labels[0] is None else _stacked(labels))
-        yield backend.asarray(batch.images), _moved(batch.labels, backend)
-
-
-def _has_label(item: Any) -> bool:
-    """A tuple is a pair. So is a list of two, unless it is a plain nested list of numbers."""
-    if isinstance(item, list) and len(item) == 2:
-        image, label = item
-        return np.shape(image) != np.shape(label) or getattr(image, "ndim", 0) > 0
-    return isinstance(item, tuple)
-
-
-def _stacked(samples: tuple[Any, ...]) -> NDArray[Any]:
-    try:
-        arrays = [Tensor(sample, device="cpu").data for sample in samples]
-    except TypeError as error:
-        kinds = " or ".join(sorted({type(sample).__name__ for sample in samples}))
-        raise TypeError(f"DataLoader: images and labels must hold numbers, got {kinds}") from error
-    if len(shapes := {array.shape for array in arrays}) > 1:
-        raise ValueError(f"DataLoader: samples must have one shape, got {sorted(shapes)}")
-    kinds_of_number = list({array.dtype for array in arrays})
-    return np.stack(arrays, dtype=common(kinds_of_number, [], force_float=False))
-
-
 def _moved(labels: NDArray[Any] | None, backend: Backend, rows: Any = ...) -> Array:
     return None if labels is None else backend.asarray(labels[rows])
 
 
-def _as_input(images: Array) -> Array:
-    if images.dtype != np.uint8:
-        return images
-    pixels = images.astype(np.float32) / 255
-    return pixels[:, None] if pixels.ndim == 3 else pixels.transpose(0, 3, 1, 2)
+def _wrapped(array: Array) -> Tensor | None:
+    return None if array is None else Tensor.wrap(array)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from minidl import nn
 from minidl.data import Augment
 from minidl.models import networks
+from minidl.models.pretrained import resnet_classifier
 from minidl.shapes import Shape
 
 
@@ -27,17 +28,23 @@ MODELS = {
 }
 
 
+# Large models, which suit only some data
+OTHER_MODELS = {"resnet18": Recipe(resnet_classifier, epochs=5, batch_size=32, lr=0.001)}
+
+
 def recipe_for(name: str) -> Recipe:
-    """The entry of MODELS called `name`."""
-    if name not in MODELS:
-        raise ValueError(f"unknown model {name!r}: choose from {', '.join(MODELS)}")
-    return MODELS[name]
+    """The built-in model called `name`."""
+    known = MODELS | OTHER_MODELS
+    if name not in known:
+        raise ValueError(f"unknown model {name!r}: choose from {', '.join(known)}")
+    return known[name]
 
 
 def build(name: str, input_shape: Sequence[int] = (1, 28, 28), classes: int = 10) -> nn.Sequential:
     """A new model that maps `(N, *input_shape)` images, from 0 to 1, to scores `(N, classes)`.
 
-    Its first layer is a `Standardize`: fit that to your data with `model[0].adapt(dataset)`.
+    In each of MODELS the first layer is a `Standardize`. Fit that to your data with
+    `model[0].adapt(dataset)`.
     """
     if len(input_shape) != 3:
         raise ValueError(f"the built-in models take images (C, H, W), got {tuple(input_shape)}")

@@ -6,17 +6,29 @@ import numpy as np
 
 from minidl import nn
 from minidl.data import Dataset
-from minidl.functions import ones, zeros
+from minidl.functions import ones
 from minidl.shapes import Shape
 from minidl.tensor import Tensor
 
 
 class Standardize(nn.Layer):
-    """`(x - mean) / std` for each channel of `(N, channels, H, W)`. Both are buffers."""
+    """`(x - mean) / std` for each channel of `(N, channels, H, W)`. Both are buffers.
 
-    def __init__(self, channels: int) -> None:
+    Give `mean` and `std`, one number or one for each channel, or take them from data with `adapt`.
+    """
+
+    def __init__(
+        self, channels: int, mean: float | Sequence[float] = 0, std: float | Sequence[float] = 1
+    ) -> None:
+        if not ({np.size(mean), np.size(std)} <= {1, channels} and np.min(std) > 0):
+            raise ValueError(
+                f"Standardize: mean and a positive std are 1 or {channels} numbers, "
+                f"got {mean} and {std}"
+            )
         self.channels = channels
-        self.mean, self.std = zeros(channels, 1, 1), ones(channels, 1, 1)
+        self.mean, self.std = (
+            ones(channels, 1, 1) * np.reshape(x, (-1, 1, 1)) for x in (mean, std)
+        )
 
     def adapt(self, dataset: Dataset) -> None:
         """Take the mean and the deviation from a few thousand evenly spaced images."""

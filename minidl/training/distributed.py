@@ -20,6 +20,7 @@ from minidl.data import DataLoader
 from minidl.extras import require
 from minidl.nn.normalization import BatchNorm
 from minidl.tensor import Tensor
+from minidl.training.heartbeat import Heartbeat
 from minidl.training.interrupts import CleanStop
 
 __all__ = ["World", "connect"]
@@ -87,15 +88,21 @@ class World:
         self, loader: DataLoader, plan: list[NDArray[Any]], seed: int, start: int = 0
     ) -> Iterator[tuple[Tensor, Any, float]]:
         """Like `shards`, for the batches `plan[start:]` of the epoch that has this `seed`."""
+        for (x, y), _, weight in self._batches(loader, plan, seed, start):
+            yield x, y, weight
+
+    def _batches(
+        self, loader: DataLoader, plan: list[NDArray[Any]], seed: int, start: int
+    ) -> Iterator[tuple[Any, int, float]]:
+        """The same as `(batch, samples, weight)`, for batches of any form."""
         mine = [self._shard(rows) for rows in plan[start:]]
         batches = loader.fetch([rows for rows, _ in mine])
-        for number, (_, weight) in enumerate(mine, start):
+        for number, (rows, weight) in enumerate(mine, start):
             if self.rank > 0:
                 # Dropout and augmentation differ by rank, yet all follow from the leader's
                 # random state. So that is the only one that a checkpoint needs.
                 rng.manual_seed(seed + 2**64 * (number * self.size + self.rank))
-            x, y = next(batches)
-            yield x, y, weight
+            yield next(batches), len(rows), weight
 
     def _shard(self, rows: NDArray[Any]) -> tuple[NDArray[Any], float]:
         busy_ranks = min(max(len(rows) // SMALLEST_SHARD, 1), self.size)
@@ -114,7 +121,9 @@ class World:
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
         backend = parameters[0].backend
         # Frozen statistics stay out, because averaging equal numbers can change their last bit.
-        statistics = running_statistics(x for x in model.modules() if x.training)
+        statistics = running_statistics(
+            x for x in model.modules() if x.training and not x._is_frozen
+        )
         # A branch of the model may have run on some ranks only, or on none.
         used = backend.asarray(np.array([p.grad is not None for p in parameters], np.float32))
         grads = [
@@ -158,12 +167,14 @@ ALONE = World()
 
 
 @contextlib.contextmanager
-def connect() -> Iterator[World]:
+def connect(timeout: float = 60) -> Iterator[World]:
     """Join the processes that `mpiexec` started. Choose the backend before, and the model after.
 
-    If an error leaves the `with` block on one rank, all ranks end when that one exits.
+    If an error leaves the `with` block on one rank, all ranks end when that one exits. They also
+    end if one gives no sign of life for `timeout` seconds, as when its host has lost power.
     """
     world = World(require("mpi4py.MPI", "mpi", "Training on several processes").COMM_WORLD)
+    heartbeat = Heartbeat(world._communicator, timeout)
     try:
         world.divide_host()
         yield world
@@ -173,11 +184,14 @@ def connect() -> Iterator[World]:
         raise
     except BaseException as error:
         if world.size > 1:
+            heartbeat.abandon()
             # The others would wait for this rank forever. So MPI aborts the job when Python exits,
             # after the message. If all ranks fail alike, the leader's is the only one shown.
             require("mpi4py.run", "mpi", "Ending a failed job").set_abort_status(error)
             time.sleep(LEADER_HEAD_START if world.rank > 0 else 0)
         raise
+    finally:
+        heartbeat.leave()
 
 
 def running_statistics(modules: Iterable[nn.Module]) -> list[Tensor]:

@@ -1,43 +1,26 @@
-"""The training loop. One process is a World of size 1, so it is also the loop for many."""
+"""`fit`: checks its arguments, and hands them to a Trainer and to the Saver of its state."""
 
-import math
+import contextlib
 import os
-import time
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
-from threading import Event
 from typing import Any
-
-import numpy as np
-from numpy.typing import NDArray
 
 from minidl import nn, optim
 from minidl.compiler.compiled import as_asked
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
-from minidl.nn.normalization import BatchNorm
-from minidl.tape import enable_grad
-from minidl.tensor import Tensor
-from minidl.training import folder
-from minidl.training.checkpoint import Position
-from minidl.training.distributed import ALONE, World, running_statistics
-from minidl.training.evaluation import (
-    BATCH_SIZE,
-    Loss,
-    Tally,
-    as_loader,
-    evaluate,
-    labelled,
-    running,
-)
-from minidl.training.interrupts import CleanStop, deferred_interrupt
-from minidl.training.progress import progress_bar
+from minidl.training import options
+from minidl.training.callbacks import Callback
+from minidl.training.distributed import ALONE, World
+from minidl.training.evaluation import BATCH_SIZE, as_loader
+from minidl.training.folder import RunFolder
+from minidl.training.objective import Loss, Objective, Step
+from minidl.training.progress import is_terminal
 from minidl.training.resuming import settings_of
 from minidl.training.saving import Saver
-
-REPORT_SECONDS = 0.25  # reading the sums waits for the device, so it is done only this often
+from minidl.training.trainer import Trainer
 
 
 def fit(
@@ -46,180 +29,115 @@ def fit(
     optimizer: optim.Optimizer | None = None,
     *,
     epochs: int = 1,
+    batch_size: int | None = None,
     loss: Loss = F.cross_entropy,
-    schedule: optim.Schedule | None = None,
+    step: Step | None = None,
+    metrics: Mapping[str, Loss] | None = None,
+    schedule: optim.Schedule | Sequence[optim.Schedule] | None = None,
+    schedule_interval: str = "auto",
+    monitor: str | None = None,
     validation: Any = None,
-    out: str | os.PathLike[str] | None = None,
+    callbacks: Sequence[Callback | optim.EMA] = (),
+    step_losses: bool = False,
+    out: str | os.PathLike[str] | RunFolder | None = None,
     resume: bool = False,
     on_epoch: Callable[[dict[str, Any]], None] | None = None,
     progress: bool = True,
     world: World = ALONE,
     compile: bool | str = "auto",
 ) -> list[dict[str, Any]]:
-    """Train `model` on `data`: a DataLoader, or a Dataset to be shuffled into batches of 64.
+    """Train `model` on `data`: a DataLoader, or a Dataset to be shuffled into batches.
 
-    The optimiser is by default AdamW. `loss(output, target)` returns a batch's mean. A OneCycleLR
-    `schedule` steps after each batch, and any other after each epoch. `validation` is evaluated
-    after each epoch. With `out`, that folder gets the weights and a checkpoint after each epoch and
-    on Ctrl-C, and `resume` goes on from there. The ranks of a `world` divide each batch. `compile`
-    says whether to train through `minidl.compile`; "auto" does if the model has only minidl's own
-    layers.
+    `batch_size` is by default 64, and the `optimizer` AdamW. `loss(output, target)` returns a
+    batch's mean, and so does each function in `metrics`. In the place of `loss`,
+    `step(model, batch)` returns the loss, `(loss, output, target)`, or a dict with a "loss".
 
-    Returns a dict for each epoch, which `on_epoch` gets too: "epoch", "loss", "accuracy", "seconds"
-    and, with `validation`, "validation_loss" and "validation_accuracy".
+    `schedule`, one or a list, steps at the `schedule_interval` "batch" or "epoch"; with "auto" only
+    a OneCycleLR steps per batch. A ReduceLROnPlateau watches the figure `monitor`, by default the
+    validation loss. `validation` is evaluated after each epoch. `callbacks` may hold an EMA.
+
+    With `out`, that folder gets the weights and a checkpoint after each of the `epochs` and on
+    Ctrl-C, and `resume` goes on from there. `progress` shows a bar, or prints a line an epoch. The
+    ranks of a `world` divide each batch. `compile` says whether to train through `minidl.compile`;
+    "auto" does if the model has only minidl's own layers.
+
+    Returns a dict for each epoch, which `on_epoch` gets too: "epoch", "loss", "accuracy", each
+    metric, "lr" and "seconds"; "validation_loss" and so on; and if asked for, the "step_losses".
     """
-    model = as_asked("fit", model, compile)
-    loader, epochs = as_loader("fit", data, 64, shuffle=True), positive("fit", "epochs", epochs)
-    if schedule is not None and schedule.optimizer is not optimizer:
-        raise ValueError("fit: pass the optimiser that the schedule was made for")
+    if not (optimizer is None or hasattr(optimizer, "zero_grad")):
+        raise TypeError(
+            f"fit: the third argument is the optimiser, got {type(optimizer).__name__}. "
+            "For arrays x and y, write fit(model, minidl.data.Dataset(x, y))"
+        )
+    model, objective = as_asked("fit", model, compile), Objective("fit", loss, step, metrics)
+    loader = as_loader("fit", data, batch_size, 64, shuffle=True, step=step)
+    schedules = _checked_schedules(schedule, schedule_interval, optimizer)
     optimizer = optimizer or optim.AdamW(model.parameters())
-    if validation is not None:  # checked now, and not after an epoch of work
-        validation = as_loader("fit: validation", validation, BATCH_SIZE)
-        if isinstance(validation.dataset, Dataset) and validation.dataset.labels is None:
-            raise ValueError("fit: the validation data has no labels")
 
-    needs_settings = out is not None or world.size > 1
-    settings = settings_of(loader, optimizer, schedule) if needs_settings else {}
-    saver = Saver(model, optimizer, schedule, world, settings)
-    saver.out = None if out is None else Path(out)
+    averages, others = _checked_callbacks(callbacks)
+    chain: list[Callback] = [
+        options.Averaging(x, as_asked("fit", x.model, compile)) for x in averages
+    ]
+    if step_losses:
+        chain.append(options.StepLosses())
+    if validation is not None:
+        chain.append(options.Validation(_validation_loader(validation, batch_size, step)))
+    if schedules:
+        chain.append(options.Scheduling(schedules, schedule_interval, monitor))
+    chain += others
+    if progress and not is_terminal():
+        chain.append(options.EpochLines())
+
     trainer = Trainer(
-        model,
-        loader,
-        optimizer,
-        epochs,
-        loss,
-        schedule,
-        validation,
-        world,
-        saver,
-        on_epoch,
-        progress,
+        model=model,
+        loader=loader,
+        optimizer=optimizer,
+        objective=objective,
+        epochs=positive("fit", "epochs", epochs),
+        callbacks=chain,
+        world=world,
+        progress=progress,
     )
-    return trainer.run(resume)
+    folder = out if out is None or isinstance(out, RunFolder) else RunFolder(Path(out))
+    settings = {}
+    if folder is not None or world.size > 1:
+        settings = (folder and folder.settings) or settings_of(
+            loader, optimizer, schedules, schedule_interval
+        )
+    with contextlib.ExitStack() as stack:
+        for callback in chain:
+            stack.callback(callback.close)
+        Saver(trainer, folder, settings, on_epoch).train(resume)
+    return trainer.history
 
 
-@dataclass
-class Trainer:
-    """What `fit` works with."""
+def _checked_schedules(
+    schedule: Any, interval: str, optimizer: optim.Optimizer | None
+) -> list[optim.Schedule]:
+    if interval not in ("auto", "batch", "epoch"):
+        raise ValueError(f'fit: schedule_interval is "auto", "batch" or "epoch", got {interval!r}')
+    given = schedule if isinstance(schedule, Sequence) else [schedule]
+    schedules = [each for each in given if each is not None]
+    if any(getattr(each, "optimizer", each) is not optimizer for each in schedules):
+        raise ValueError("fit: pass the optimiser that the schedule was made for")
+    return schedules
 
-    model: nn.Module
-    loader: DataLoader
-    optimizer: optim.Optimizer
-    epochs: int
-    loss: Loss
-    schedule: optim.Schedule | None
-    validation: Any
-    world: World
-    saver: Saver
-    on_epoch: Callable[[dict[str, Any]], None] | None = None
-    progress: bool = True
-    position: Position = field(default_factory=Position)
 
-    def run(self, resume: bool) -> list[dict[str, Any]]:
-        """Train until the last epoch has ended, and return the history."""
-        out = self.saver.out
-        with (
-            folder.claimed(out if self.world.rank == 0 else None),
-            deferred_interrupt(out is not None) as interrupted,
-        ):
-            self.world.broadcast(self.model)
-            self.position = self.saver.start(resume, self.epochs)
-            while self.position.epoch < self.epochs:
-                with running(self.model, training=True), enable_grad():
-                    self._train_epoch(interrupted)
-                if self.position.batch == len(self.loader):
-                    self._finish_epoch()
-                else:
-                    self._save()
-                if any(self.world.gather(interrupted.is_set())):
-                    raise CleanStop(f"Training can resume from {out}")
-        return self.position.history
+def _checked_callbacks(callbacks: Any) -> tuple[list[optim.EMA], list[Callback]]:
+    given = list(callbacks) if isinstance(callbacks, Sequence) else [callbacks]
+    averages = [x for x in given if isinstance(x, optim.EMA)]
+    others = [x for x in given if isinstance(x, Callback)]
+    if len(averages) + len(others) < len(given) or len(averages) > 1:
+        raise TypeError(
+            "fit: callbacks are instances of minidl.training.Callback, and at most one optim.EMA. "
+            "A plain function goes in on_epoch, and a schedule in schedule"
+        )
+    return averages, others
 
-    def _step(self, x: Tensor, y: Tensor, weight: float, tally: Tally) -> None:
-        output = self.model(x)
-        loss = self.loss(output, y)
-        self.optimizer.zero_grad()
-        loss.backward()
-        self.world.average_gradients(self.model, weight)
-        self.optimizer.step()
-        if isinstance(self.schedule, optim.OneCycleLR):
-            self.schedule.step()
-        if weight:
-            tally.add(loss, output, y)
 
-    def _train_epoch(self, interrupted: Event) -> None:
-        """Move `position` on to the end of the epoch, or to the end of a step after Ctrl-C."""
-        position, world = self.position, self.world
-        if position.order_seed is None:
-            position.order_seed = world.epoch_seed(self.loader)
-        plan = self._plan(position.order_seed)
-        shards = world.fetch(self.loader, plan, position.order_seed, position.batch)
-        tally = Tally(position.totals[world.rank :: world.size])
-
-        title = f"epoch {position.epoch + 1}/{self.epochs}"
-        started, next_report = time.perf_counter() - position.seconds, 0.0
-        shows_bar = self.progress and world.rank == 0
-        with progress_bar(title, len(plan), shows_bar, position.batch) as bar:
-            for x, y, weight in shards:
-                self._step(x, labelled("fit", y), weight, tally)
-                position.batch += 1
-                bar.update()
-                is_due = position.batch == len(plan) or time.perf_counter() > next_report
-                if any(world.gather(is_due or interrupted.is_set())):
-                    position.totals = world.gather(tally.totals())
-                    position.seconds = time.perf_counter() - started
-                    bar.set_postfix_str(self._report())
-                    next_report = time.perf_counter() + REPORT_SECONDS
-                    if any(world.gather(interrupted.is_set())):
-                        return
-
-    def _plan(self, seed: int) -> list[NDArray[Any]]:
-        plan = self.loader.plan(seed)
-        has_batch_norm = any(isinstance(module, BatchNorm) for module in self.model.modules())
-        if has_batch_norm and len(plan[-1]) == 1 < len(plan[0]):
-            # One sample has no variance. It gets a companion, which is seen twice this epoch.
-            plan[-1] = np.concatenate([plan[0][:1], plan[-1]])
-        return plan
-
-    def _report(self) -> str:
-        metrics = Tally(self.position.totals).metrics()
-        self._require_finite("the loss", math.isfinite(metrics.loss))
-        accuracy = "" if metrics.accuracy is None else f"accuracy {metrics.accuracy:.2%}, "
-        speed = metrics.samples / self.position.seconds
-        return f"loss {metrics.loss:.4f}, {accuracy}{speed:,.0f} images/s"
-
-    def _finish_epoch(self) -> None:
-        metrics, history = Tally(self.position.totals).metrics(), self.position.history
-        entry = {"epoch": len(history) + 1, "loss": metrics.loss, "accuracy": metrics.accuracy}
-        entry["seconds"] = self.position.seconds
-        if self.validation is not None:
-            options: dict[str, Any] = {"progress": self.progress, "world": self.world}
-            # If the model is to be compiled, it is already.
-            held_out = evaluate(self.model, self.validation, self.loss, compile=False, **options)
-            entry |= {"validation_loss": held_out.loss, "validation_accuracy": held_out.accuracy}
-        if isinstance(self.schedule, optim.ReduceLROnPlateau):
-            name = "loss" if self.schedule.mode == "min" else "accuracy"
-            watched = entry.get(f"validation_{name}", entry[name])
-            if watched is None:
-                raise ValueError('fit: a schedule with mode="max" needs an accuracy to watch')
-            self.schedule.step(watched)
-        elif self.schedule is not None and not isinstance(self.schedule, optim.OneCycleLR):
-            self.schedule.step()
-        self._save(Position([*history, entry]))
-        if self.on_epoch is not None:
-            self.on_epoch(entry)
-
-    def _save(self, position: Position | None = None) -> None:
-        """Save the state as that at `position`, which becomes the current one."""
-        learnt = [*self.model.parameters(), *running_statistics(self.model.modules())]
-        self._require_finite("a weight", all(np.isfinite(x.numpy()).all() for x in learnt))
-        self.position = position or self.position
-        self.saver.save(self.position)
-
-    def _require_finite(self, what: str, is_finite: bool) -> None:
-        if not is_finite:
-            raise RuntimeError(
-                f"{what} became NaN or infinite in epoch {self.position.epoch + 1}."
-                f"{folder.what_is_kept(self.saver.out)} Try a lower learning rate, "
-                "or find the op with minidl.detect_anomaly()"
-            )
+def _validation_loader(data: Any, batch_size: int | None, step: Step | None) -> DataLoader:
+    """Checked now, and not after an epoch of work."""
+    loader = as_loader("fit: validation", data, None, batch_size or BATCH_SIZE, step=step)
+    if step is None and isinstance(loader.dataset, Dataset) and loader.dataset.labels is None:
+        raise ValueError("fit: the validation data has no labels")
+    return loader

@@ -15,7 +15,7 @@ from minidl.training.distributed import World
 
 
 def settings_of(
-    loader: DataLoader, optimizer: optim.Optimizer, schedule: optim.Schedule | None
+    loader: DataLoader, optimizer: optim.Optimizer, schedules: list[optim.Schedule], interval: str
 ) -> dict[str, Any]:
     """The choices behind a call of `fit`, as far as they can be seen from outside."""
     settings = {
@@ -26,12 +26,16 @@ def settings_of(
         "augment": vars(loader.transform) if isinstance(loader.transform, Augment) else None,
         "optimizer": type(optimizer).__name__,
         **optimizer.defaults,
-        "schedule": schedule and type(schedule).__name__,
+        "schedule": ", ".join(type(schedule).__name__ for schedule in schedules) or None,
+        "schedule_interval": None if interval == "auto" else interval,
     }
-    # In a user's own schedule, we cannot tell a setting from a value that changes as it runs.
-    if schedule is not None and type(schedule).__module__.startswith("minidl."):
-        settings |= schedule.state_dict()
-        del settings["last_epoch"], settings["class"]
+    for number, schedule in enumerate(schedules, start=1):
+        # In a user's own schedule, we cannot tell a setting from a value that changes as it runs.
+        if type(schedule).__module__.startswith("minidl."):
+            state, suffix = schedule.state_dict(), f" of schedule {number}" * (number > 1)
+            settings |= {
+                k + suffix: v for k, v in state.items() if k not in ("last_epoch", "class")
+            }
     return settings
 
 

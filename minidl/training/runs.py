@@ -1,56 +1,26 @@
-"""A run: a built-in model trained on some data, in a folder from which it can be used again."""
+"""A run: a model that `minidl train` left in a folder, from which it can be used again."""
 
-import functools
 import os
-from dataclasses import asdict, dataclass
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from numpy.typing import NDArray
 
-from minidl import data, models, nn, optim, rng
-from minidl.compiler.compiled import as_asked
+from minidl import models, nn, rng
 from minidl.data import Dataset, digits, images
-from minidl.data.catalog import CATALOG
-from minidl.models.catalog import recipe_for
+from minidl.files import printable
+from minidl.models.catalog import MODELS, OTHER_MODELS
+from minidl.models.custom import build_custom, is_custom
 from minidl.nn import functional as F
-from minidl.serialization import load
 from minidl.shapes import Shape
 from minidl.training.checkpoint import Checkpoint
-from minidl.training.distributed import World
 from minidl.training.evaluation import predict
-from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE
-from minidl.training.loop import Trainer
+from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE, trained_weights
+from minidl.training.metrics import scores_in
+from minidl.training.recipe import Settings
 from minidl.training.resuming import fingerprint
-from minidl.training.saving import Saver
-
-VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
-MOST_CLASSES = 100_000
-
-smoothed_loss = functools.partial(F.cross_entropy, label_smoothing=0.1)
-
-
-@dataclass(frozen=True)
-class Settings:
-    """The choices that decide a run's result."""
-
-    model: str
-    data: str
-    epochs: int
-    batch_size: int
-    lr: float
-    seed: int
-    validation: float | None = None  # a fraction of the training data, in place of the test part
-    shape: tuple[int, int, int] | None = None
-
-    def load_data(self) -> tuple[Dataset, Dataset, str]:
-        """The part to train on, the part that is held out, and which: "test" or "validation"."""
-        train, test = data.load(self.data, shape=self.shape)
-        if train.labels is None or train.labels.dtype.kind != "i":
-            raise ValueError(f"{self.data} has no class labels to train on")
-        if self.validation is None and test is not None and test.labels is not None and len(test):
-            return train, test, "test"
-        return *train.split(self.validation or VALIDATION_FRACTION, self.seed), "validation"
 
 
 @dataclass(frozen=True)
@@ -71,8 +41,8 @@ class Run:
 
     @property
     def is_finished(self) -> bool:
-        """Whether training reached its last epoch."""
-        return len(self.history) >= self._settings.epochs
+        """Whether training reached its last epoch, or stopped early."""
+        return len(self.history) >= self._settings.epochs or self._notes["is_stopped"]
 
     @property
     def held_out_name(self) -> str:
@@ -86,7 +56,7 @@ class Run:
                 f"the model takes images of (channels, height, width) {self.input_shape}, "
                 f"but the data has {dataset.input_shape}"
             )
-        return F.softmax(predict(self.model, dataset)).numpy()
+        return F.softmax(scores_in(predict(self.model, dataset))).numpy()
 
     def held_out(self) -> tuple[Dataset, str]:
         """The data that training did not see, and its name: "test" or "validation"."""
@@ -103,22 +73,50 @@ class Run:
         return images.read_image(path, (channels, height, width))
 
 
-def load_run(folder: str | os.PathLike[str]) -> Run:
-    """The run that `minidl train` left in `folder`, with its model on the active device."""
+def load_run(
+    folder: str | os.PathLike[str], model: str | Callable[..., nn.Module] | None = None
+) -> Run:
+    """The run that `minidl train` left in `folder`, with its model on the active device.
+
+    A folder never makes minidl import code. So for a `model` of your own, pass its class or
+    function again, or a name such as "nets.py:Net".
+    """
     folder = Path(folder)
     checkpoint = read_checkpoint(folder)
     if not checkpoint.position.has_trained:
         raise ValueError(f"the run in {folder} has not trained yet. Continue it with --resume")
-    settings, notes = saved_settings(checkpoint), checkpoint.notes
-    shape, names = tuple(notes["input_shape"]), tuple(notes["class_names"])
+    settings = saved_settings(checkpoint)
+    check_model_is_given(folder, settings, model)
+    notes: dict[str, Any] = checkpoint.notes | {"is_stopped": checkpoint.position.is_stopped}
+    shape, names = tuple(notes["input_shape"]), tuple(map(printable, notes["class_names"]))
 
     random_state = rng.get_rng_state()  # drawing weights that we then replace should leave no trace
-    model = models.build(settings.model, shape, len(names))
+    if model is not None and is_custom(settings.model):
+        built = build_custom(model, shape, len(names))
+    else:
+        built = models.build(settings.model, shape, len(names))
     rng.set_rng_state(random_state)
-    weights = folder / MODEL_FILE
-    model.load_state_dict(load(weights) if weights.exists() else checkpoint.weights)
+    try:
+        built.load_state_dict(trained_weights(folder, checkpoint))
+    except (KeyError, ValueError) as error:
+        raise ValueError(
+            f"the weights in {folder} do not fit this model: {error.args[0]}"
+        ) from None
     history = checkpoint.position.history
-    return Run(model.eval(), settings.model, shape, names, settings.data, history, settings, notes)
+    return Run(built.eval(), settings.model, shape, names, settings.data, history, settings, notes)
+
+
+def check_model_is_given(folder: Path, settings: Settings, model: object) -> None:
+    """The name in a folder is only ever shown, since the folder may come from anyone."""
+    if is_custom(settings.model) and (model is None or model in [*MODELS, *OTHER_MODELS]):
+        raise ValueError(
+            f"{folder} was trained with the model {settings.model!r}, and a run's folder never "
+            "makes minidl import code. If you trust that code, name it again with --model"
+        )
+    if not is_custom(settings.model) and model not in (None, settings.model):
+        raise ValueError(
+            f"{folder} holds the built-in model {settings.model}, so leave out --model"
+        )
 
 
 def read_checkpoint(folder: Path) -> Checkpoint:
@@ -129,7 +127,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
     checkpoint = Checkpoint.read(folder / CHECKPOINT_FILE)
     if "run" not in checkpoint.notes:
         raise ValueError(
-            f"{folder} holds your own model, which the command cannot rebuild. "
+            f"{folder} is from minidl.fit, so the command does not know its data. "
             f"In Python: model.load_state_dict(minidl.load(folder / {MODEL_FILE!r}))"
         )
     return checkpoint
@@ -139,51 +137,3 @@ def saved_settings(checkpoint: Checkpoint) -> Settings:
     """The settings with which a run began."""
     saved = checkpoint.notes["run"]
     return Settings(**{**saved, "shape": saved["shape"] and tuple(saved["shape"])})
-
-
-def make_trainer(
-    settings: Settings,
-    train: Dataset,
-    held_out: Dataset,
-    held_out_name: str,
-    world: World,
-    compile: bool = True,
-) -> Trainer:
-    """The recipe: standardised inputs, label smoothing, and AdamW on a one-cycle schedule."""
-    class_names = _class_names(train, held_out)
-    rng.manual_seed(settings.seed)
-    model = models.build(settings.model, train.input_shape, len(class_names))
-    model[0].adapt(train)
-    model = as_asked("train", model, compile)
-    augment = recipe_for(settings.model).augment
-    loader = data.DataLoader(train, settings.batch_size, shuffle=True, transform=augment)
-    optimizer = optim.AdamW(model.parameters(), settings.lr)
-    steps = settings.epochs * len(loader)
-    schedule = optim.OneCycleLR(optimizer, settings.lr, steps, pct_start=0.2)
-
-    content = fingerprint(train)
-    is_name = settings.data in ("sample", *CATALOG)
-    where = settings.data if is_name else str(Path(settings.data).expanduser().resolve())
-    notes = {
-        "run": {**asdict(settings), "data": where},
-        "fingerprint": content,
-        "held_out": held_out_name,
-        "input_shape": train.input_shape,
-        "class_names": class_names,
-        "preprocessing": "digit" if digits.looks_like_digits(train) else "resize",
-    }
-    # The data may move between two sittings, but its content may not change.
-    saver = Saver(model, optimizer, schedule, world, {**asdict(settings), "data": content}, notes)
-    return Trainer(
-        model, loader, optimizer, settings.epochs, smoothed_loss, schedule, held_out, world, saver
-    )
-
-
-def _class_names(train: Dataset, held_out: Dataset) -> tuple[str, ...]:
-    count = max(train.num_classes, held_out.num_classes)
-    if not 2 <= count <= MOST_CLASSES:
-        raise ValueError(
-            f"a classifier needs from 2 to {MOST_CLASSES:,} classes, numbered from 0, "
-            f"but the labels make {count:,}"
-        )
-    return train.class_names or tuple(map(str, range(count)))

@@ -126,9 +126,9 @@ def test_a_torch_dataset():
         ((NUMBERED, None), 2, TypeError, "one Dataset"),
         (iter([]), 2, TypeError, "__len__"),
         ([np.ones(2), np.ones(3)], 2, ValueError, "one shape"),
-        ([(np.ones(2), 0, 0)], 2, ValueError, "pair"),
+        ([(np.ones(2), 0, 0), (np.ones(2), 0)], 2, ValueError, "a sample is"),
         ([(np.ones(2), "cat")], 2, TypeError, "numbers, got str"),
-        ([{"image": np.ones(2)}], 2, TypeError, "numbers, got dict"),
+        ([{"image": np.ones(2)}, {"label": 1}], 2, ValueError, "same keys"),
     ],
 )
 def test_errors_name_the_cause(dataset, batch_size, error, words):

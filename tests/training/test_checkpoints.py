@@ -2,6 +2,7 @@
 
 import errno
 import json
+import multiprocessing
 import os
 import tarfile
 from pathlib import Path
@@ -30,10 +31,13 @@ def linear_fit(**options):
         ("ctrl-c", 7, (1, 2)),
         ("ctrl-c", 5, (1, 0)),
         ("ctrl-c", 15, (3, 0)),
+        ("term", 8, (1, 3)),
         ("kill", 2, (0, 0)),
         ("kill", 8, (1, 0)),
-        ("kill-write", 6, (2, 0)),
-        ("kill-write", 7, (2, 0)),
+        ("kill-on-epoch", 2, (2, 0)),
+        ("kill-write", 6, (1, 0)),
+        ("kill-write", 9, (2, 0)),
+        ("kill-write", 15, (3, 0)),
     ],
 )
 def test_resume_is_bit_for_bit(job, event, count, position):
@@ -100,7 +104,7 @@ def test_a_finished_run_is_reported_and_never_overwritten(train):
         (lambda content: content[:-9], "not a whole safetensors file"),
         (lambda content: content[:-1] + bytes([content[-1] ^ 1]), "checksum does not match"),
         (lambda _: Path("run/model.safetensors").read_bytes(), "not a checkpoint"),
-        (lambda content: content.replace(b'version\\": 1', b'version\\": 2'), "newer minidl"),
+        (lambda content: content.replace(b'version\\": 2', b'version\\": 3'), "newer minidl"),
     ],
 )
 def test_bad_files_are_named_and_left_alone(train, harm, message):
@@ -128,3 +132,54 @@ def test_version_1_opens_and_resumes(train):
     finished = load_run("run")
     assert finished.is_finished and finished.history[:2] == run.history
     assert evaluate(finished.model, run.held_out()[0]).loss < before
+
+
+def test_a_change_in_on_epoch_outlives_an_error_in_it():
+    def rates(stop, **options):
+        model = nn.Sequential(nn.Flatten(), nn.Linear(16, 3))
+        sgd = minidl.optim.SGD(model.parameters(), 0.1)
+
+        def halve(entry):
+            sgd.param_groups[0]["lr"] /= 2
+            assert entry["epoch"] != stop
+
+        data = minidl.data.load("data.npz")[0]
+        return [e["lr"] for e in fit(model, data, sgd, epochs=4, on_epoch=halve, **options)]
+
+    with pytest.raises(AssertionError):
+        rates(2, out="run")
+    assert rates(2, out="run", resume=True) == rates(None) == [0.1, 0.05, 0.025, 0.0125]
+
+
+@pytest.mark.parametrize("has_checksum", [True, False])
+@pytest.mark.parametrize(
+    "harm", [lambda x: x[:-9], lambda x: x[:20_000] + bytes(12_000) + x[32_000:]]
+)
+def test_damaged_weights_are_restored_from_the_checkpoint(train, harm, has_checksum):
+    train(f"{FLAGS} --out run")
+    path, expected = Path("run/model.safetensors"), load_run("run").model.state_dict()
+    if not has_checksum:  # as format 1 wrote it
+        minidl.save(expected, path)
+    path.write_bytes(harm(path.read_bytes()))
+    with pytest.warns(UserWarning, match="damaged"):
+        used = load_run("run").model.state_dict()
+    assert "damaged" in train("--resume --out run")[2]
+    for weights in (used, minidl.load(path)):
+        assert all((weights[key] == x).all() for key, x in expected.items())
+
+
+def test_weights_that_their_owner_has_replaced_are_used(train):
+    train(f"{FLAGS} --out run")
+    doubled = {key: x * 2 for key, x in minidl.load("run/model.safetensors").items()}
+    minidl.save(doubled, "run/model.safetensors")
+    with pytest.warns(UserWarning, match="differs from the checkpoint"):
+        assert load_run("run").model[1].bias.tolist() == doubled["1.bias"].tolist()
+
+
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_a_forked_pool_neither_keeps_the_lock_nor_ignores_its_end():
+    pools = []
+    linear_fit(on_epoch=lambda _: pools.append(multiprocessing.get_context("fork").Pool(1)))
+    with pools[0]:
+        assert len(linear_fit(epochs=2, resume=True)) == 2
+    pools[0].join()

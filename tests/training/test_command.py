@@ -7,8 +7,8 @@ from unittest.mock import DEFAULT, Mock
 import numpy as np
 import pytest
 
-import minidl
 from minidl.compiler.plan import StagedPlan
+from minidl.training.evaluation import measure
 
 
 def test_the_defaults_learn_the_sample(train):
@@ -30,8 +30,8 @@ def test_a_resumed_run_is_compiled_if_it_began_so(train, monkeypatch, flag, is_c
     runs, run = [], StagedPlan.run
     monkeypatch.setattr(StagedPlan, "run", lambda *args: runs.append(1) or run(*args))
     with monkeypatch.context() as patch:
-        crash = Mock(wraps=minidl.evaluate, side_effect=[DEFAULT, KeyboardInterrupt])
-        patch.setattr("minidl.training.loop.evaluate", crash)
+        crash = Mock(wraps=measure, side_effect=[DEFAULT, KeyboardInterrupt])
+        patch.setattr("minidl.training.options.measure", crash)
         train(f"--data data.npz --epochs 2 --out run {flag}")
     assert bool(runs) == is_compiled
     runs.clear()

@@ -59,3 +59,9 @@ def test_missing_gradients_and_own_randomness(python):
 def test_example(python):
     example = Path(__file__).parents[2] / "examples/distributed.py"
     assert python(example, "--data", "data.npz", ranks=2).stdout.count("on 2 ranks") == 2
+
+
+def test_a_rank_that_falls_silent_ends_the_job_which_then_resumes(job):
+    result = job("run", "freeze", 7, ranks=2)
+    assert result.returncode != 0 and "rank 1 on" in result.stderr and "silent" in result.stderr
+    assert json.loads(job("run", ranks=2).stdout) == json.loads(job("unbroken", ranks=2).stdout)

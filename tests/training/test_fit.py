@@ -23,11 +23,17 @@ def model():
     return nn.Sequential(nn.Flatten(), nn.Linear(16, 3), nn.BatchNorm1D(3))
 
 
-def test_last_batch_of_one_modes_and_silence(model, data, capsys):
+def test_last_batch_of_one_modes_and_a_line_an_epoch(model, data, capsys):
     model[1].eval()
     history = fit(model, DataLoader(data, 8), epochs=2, validation=data)
     assert history[-1]["validation_loss"] == evaluate(model, data).loss
     assert [module.training for module in model.modules()] == [True, True, False, True]
+    output, lines = capsys.readouterr()
+    assert not output and [line[:15] for line in lines.splitlines()] == [
+        "epoch 1/2: loss",
+        "epoch 2/2: loss",
+    ]
+    fit(model, data, progress=False)
     assert capsys.readouterr() == ("", "")
 
 

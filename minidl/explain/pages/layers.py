@@ -22,6 +22,7 @@ from minidl.nn.functional.checks import is_channels_last
 from minidl.shapes import is_integer
 from minidl.tape import enable_grad
 from minidl.tensor import Operand, Tensor
+from minidl.training.metrics import scores_in
 
 MAX_SIDE = 256  # of the image
 
@@ -113,7 +114,7 @@ def _run(model: nn.Module, x: Tensor) -> tuple[Any, list[_Call]]:
 
     for name, module in model.named_modules():
         module.register_forward_hook(functools.partial(note, name))
-    return model.eval()(x), calls
+    return scores_in(model.eval()(x)), calls
 
 
 def _class_names(scores: Any, class_names: Sequence[str] | None) -> list[str]:

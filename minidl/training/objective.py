@@ -1,0 +1,105 @@
+"""From a batch to its loss and its metrics: what training and evaluation have in common."""
+
+import warnings
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+import numpy as np
+
+from minidl import nn
+from minidl.nn import functional as F
+from minidl.tape import no_grad
+from minidl.tensor import Tensor
+from minidl.training.metrics import Sums, default_metrics, weighted
+from minidl.training.modes import running
+
+Loss: TypeAlias = Callable[[Any, Any], Any]
+Step: TypeAlias = Callable[[Any, Any], Any]
+
+_OWN_NAMES = "epoch", "loss", "seconds", "lr", "step_losses"
+
+
+@dataclass
+class Objective:
+    """`loss(model(x), y)`, or else `step(model, batch)`, and the `metrics` beside it."""
+
+    op: str
+    loss: Loss
+    step: Step | None
+    metrics: Mapping[str, Loss] | None
+    _has_checked_targets: bool = False
+
+    def __post_init__(self) -> None:
+        if self.step is not None and self.loss is not F.cross_entropy:
+            raise ValueError(f"{self.op}: step computes the loss, so pass either step or loss")
+        if not callable(self.step or self.loss):
+            raise TypeError(f"{self.op}: loss and step are functions, such as F.mse_loss")
+        given = {} if self.metrics is None else self.metrics
+        if not (isinstance(given, Mapping) and all(map(callable, given.values()))):
+            raise TypeError(f'{self.op}: metrics is a dict of functions, such as {{"dice": dice}}')
+        if taken := [name for name in given if name in _OWN_NAMES or not isinstance(name, str)]:
+            raise ValueError(f"{self.op}: a metric cannot be called {taken[0]!r}")
+
+    def __call__(self, model: nn.Module, batch: Any, samples: int) -> tuple[Tensor, Sums]:
+        """The batch's mean loss, and the sums to report."""
+        if self.step is None:
+            x, target = self._pair(batch)
+            output = model(x)
+            self._check_default_loss(output, target)
+            means = {"loss": self.loss(output, target)}
+        else:
+            means, output, target = self._run_step(self.step, model, batch)
+        loss = means["loss"]
+        if not isinstance(loss, Tensor):
+            raise TypeError(f"{self.op}: the loss must be a Tensor, got {type(loss).__name__}")
+        with no_grad():
+            means |= {name: metric(output, target) for name, metric in (self.metrics or {}).items()}
+        sums = {name: weighted(name, mean, samples) for name, mean in means.items()}
+        return loss, default_metrics(self.loss, output, target) | sums
+
+    def _run_step(self, step: Step, model: nn.Module, batch: Any) -> tuple[Sums, Any, Any]:
+        """The named means, and the output and the target as far as they are known."""
+        result = step(model, batch)
+        if isinstance(result, tuple) and len(result) in (2, 3):
+            loss, output, *target = result
+            last = batch[-1] if isinstance(batch, tuple) else batch
+            return {"loss": loss}, output, target[0] if target else last
+        means = dict(result) if isinstance(result, Mapping) else {"loss": result}
+        if "loss" not in means:
+            raise ValueError(f'{self.op}: the dict from step needs a "loss", but has {list(means)}')
+        if not self.metrics:
+            return means, None, None
+        if not (isinstance(batch, tuple) and len(batch) == 2 and batch[1] is not None):
+            raise ValueError(f"{self.op}: for metrics, step must return (loss, output, target)")
+        with running(model, training=False), no_grad():
+            return means, model(batch[0]), batch[1]
+
+    def _pair(self, batch: Any) -> tuple[Any, Any]:
+        fix = "pass step=lambda model, batch: loss"
+        if not (isinstance(batch, tuple) and len(batch) == 2):
+            raise ValueError(f"{self.op}: the samples are no (input, target) pairs, so {fix}")
+        if batch[1] is None:
+            raise ValueError(f"{self.op}: the data has no labels. To do without, {fix}")
+        return batch
+
+    def _check_default_loss(self, output: Any, target: Any) -> None:
+        """Cross-entropy would take the targets of a regression for probabilities."""
+        if self.loss is not F.cross_entropy or self._has_checked_targets:
+            return
+        if not (isinstance(output, Tensor) and isinstance(target, Tensor)):
+            raise TypeError(
+                f"{self.op}: with several outputs or targets, say how they make a loss, as in "
+                "loss=lambda output, y: F.cross_entropy(output[0], y)"
+            )
+        self._has_checked_targets = True
+        advice = (
+            f"{self.op}: the default loss is for one class among several. For a regression pass "
+            "loss=F.mse_loss, and for yes-or-no labels loss=F.binary_cross_entropy_with_logits"
+        )
+        is_float = target.dtype.kind == "f"
+        if output.shape[1:2] in ((), (1,)) or is_float != (output.shape == target.shape):
+            if is_float or output.shape == target.shape or target.any():
+                raise ValueError(f"{advice}. Class labels must be integers")
+        elif is_float and not np.allclose(target.sum(1).numpy(), 1, atol=1e-2):
+            warnings.warn(advice, stacklevel=2)

@@ -1,0 +1,205 @@
+"""What `minidl train` does: its settings, and the call of `fit` that they make."""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minidl import data, models, nn, optim, rng
+from minidl.data import Augment, Dataset, digits
+from minidl.data.catalog import CATALOG
+from minidl.files import printable
+from minidl.models.catalog import Recipe, recipe_for
+from minidl.models.custom import build_custom, is_custom
+from minidl.models.pretrained import resnet_classifier
+from minidl.nn import functional as F
+from minidl.serialization import load
+from minidl.tensor import Tensor
+from minidl.training.callbacks import Callback, EarlyStopping
+from minidl.training.distributed import World
+from minidl.training.evaluation import predict
+from minidl.training.folder import RunFolder
+from minidl.training.loop import fit
+from minidl.training.metrics import scores_in
+from minidl.training.progress import is_terminal
+from minidl.training.resuming import fingerprint
+
+VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
+MOST_CLASSES = 100_000
+FROZEN_LR = 0.01  # one layer alone can take large steps
+
+
+def smoothed_loss(output: Any, labels: Tensor) -> Tensor:
+    """Cross-entropy with label smoothing."""
+    return F.cross_entropy(scores_in(output), labels, label_smoothing=0.1)
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The choices that decide a run's result. A run that lacks one of the later ones has None."""
+
+    model: str
+    data: str
+    epochs: int
+    batch_size: int
+    lr: float
+    seed: int
+    validation: float | None = None  # a fraction of the training data, in place of the test part
+    shape: tuple[int, int, int] | None = None
+    weights: str | None = None
+    freeze: bool | None = None
+    patience: int | None = None
+    shift: float | None = None
+    rotate: float | None = None
+    scale: float | None = None
+    flip: bool | None = None
+    augment: bool | None = None
+    edition: int | None = None  # of the defaults that no other setting shows
+
+    @classmethod
+    def with_defaults(cls, **given: Any) -> "Settings":
+        """A new run's."""
+        recipe = _recipe(given.get("model", "small"))
+        lr = FROZEN_LR if given.get("freeze") else recipe.lr
+        base = cls("small", "sample", recipe.epochs, recipe.batch_size, lr, seed=0, edition=2)
+        return dataclasses.replace(base, **given)
+
+    def load_data(self) -> tuple[Dataset, Dataset, str]:
+        """The part to train on, the part that is held out, and which: "test" or "validation"."""
+        train, test = data.load(self.data, shape=self.shape)
+        if train.labels is None or train.labels.dtype.kind != "i":
+            raise ValueError(f"{self.data} has no class labels to train on")
+        if test is not None and (test.labels is None or not len(test)):
+            test = None
+        if self.edition:
+            train, test = _renumbered(train, test)
+        # Stopping early chooses among epochs, which the test part must have no say in.
+        if self.validation is None and self.patience is None and test is not None:
+            return train, test, "test"
+        return *train.split(self.validation or VALIDATION_FRACTION, self.seed), "validation"
+
+    def augmentation(self) -> Augment | None:
+        """The flags for it, or else the model's own."""
+        names = [field.name for field in dataclasses.fields(Augment)]
+        given = {name: x for name in names if (x := getattr(self, name, None)) is not None}
+        if self.augment is False:
+            return None
+        return Augment(**given) if given else _recipe(self.model).augment
+
+
+@dataclass
+class Job:
+    """A run's settings with its data."""
+
+    settings: Settings
+    train: Dataset
+    held_out: Dataset
+    held_out_name: str
+
+    def run(
+        self, out: Path, resumes: bool, report: Callback, world: World, compile: bool | str
+    ) -> list[dict[str, Any]]:
+        """Train with label smoothing, and AdamW on a one-cycle schedule."""
+        settings, classes = self.settings, self._class_names()
+        rng.manual_seed(settings.seed)
+        model = self._model(len(classes), loads_weights=not resumes and world.rank == 0)
+        augment = settings.augmentation()
+        loader = data.DataLoader(self.train, settings.batch_size, shuffle=True, transform=augment)
+        optimizer = optim.AdamW(model.parameters(), settings.lr)
+        steps = settings.epochs * len(loader)
+        stopping = [] if settings.patience is None else [EarlyStopping(patience=settings.patience)]
+        return fit(
+            model,
+            loader,
+            optimizer,
+            epochs=settings.epochs,
+            loss=smoothed_loss,
+            schedule=optim.OneCycleLR(optimizer, settings.lr, steps, pct_start=0.2),
+            validation=data.DataLoader(self.held_out, max(settings.batch_size, 128)),
+            callbacks=[*stopping, report],
+            out=self._folder(out, classes),
+            resume=resumes,
+            progress=is_terminal(),
+            world=world,
+            compile=compile,
+        )
+
+    def _class_names(self) -> tuple[str, ...]:
+        count = max(self.train.num_classes, self.held_out.num_classes)
+        if not 2 <= count <= MOST_CLASSES:
+            raise ValueError(
+                f"a classifier needs from 2 to {MOST_CLASSES:,} classes, numbered from 0, "
+                f"but the labels make {count:,}"
+            )
+        return tuple(map(printable, self.train.class_names or map(str, range(count))))
+
+    def _model(self, classes: int, loads_weights: bool) -> nn.Module:
+        """Only the leader of a new run needs `weights`. The others get theirs from elsewhere."""
+        settings, shape = self.settings, self.train.input_shape
+        weights = settings.weights if loads_weights else None
+        model: nn.Module
+        if settings.model == "resnet18":
+            model, weights = resnet_classifier(shape, classes, weights), None
+        elif is_custom(settings.model):
+            model = build_custom(settings.model, shape, classes)
+            self._check_scores(model, classes)
+        else:
+            model = models.build(settings.model, shape, classes)
+            model[0].adapt(self.train)
+        if weights is not None:
+            model.load_state_dict(load(weights))
+        if settings.freeze:
+            if settings.weights is None:
+                raise ValueError("--freeze keeps pretrained weights as they are: give --weights")
+            holders = [x for x in model.freeze().modules() if x.parameters() and not x.children()]
+            holders[-1].unfreeze()
+        return model
+
+    def _check_scores(self, model: nn.Module, classes: int) -> None:
+        sample = self.train.subset([0, 0])
+        found = np.shape(scores_in(predict(model, sample, compile=False)))
+        if found != (2, classes):
+            raise ValueError(
+                f"{self.settings.model} must give scores (N, {classes}) for images "
+                f"{sample.input_shape}, but for N = 2 gave {found}. If it has the arguments "
+                "input_shape and classes, it is told both"
+            )
+
+    def _folder(self, out: Path, classes: Sequence[str]) -> RunFolder:
+        settings, content = asdict(self.settings), fingerprint(self.train)
+        source = self.settings.data
+        is_name = source in ("sample", *CATALOG)
+        notes = {
+            "run": {
+                **settings,
+                "data": source if is_name else str(Path(source).expanduser().resolve()),
+            },
+            "fingerprint": content,
+            "held_out": self.held_out_name,
+            "input_shape": self.train.input_shape,
+            "class_names": classes,
+            "preprocessing": "digit" if digits.looks_like_digits(self.train) else "resize",
+        }
+        # The data and the model's file may move between two sittings.
+        name = self.settings.model.rpartition(":")[2]
+        return RunFolder(out, {**settings, "data": content, "model": name}, notes)
+
+
+def _recipe(model: str) -> Recipe:
+    if is_custom(model):
+        return dataclasses.replace(recipe_for("small"), augment=None)
+    return recipe_for(model)
+
+
+def _renumbered(train: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:
+    """Labels such as 10001 and 20002 are names. As numbers they would make thousands of classes."""
+    parts = [part for part in (train, test) if part is not None]
+    used = np.unique(np.concatenate([np.asarray(part.labels) for part in parts]))
+    if train.class_names is not None or used[-1] < max(2 * len(used), 100):
+        return train, test
+    names = [str(label) for label in used]
+    new = [Dataset(x.images, np.searchsorted(used, np.asarray(x.labels)), names) for x in parts]
+    return new[0], None if test is None else new[1]
