@@ -9,6 +9,7 @@ import numpy as np
 
 from minidl import data
 from minidl.cli import options
+from minidl.data.sources import read
 from minidl.explain import plots
 from minidl.explain.scorecard import Scorecard
 from minidl.extras import MissingExtraError
@@ -26,6 +27,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--out", type=Path, metavar="DIR", help="for the plots (default: the run's)"
     )
+    options.add_reading(parser, with_size=False)
     options.add_backend(parser)
     parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
 
@@ -33,33 +35,52 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     backend = options.choose_backend(args)
     trained = options.open_run(args)
-    dataset, part = _other_data(trained, args.data) if args.data else trained.held_out()
+    dataset, part = _other_data(trained, args) if args.data else trained.held_out()
     card = Scorecard(_labels(trained, dataset), trained.probabilities(dataset), trained.class_names)
 
-    source = args.data or trained.data
+    source, mistakes = args.data or trained.data, _mistakes(card, dataset)
     if args.json:
         result = {"accuracy": card.accuracy, "samples": len(dataset), "data": source, "part": part}
-        print(json.dumps({**result, "backend": backend, "classes": card.per_class()}))
+        result |= {"backend": backend, "classes": card.per_class(), "mistakes": mistakes}
+        print(json.dumps(result))
     else:
         print(
             f"{part} accuracy {card.accuracy:.2%} on {len(dataset):,} images of {source}, "
             f"on the {backend} backend\n\n{card}"
         )
+        if dataset.files and mistakes:
+            lines = [
+                f"{x['image']}: {x['class']}, taken for {x['predicted']}" for x in mistakes[:5]
+            ]
+            print("\nThe worst mistakes:", *lines, sep="\n  ")
 
     out = args.out or args.folder
     try:
         plots.learning_curves(trained.history, trained.held_out_name, out / "curves.png")
         plots.confusion_matrix(card, out / "confusion.png")
-        plots.worst_mistakes(card, dataset.images, out / "mistakes.png")
+        plots.worst_mistakes(card, dataset.images, out / "mistakes.png", dataset.files)
     except MissingExtraError as error:
         print(f"No plots were drawn. {error}", file=sys.stderr)
     else:
         print(f"Drew curves.png, confusion.png and mistakes.png in {out}", file=sys.stderr)
 
 
-def _other_data(trained: Run, source: str) -> tuple[data.Dataset, str]:
-    channels, height, width = trained.input_shape
-    first, test = data.load(source, shape=(channels, height, width))
+def _mistakes(card: Scorecard, dataset: data.Dataset) -> list[dict[str, str]]:
+    """The worst, each named by its file, or else by its row from 1."""
+    return [
+        {
+            "image": printable(dataset.files[row]) if dataset.files else str(row + 1),
+            "class": card.class_names[card.labels[row]],
+            "predicted": card.class_names[card.predictions[row]],
+        }
+        for row in card.worst_mistakes(24)
+    ]
+
+
+def _other_data(trained: Run, args: argparse.Namespace) -> tuple[data.Dataset, str]:
+    source = read(args.data, trained._options(options.reading_options(args)))
+    print(source, file=sys.stderr)
+    first, test = source.train, source.test
     if test is not None and test.labels is not None:
         return test, "test"
     return first, "overall" if test is None else "training"
@@ -67,7 +88,7 @@ def _other_data(trained: Run, source: str) -> tuple[data.Dataset, str]:
 
 def _labels(trained: Run, dataset: data.Dataset) -> np.ndarray:
     """The labels in the run's numbering. Other data may lack a class, and so number differently."""
-    if dataset.labels is None or dataset.labels.dtype.kind != "i":
+    if dataset.labels is None or dataset.labels.dtype.kind != "i" or dataset.labels.ndim > 1:
         raise ValueError("the data has no class labels to score. Use `minidl predict` for it")
     found, positions = np.unique(dataset.labels, return_inverse=True)
     numbers = {name: number for number, name in enumerate(trained.class_names)}

@@ -5,12 +5,17 @@ import math
 import os
 import sys
 from pathlib import Path
+from typing import Any
 
 import minidl
 from minidl.backend.selection import BACKENDS
+from minidl.data.reading import Options
+from minidl.data.sources import RESIZES
+from minidl.data.streams import size_limit
 from minidl.models.catalog import MODELS, OTHER_MODELS
 from minidl.models.custom import FORMS, is_custom
 from minidl.training import Run, load_run
+from minidl.training.recipe import READING
 
 
 class ModelChoices(list[str]):
@@ -84,14 +89,26 @@ def positive_number(text: str) -> float:
     raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
 
 
-def add_shape(parser: argparse.ArgumentParser) -> None:
-    """Add `--shape`, which is passed on to `minidl.data.load`."""
-    parser.add_argument(
-        "--shape",
-        type=_shape,
-        metavar="C,H,W",
-        help="the images' channels, height and width, where the files leave that open",
-    )
+def add_reading(parser: argparse.ArgumentParser, with_size: bool = True) -> None:
+    """Add the options of `minidl.data.load`. `reading_options` acts on them."""
+    add = parser.add_argument_group("reading the data").add_argument
+    add("--layout", metavar="NAME", help="how the files are arranged, if that is in doubt")
+    if with_size:
+        add("--shape", type=_shape, metavar="C,H,W", help="the images' channels, height and width")
+        add("--resize", choices=RESIZES, help="how image files are fitted to that shape")
+    add("--pixel-range", type=float, nargs=2, metavar=("BLACK", "WHITE"), help="as in -1 1")
+    add("--label-column", type=_column, metavar="NAME", help="or its number: 0 is first, -1 last")
+    add("--channel-order", choices=["first", "last"], help="in rows of colour pixels")
+
+
+def reading_options(args: argparse.Namespace) -> Options:
+    """What those flags say."""
+    given: dict[str, Any] = {name: getattr(args, name, None) for name in READING}
+    return Options(size_limit(), **given)
+
+
+def _column(text: str) -> int | str:
+    return int(text) if text.removeprefix("-").isdecimal() else text
 
 
 def _shape(text: str) -> tuple[int, ...]:

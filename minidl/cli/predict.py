@@ -1,7 +1,7 @@
 """Name the class of images, with the model's confidence.
 
-Give image files or folders of them; or one CSV, IDX or .npz file of pixels, for a CSV of
-predictions with a row for each of its images.
+Give image files or folders of them; or one file of many images, such as a CSV of pixels, for a CSV
+of predictions with a row for each of its images.
 """
 
 import argparse
@@ -14,8 +14,12 @@ import numpy as np
 
 from minidl import data
 from minidl.cli import options
+from minidl.data.inventory import files_under, kind_of
+from minidl.data.sources import read
 from minidl.files import as_csv, atomic_write, printable
 from minidl.training import Run
+
+DATA_KINDS = "text", "idx", "npz", "npy", "cifar", "parquet"
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -24,21 +28,18 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("inputs", nargs="+", type=Path, metavar="IMAGE", help="images, folders, or one data file")
     add("--out", type=Path, metavar="FILE", help="write the predictions to this new CSV file")
     add("--kaggle", action="store_true", help="leave the Confidence column out of the CSV")
+    options.add_reading(parser, with_size=False)
     options.add_backend(parser)
     add("--json", action="store_true", help="print the result as one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
-    from minidl.data.discovery import kind_of  # the readers are slow to import
-
     if args.out and args.out.exists():
         raise FileExistsError(f"{args.out} already exists. Remove it, or choose another --out")
     backend = options.choose_backend(args)
     trained, first = options.open_run(args), args.inputs[0]
-    is_table = (
-        len(args.inputs) == 1 and first.is_file() and kind_of(first) in ("text", "idx", "npz")
-    )
-    names, dataset = _read_table(trained, first) if is_table else _read_images(trained, args.inputs)
+    is_table = len(args.inputs) == 1 and first.is_file() and kind_of(first) in DATA_KINDS
+    names, dataset = _read_table(trained, args) if is_table else _read_images(trained, args.inputs)
 
     probabilities = trained.probabilities(dataset)
     classes = [trained.class_names[best] for best in probabilities.argmax(axis=1)]
@@ -57,19 +58,20 @@ def run(args: argparse.Namespace) -> None:
         print("\n".join(f"{name}: {label} ({confidence:.1%})" for name, label, confidence in rows))
 
 
-def _read_table(trained: Run, path: Path) -> tuple[list[str], data.Dataset]:
-    channels, height, width = trained.input_shape
-    first, test = data.load(path, shape=(channels, height, width))
-    dataset = test or first
+def _read_table(trained: Run, args: argparse.Namespace) -> tuple[list[str], data.Dataset]:
+    source = read(args.inputs[0], trained._options(options.reading_options(args)))
+    dataset = source.test or source.train
     return [str(row) for row in range(1, len(dataset) + 1)], dataset
 
 
 def _read_images(trained: Run, paths: Sequence[Path]) -> tuple[list[str], data.Dataset]:
-    from minidl.data.discovery import files_under, kind_of
-
     files = []
     for path in paths:
-        found = [f for f in files_under(path) if kind_of(f) == "image"] if path.is_dir() else [path]
+        found = (
+            [f for f in files_under(path) if kind_of(f) in ("image", "foreign")]
+            if path.is_dir()
+            else [path]
+        )
         if not found:
             raise ValueError(f"{path}: the folder holds no images")
         files += found

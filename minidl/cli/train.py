@@ -32,7 +32,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--model", choices=options.ModelChoices(), help="the network (default: small)")
     add("--weights", metavar="NAME_OR_FILE", help="start from these, as in timm/resnet18.a1_in1k")
     add("--freeze", action="store_true", default=None, help="train only the last layer")
-    add("--data", metavar="SOURCE", help="sample (the default), mnist, fashion, kmnist, or a path")
+    add(
+        "--data",
+        metavar="SOURCE",
+        help="sample (default), mnist, fashion, kmnist, cifar10, or a path",
+    )
     add("--epochs", type=options.count, metavar="N", help=_defaults("epochs"))
     add("--batch-size", type=options.count, metavar="N", help=_defaults("batch_size"))
     add("--lr", type=options.positive_number, metavar="X", help="peak rate; " + _defaults("lr"))
@@ -50,7 +54,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="stop after N epochs without a lower validation loss, and keep the best weights",
     )
-    options.add_shape(parser)
+    options.add_reading(parser)
     options.add_backend(parser)
     add(
         "--compile",
@@ -67,6 +71,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--rotate", type=float, metavar="DEGREES", help="turn it by up to this much")
     add("--scale", type=float, metavar="FRACTION", help="zoom it by up to this much")
     add("--flip", action="store_true", default=None, help="mirror half of the images")
+    add("--crop", type=float, metavar="FRACTION", help="crop away up to this much of its area")
+    add("--jitter", type=float, metavar="FRACTION", help="vary its colours by up to this much")
     add("--no-augment", dest="augment", action="store_false", default=None, help="none at all")
 
 
@@ -105,7 +111,7 @@ def _train(args: argparse.Namespace, world: distributed.World) -> None:
     settings = _settings(args, checkpoint)
     backend = _choose_backend(args, checkpoint)
     world.divide_host()
-    job = Job(settings, *settings.load_data())
+    job = settings.load_data(checkpoint.notes if checkpoint else None)
 
     world.print(
         f"model {settings.model}, data {settings.data} ({len(job.train):,} training and "
@@ -113,6 +119,7 @@ def _train(args: argparse.Namespace, world: distributed.World) -> None:
         + (f", {world.size} processes" if world.size > 1 else ""),
         file=sys.stderr,
     )
+    world.print(job.source, file=sys.stderr)
     if args.resume:
         progress = _describe_progress(checkpoint, settings.epochs)
         world.print(f"{out or RUNS} {progress}", file=sys.stderr)

@@ -1,4 +1,4 @@
-"""Random shifts, turns, zooms and mirrorings of a whole batch at once."""
+"""Random shifts, turns, zooms, crops, mirrorings and colour changes of a whole batch at once."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,9 @@ class Augment:
 
     An image moves by up to `shift` pixels along each axis, turns by up to `rotate` degrees either
     way, and is zoomed by a factor within `1 ± scale`. With `flip`, half are mirrored left to right.
-    What comes in from beyond the edge is `fill`. The result is not on the tape.
+    `crop` enlarges a random part, with at least `1 - crop` of the area. `jitter` scales brightness,
+    contrast and saturation, each within `1 ± jitter`, for pixels from 0 to 1. What comes in from
+    beyond the edge is `fill`, and in a mask `mask_fill`. The result is not on the tape.
 
         DataLoader(train, 128, shuffle=True, transform=Augment(shift=2, rotate=10))
     """
@@ -27,14 +29,37 @@ class Augment:
     scale: float = 0
     flip: bool = False
     fill: float = 0
+    crop: float = 0
+    jitter: float = 0
+    mask_fill: int = 0
 
     def __post_init__(self) -> None:
-        for name, bound in {"shift": math.inf, "rotate": math.inf, "scale": 1}.items():
+        bounds = {"shift": math.inf, "rotate": math.inf, "scale": 1, "crop": 1, "jitter": 1}
+        for name, bound in bounds.items():
             value = getattr(self, name)
             if not 0 <= value < bound:
                 raise ValueError(f"Augment: {name} must lie in [0, {bound}), got {value!r}")
 
     def __call__(self, x: Tensor) -> Tensor:
+        return self._sampled(x, *self._draw_sources(x))
+
+    def with_mask(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """The images and their masks, `(N, H, W)` or `(N, C, H, W)`. Labels are never blended."""
+        rows, columns = self._draw_sources(x)
+        if mask.ndim not in (3, 4) or (len(mask), *mask.shape[-2:]) != rows.shape:
+            raise ValueError(f"Augment: masks of shape {mask.shape} do not fit images {x.shape}")
+        planes = mask.data if mask.ndim == 4 else mask.data[:, None]
+        moved = _sample_nearest(x.backend.xp, planes, rows, columns, self.mask_fill)
+        return self._sampled(x, rows, columns), Tensor.wrap(
+            moved if mask.ndim == 4 else moved[:, 0]
+        )
+
+    def _sampled(self, x: Tensor, rows: Any, columns: Any) -> Tensor:
+        images = _jittered(x, self.jitter) if self.jitter else x
+        return Tensor.wrap(_sample_bilinear(x.backend.xp, images.data, rows, columns, self.fill))
+
+    def _draw_sources(self, x: Tensor) -> tuple[Any, Any]:
+        """The row and the column, both `(N, H, W)`, that each pixel comes from."""
         if not isinstance(x, Tensor) or x.dtype.kind != "f":
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
             raise TypeError(f"Augment: expected a float Tensor, got {got}")
@@ -50,19 +75,46 @@ class Augment:
         maps = self._draw_maps(count, centre).astype(dtype).reshape(2 * count, 3)
         sources = x.backend.asarray(maps) @ x.backend.asarray(grid)  # (2 * N, H * W)
         rows, columns = sources.reshape(2, count, height, width)
-        return Tensor.wrap(_sample_bilinear(x.backend.xp, x.data, rows, columns, self.fill))
+        return rows, columns
 
     def _draw_maps(self, count: int, centre: NDArray[Any]) -> NDArray[Any]:
         """(2, N, 3): for each image, the weights that give a pixel's source row and column."""
-        noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (5, count))
+        noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (8, count))
         angle = np.radians(self.rotate * noise[0])
         zoom = 1 + self.scale * noise[1]
         mirror = np.where(self.flip & (noise[2] < 0), -1, 1)
-        down, right = self.shift * noise[3:]
+        down, right = self.shift * noise[3:5]
         cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
         maps = np.array([[cos, -sin * mirror], [sin, cos * mirror]])  # (2, 2, N)
         offsets = centre[:, None] - maps[:, 0] * down - maps[:, 1] * right
+        side = np.sqrt(1 - self.crop * (noise[5] + 1) / 2)  # of the part, over the image's
+        if self.crop:
+            middle = centre[:, None]
+            offsets = middle + (offsets - middle) * side + (1 - side) * middle * noise[6:]
+            maps *= side
         return np.stack([maps[:, 0], maps[:, 1], offsets], axis=-1)
+
+
+def _jittered(x: Tensor, jitter: float) -> Tensor:
+    factors = np.random.default_rng(draw_seed()).uniform(
+        1 - jitter, 1 + jitter, (3, len(x), 1, 1, 1)
+    )
+    brightness, contrast, saturation = factors
+    x = x.detach() * brightness
+    grey = x.mean(1, keepdims=True)
+    level = grey.mean((2, 3), keepdims=True)
+    changed: Tensor = level + (grey + (x - grey) * saturation - level) * contrast
+    return changed.clip(0, 1)
+
+
+def _sample_nearest(xp: Any, planes: Any, rows: Any, columns: Any, fill: int) -> Any:
+    """`planes` (N, C, H, W) at the pixels nearest to the positions (N, H, W)."""
+    count, channels, height, width = planes.shape
+    framed = xp.full((count, height + 2, width + 2, channels), fill, planes.dtype)
+    framed[:, 1:-1, 1:-1] = planes.transpose(0, 2, 3, 1)
+    rows = xp.rint(xp.clip(rows, -1, height)).astype(np.int64) + 1
+    columns = xp.rint(xp.clip(columns, -1, width)).astype(np.int64) + 1
+    return framed[xp.arange(count)[:, None, None], rows, columns].transpose(0, 3, 1, 2)
 
 
 def _sample_bilinear(xp: Any, images: Any, rows: Any, columns: Any, fill: float) -> Any:

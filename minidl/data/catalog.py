@@ -12,12 +12,13 @@ FILES = (
 
 
 class Published(NamedTuple):
-    """A data set in MNIST's four files. The SHA-256 sums are in the order of FILES."""
+    """A data set, by default in MNIST's four files. The SHA-256 sums are in the files' order."""
 
     class_names: tuple[str, ...]
     mirrors: tuple[str, ...]
     packed_sums: tuple[str, ...]
     unpacked_sums: tuple[str, ...] = ()  # these also admit copies that were compressed again
+    files: tuple[str, ...] = FILES
 
 
 CATALOG = {
@@ -79,5 +80,24 @@ CATALOG = {
             "edd7a857845ad6bb1d0ba43fe7e794d164fe2dce499a1694695a792adfac43c5",
             "20bb9a0ef54c7db3efc55a92eef5582c109615df22683c380526788f98e42a1c",
         ),
+    ),
+    "cifar10": Published(
+        class_names=(
+            *[
+                "airplane",
+                "automobile",
+                "bird",
+                "cat",
+                "deer",
+                "dog",
+                "frog",
+                "horse",
+                "ship",
+                "truck",
+            ],
+        ),
+        mirrors=("https://www.cs.toronto.edu/~kriz/",),
+        packed_sums=("c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",),
+        files=("cifar-10-binary.tar.gz",),
     ),
 }

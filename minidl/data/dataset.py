@@ -1,29 +1,39 @@
-"""Images and their labels, held in host memory."""
+"""Images and their labels, on the host."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
+
+from minidl.data.lazy import LazyArray
 
 
 class Dataset:
     """Images with a label for each.
 
     `images` is uint8 `(N, H, W)` or `(N, H, W, C)`, or a float array `(N, ...)` that is already
-    what the model takes. `labels` is `(N,)` class numbers, kept as int64; float targets
-    `(N, ...)`; or None. `class_names[i]` names class `i`, when the source has names.
+    what the model takes. `labels` is `(N,)` class numbers or `(N, H, W)` masks, kept as int64;
+    float targets `(N, ...)`; or None. `class_names[i]` names class `i`, and `files[i]` the file of
+    image `i`, when the source has names.
     """
+
+    files: tuple[str, ...] | None = None
 
     def __init__(
         self,
         images: ArrayLike,
         labels: ArrayLike | None = None,
         class_names: Sequence[str] | None = None,
+        *,
+        files: Sequence[str] | None = None,
     ) -> None:
         self.images = _checked_images(images)
         self.labels = None if labels is None else _checked_labels(labels, len(self.images))
         self.class_names = None if class_names is None else tuple(class_names)
+        if files is not None and len(files) != len(self.images):
+            raise ValueError(f"Dataset: got {len(self.images)} images but {len(files)} files")
+        self.files = None if files is None else tuple(files)
 
     def __len__(self) -> int:
         return len(self.images)
@@ -51,13 +61,16 @@ class Dataset:
             return len(self.class_names)
         if self.labels is None or self.labels.dtype.kind != "i":
             raise ValueError(f"{self} has no class labels")
+        if self.labels.ndim == 3:  # in a mask, 255 marks the pixels to ignore
+            return max(int(mask.max(initial=-1, where=mask != 255)) for mask in self.labels) + 1
         return int(self.labels.max(initial=-1)) + 1
 
     def subset(self, indices: slice | Sequence[int] | NDArray[Any]) -> "Dataset":
         """The samples at `indices`, as a Dataset with the same class names."""
         rows = indices if isinstance(indices, slice) else np.asarray(indices)
-        labels = None if self.labels is None else self.labels[rows]
-        return Dataset(self.images[rows], labels, self.class_names)
+        labels = None if self.labels is None else _rows(self.labels, rows)
+        files = None if self.files is None else np.array(self.files, object)[rows].tolist()
+        return Dataset(_rows(self.images, rows), labels, self.class_names, files=files)
 
     def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
         """Hold out a random `fraction` of the samples: `(rest, held_out)`, neither empty."""
@@ -70,12 +83,23 @@ class Dataset:
         return self.subset(np.sort(order[count:])), self.subset(np.sort(order[:count]))
 
 
+def _rows(array: Any, rows: Any) -> Any:
+    return array.subset(rows) if isinstance(array, LazyArray) else array[rows]
+
+
 def _checked_images(images: ArrayLike) -> NDArray[Any]:
+    if isinstance(images, LazyArray):
+        return cast(NDArray[Any], images)
     array = np.asarray(images)
     if array.dtype == np.uint8:
         if array.ndim not in (3, 4):
             raise ValueError(
                 f"Dataset: uint8 images must be (N, H, W) or (N, H, W, C), got {array.shape}"
+            )
+        if array.ndim == 4 and array.shape[1] in (1, 3) and min(array.shape[2:]) > 4:
+            raise ValueError(
+                f"Dataset: uint8 images have their channels last, but {array.shape} has them "
+                "first. Pass images.transpose(0, 2, 3, 1)"
             )
     elif array.dtype.kind != "f":
         raise TypeError(
@@ -88,6 +112,8 @@ def _checked_images(images: ArrayLike) -> NDArray[Any]:
 
 
 def _checked_labels(labels: ArrayLike, count: int) -> NDArray[Any]:
+    if isinstance(labels, LazyArray) and len(labels) == count:
+        return cast(NDArray[Any], labels)
     array = np.asarray(labels)
     if array.shape[:1] != (count,):
         raise ValueError(f"Dataset: got {count} images but labels of shape {array.shape}")
@@ -96,4 +122,11 @@ def _checked_labels(labels: ArrayLike, count: int) -> NDArray[Any]:
             f"Dataset: labels must be numbers, got {array.dtype}. "
             "Number the classes from 0 and pass their names as class_names"
         )
+    if array.dtype == np.uint8 and array.ndim > 2:
+        levels = np.unique(array[:100])
+        if len(levels) > 20 and levels[-2] > 200:
+            raise ValueError(
+                "Dataset: these uint8 targets are images, and not masks of class numbers. "
+                "Pass them as the model gives them: floats (N, C, H, W) from 0 to 1"
+            )
     return array if array.dtype.kind == "f" else array.astype(np.int64)

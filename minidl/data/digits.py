@@ -16,8 +16,8 @@ from minidl.data.streams import size_limit
 __all__ = ["looks_like_digits", "read_digit"]
 
 BOX = 20 / 28  # MNIST fits each digit into a box of 20 pixels, on a field of 28
-USUAL_STROKE = 0.12  # MNIST's strokes are about this fraction of the box wide
-THINNEST_STROKE = 0.06
+STROKE = 0.1  # of the box. MNIST's are a little wider, but that would close loops
+STROKE_SIDE = 100  # the size at which strokes are widened
 
 
 def read_digit(path: str | os.PathLike[str], size: tuple[int, int] = (28, 28)) -> NDArray[np.uint8]:
@@ -37,13 +37,13 @@ def read_digit(path: str | os.PathLike[str], size: tuple[int, int] = (28, 28)) -
 
 def looks_like_digits(dataset: Dataset) -> bool:
     """Whether these are ten classes of digits, framed as `read_digit` frames them."""
-    images = dataset.images[:500]
-    if images.dtype != np.uint8 or dataset.input_shape[0] != 1 or dataset.labels is None:
+    if dataset.images.dtype != np.uint8 or dataset.input_shape[0] != 1 or dataset.labels is None:
         return False
     if dataset.labels.dtype.kind != "i" or dataset.num_classes != 10:
         return False
     if dataset.class_names not in (None, DIGITS):
         return False
+    images = dataset.images[:500]
     planes = [image.reshape(images.shape[1:3]) for image in images if image.max() > 127]
     if not planes:
         return False
@@ -69,14 +69,20 @@ def _read_grey(path: Path) -> Plane:
 
 
 def _thickened(ink: Plane) -> Plane:
-    """A cropped digit, with strokes that will still show at MNIST's size."""
-    ink = np.pad(scaled(ink, WORKING_SIDE / max(ink.shape)), 1)
-    outline = np.hypot(*np.gradient(ink)).sum()
-    stroke = 2 * ink.sum() / outline  # a stroke's area is its width times half its outline
-    if stroke >= THINNEST_STROKE * WORKING_SIDE:
-        return ink[1:-1, 1:-1]
-    radius = round((USUAL_STROKE * WORKING_SIDE - stroke) / 2)
-    return dilated(np.pad(ink, radius), radius)
+    """A cropped digit, with strokes that will show at MNIST's size, and with its gaps open."""
+    small = np.pad(scaled(ink, STROKE_SIDE / max(ink.shape)), 1)
+    outline = np.hypot(*np.gradient(small)).sum()
+    stroke = 2 * small.sum() / outline  # a stroke's area is its width times half its outline
+    if stroke > 0.7 * STROKE * STROKE_SIDE:
+        return ink
+    # A narrow digit has little room between its strokes, unless it is a single one.
+    room = 1 if outline < 3 * STROKE_SIDE else min(1.3 * min(ink.shape) / max(ink.shape), 1)
+    radius = max(round((room * STROKE * STROKE_SIDE - stroke) / 2), 0)
+    small = np.pad((small / np.quantile(small[small > 0], 0.7)).clip(0, 1), radius)
+    for step in range(radius):  # crosses and squares in turn make a round pen
+        shifts = [np.roll(small, shift, axis) for shift in (-1, 1) for axis in (0, 1)]
+        small = dilated(small, 1) if step % 2 else np.max([small, *shifts], axis=0)
+    return small[_bounds(small)]
 
 
 def _centred(ink: Plane, size: tuple[int, int]) -> NDArray[np.uint8]:

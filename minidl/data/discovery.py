@@ -1,180 +1,163 @@
-"""Works out what a file or folder holds, by content, and hands it to the right reader."""
+"""Asks each layout what it makes of a source, and takes the one reading that explains it."""
 
-import re
 import tempfile
-import zlib
-from collections import defaultdict
+from collections.abc import Callable
 from pathlib import Path
+from typing import NamedTuple
 
-from minidl.data.formats.archives import open_zip
-from minidl.data.formats.folders import read_folders
-from minidl.data.formats.idx import idx_rank, read_idx_pair
-from minidl.data.formats.npz import read_npz
-from minidl.data.formats.tables import read_table
-from minidl.data.parts import Part, Shape, split_of, words_of
-from minidl.data.streams import read_head, unpacked_chunks
+from minidl.data.formats import cifar, folders, idx, label_table, masks, npz, parquet, tables
+from minidl.data.formats.archives import unpack
+from minidl.data.inventory import NOT_DATA, Inventory, files_under, kind_of
+from minidl.data.reading import Options, Part, Reading, some
 
-EXPECTED = "IDX files, an .npz, a CSV of pixels, a folder per class of images, or a .zip of those"
-IMAGE_MAGIC = (b"\x89PNG", b"\xff\xd8\xff")
-IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp", ".pgm", ".ppm"}
-TABLE_SUFFIXES = {".csv", ".tsv", ".txt"}
-ROW_OF_NUMBERS = re.compile(rb'(?:[,;|\t ]{1,4}"?\d[\d.eE+-]{0,30}"?){4}')
-HEAD_BYTES = 1 << 18  # reaches past the header row of a wide table
+Layout = Callable[[Inventory, Options], Reading | None]
+
+# Data sets in a few large files. If several hold the same samples, the first is read.
+PACKED: dict[str, Layout] = {
+    "idx": idx.find,
+    "npz": npz.find_archives,
+    "npy": npz.find_arrays,
+    "cifar": cifar.find,
+    "parquet": parquet.find,
+    "pixel-table": tables.find,
+}
+# Data sets of image files, from the most particular on
+OF_IMAGES: dict[str, Layout] = {
+    "masks": masks.find,
+    "label-table": label_table.find,
+    "part-folders": folders.find_parts,
+    "class-part-folders": folders.find_parts_in_classes,
+    "class-folders": folders.find_classes,
+    "inner-folders": folders.find_inner_classes,
+}
+LAYOUTS = PACKED | OF_IMAGES
+EXPECTED = "a folder of images, IDX, NumPy, CSV, CIFAR or Parquet files, or an archive of those"
+MOST_STRAYS, STRAY_SHARE = 10, 0.02  # so few images, such as a README's, are no part of the data
 
 
-def read_parts(path: Path, shape: Shape | None, limit: int) -> dict[str, Part]:
-    """What `path` holds, under "train", "test" and "validation"."""
+class Found(NamedTuple):
+    """A source's parts, its layout, and the files that were passed over."""
+
+    layout: str
+    parts: dict[str, Part]
+    skipped: list[str]
+
+
+def read_source(path: Path, options: Options) -> Found:
+    """What the file or the folder at `path` holds."""
+    if options.layout not in (None, *LAYOUTS):
+        raise ValueError(f"load: layout is one of {', '.join(LAYOUTS)}, got {options.layout!r}")
     if path.is_dir():
-        return _read_folder(path, shape, limit)
-    match kind_of(path):
-        case "idx":
-            return _read_idx_family(path, limit)
-        case "npz":
-            return read_npz(path, limit)
-        case "zip":
-            return _read_zip(path, shape, limit)
-        case "text":
-            return {"train": read_table(path, shape, limit)}
-        case "image":
-            raise ValueError(f"{path}: is one image. Give a folder that has a folder per class")
-        case "pickle":
-            raise ValueError(f"{path}: is a pickle, which is never loaded because it can run code")
-        case "empty":
-            raise ValueError(f"{path}: the file is empty")
-    raise ValueError(f"{path}: is in no known format. Expected {EXPECTED}")
+        return _read(Inventory(path, files_under(path)), options)
+    kind = kind_of(path)
+    if kind in ("zip", "tar"):
+        return _read_archive(path, kind, options)
+    if kind in NOT_DATA:
+        raise ValueError(f"{path}: {NOT_DATA[kind]}")
+    if kind == "image":
+        raise ValueError(f"{path}: is one image. Give a folder that has a folder per class")
+    if kind == "unknown":
+        raise ValueError(f"{path}: is in no known format. Expected {EXPECTED}")
+    if kind == "text":
+        return Found("pixel-table", {"train": tables.read_table(path, options)}, [])
+    if kind == "npz":
+        return Found("npz", npz.read_npz(path, options.limit), [])
+    family = {"idx": idx.family_of, "npy": npz.family_of}.get(kind, lambda path: [path])
+    return _read(Inventory(path.parent, family(path)), options)
 
 
-def kind_of(path: Path) -> str:
-    """One of idx, npz, zip, image, pickle, empty, text and unknown."""
-    head = read_head(path, 512)
-    if idx_rank(head):
-        return "idx"
-    if head.startswith(b"PK\x03\x04"):  # the first member's name starts at byte 30
-        first_member = head[30 : 30 + int.from_bytes(head[26:28], "little")]
-        return "npz" if first_member.endswith(b".npy") else "zip"
-    if head.startswith(IMAGE_MAGIC) or path.suffix.lower() in IMAGE_SUFFIXES:
-        return "image"
-    if re.match(rb"\x80[\x02-\x05]", head):
-        return "pickle"
-    if not head:
-        return "empty"
-    return "unknown" if re.search(rb"[\x01-\x08]|\0{4}", head) and not _has_bom(head) else "text"
-
-
-def _has_bom(head: bytes) -> bool:
-    return head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"))
-
-
-def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
-    """Every file that is not hidden. Links are followed, but not in circles."""
-    if folder.resolve() in ancestors:
-        return []
-    files = []
-    for path in sorted(folder.iterdir()):
-        if path.name.startswith(".") or path.name == "__MACOSX":
-            continue
-        if path.is_dir():
-            files += files_under(path, ancestors | {folder.resolve()})
-        elif path.is_file():
-            files.append(path)
-    return files
-
-
-def _read_folder(root: Path, shape: Shape | None, limit: int) -> dict[str, Part]:
-    kinds = defaultdict(list)
-    for path in files_under(root):
-        kinds[kind_of(path)].append(path)
-    if kinds["idx"]:
-        return _read_idx_files(root, kinds["idx"], limit)
-
-    files = kinds["npz"] or [path for path in kinds["text"] if _is_table(path)]
-    named = [path for path in files if split_of(*path.relative_to(root).parts)]
-    if kinds["image"] and not kinds["npz"] and not named and len(kinds["image"]) > len(files):
-        return read_folders(root, kinds["image"], shape, limit)
-    if not files:
-        hint = f". To read the archive, give {kinds['zip'][0]}" if kinds["zip"] else ""
-        raise ValueError(f"{root}: found no data. Expected {EXPECTED}{hint}")
-
-    chosen = _one_per_split(root, named or files, limit)
-    if len(chosen) == 1:
-        return read_parts(chosen.popitem()[1], shape, limit)
-    return {split: _only_part(path, shape, limit) for split, path in chosen.items()}
-
-
-def _is_table(path: Path) -> bool:
-    """Tells pixels from the notes and sample submissions that lie beside them."""
-    if not TABLE_SUFFIXES & {suffix.lower() for suffix in path.suffixes}:
-        return False
-    return ROW_OF_NUMBERS.search(read_head(path, HEAD_BYTES).replace(b"\0", b"")) is not None
-
-
-def _only_part(path: Path, shape: Shape | None, limit: int) -> Part:
-    part, *others = read_parts(path, shape, limit).values()
-    if others:
-        raise ValueError(f"{path}: holds several parts, as do the files beside it. Give one file")
-    return part
-
-
-def _one_per_split(root: Path, files: list[Path], limit: int) -> dict[str, Path]:
-    """The file of each split. Copies, packed or not, are common; different files are ambiguous."""
-    chosen: dict[str, Path] = {}
-    for path in files:
-        split = split_of(*path.relative_to(root).parts) or "train"
-        first = chosen.setdefault(split, path)
-        if first != path and _checksum(first, limit) != _checksum(path, limit):
-            raise ValueError(
-                f"{root}: holds more than one data set, such as {first} and {path}. "
-                "Give the folder or the training file of the one that you want"
-            )
-    return chosen
-
-
-def _checksum(path: Path, limit: int) -> int:
-    checksum = 0
-    for chunk in unpacked_chunks(path, limit):
-        checksum = zlib.crc32(chunk, checksum)
-    return checksum
-
-
-def _read_idx_files(root: Path, files: list[Path], limit: int) -> dict[str, Part]:
-    label_files = [path for path in files if idx_rank(read_head(path, 4)) == 1]
-    images = _one_per_split(root, [path for path in files if path not in label_files], limit)
-    labels = _one_per_split(root, label_files, limit)
-    for split in sorted(images.keys() ^ labels.keys()):
-        found, missing = (images, "labels") if split in images else (labels, "images")
-        raise ValueError(f"{found[split]}: found no IDX file with the {missing} that go with it")
-    return {split: read_idx_pair(images[split], labels[split], limit) for split in images}
-
-
-def _read_idx_family(path: Path, limit: int) -> dict[str, Part]:
-    """One IDX file, with the files beside it that are named like it."""
-    files = [
-        other
-        for other in sorted(path.parent.iterdir())
-        if _family_of(other) == _family_of(path) and other.is_file() and kind_of(other) == "idx"
-    ]
-    if split_of(path.name) not in (None, "train"):  # the test part was asked for by name
-        files = [other for other in files if split_of(other.name) == split_of(path.name)]
-    if files == [path] and idx_rank(read_head(path, 4)) > 1:
-        return {"train": read_idx_pair(path, None, limit)}
-    return _read_idx_files(path.parent, files, limit)
-
-
-def _family_of(path: Path) -> list[str]:
-    """`emnist-digits-test-images-idx3-ubyte (1).gz` gives `["emnist", "digits", "1"]`."""
-    generic = r"images?|labels?|idx\d?|ubyte|gz"
-    return [w for w in words_of(path.name) if not split_of(w) and not re.fullmatch(generic, w)]
-
-
-def _read_zip(path: Path, shape: Shape | None, limit: int) -> dict[str, Part]:
+def _read_archive(path: Path, kind: str, options: Options) -> Found:
+    options.may_be_lazy = False
     with tempfile.TemporaryDirectory(prefix="minidl-") as folder:
-        with open_zip(path, limit) as archive:
-            archive.extractall(folder)  # zipfile keeps every member inside the folder
+        unpack(path, kind, Path(folder), options.limit)
         try:
-            parts = _read_folder(Path(folder), shape, limit)
+            found = read_source(Path(folder), options)
         except ValueError as error:
             raise ValueError(str(error).replace(folder, str(path))) from None
-    return {
-        split: part._replace(origin=path / part.origin.relative_to(folder))
-        for split, part in parts.items()
-    }
+    for split, part in found.parts.items():
+        found.parts[split] = part._replace(origin=path / part.origin.relative_to(folder))
+    return found
+
+
+def _read(inventory: Inventory, options: Options) -> Found:
+    names = [options.layout] if options.layout else list(LAYOUTS)
+    readings = {name: x for name in names if (x := LAYOUTS[name](inventory, options))}
+    if not readings:
+        raise ValueError(_nothing_found(inventory, options))
+    if options.layout:
+        name, parts = options.layout, readings[options.layout].read()
+    else:
+        name, parts = _choose(inventory, readings)
+    if left_out := _left_out(inventory, readings[name]):
+        options.notes.append(f"images that were left out: {some(left_out)}")
+    used = set(readings[name].files)
+    return Found(
+        name, parts, ["/".join(inventory.route(x)) for x in inventory.files if x not in used]
+    )
+
+
+def _choose(inventory: Inventory, readings: dict[str, Reading]) -> tuple[str, dict[str, Part]]:
+    packed = _read_packed(
+        {name: x for name, x in readings.items() if name in PACKED}, len(readings)
+    )
+    images = len(inventory["image"]) + len(inventory["foreign"])
+    first = next((name for name in readings if name in OF_IMAGES), None)
+    if packed:
+        samples = sum(len(part.images) for part in next(iter(packed.values())).values())
+        has_classes = first is not None and readings[first].summary != folders.NO_CLASSES
+        if len(packed) == 1 and images <= (STRAY_SHARE if has_classes else 1) * samples:
+            return packed.popitem()
+    elif first is not None and not readings[first].doubt:
+        left_out = set(_left_out(inventory, readings[first]))
+        loose = folders.loose_images(inventory) if first.endswith("folders") else []
+        beside = {"/".join(inventory.route(path)) for path in loose}
+        is_few = len(left_out - beside) <= min(MOST_STRAYS, STRAY_SHARE * images)
+        if is_few and len(left_out) <= min(MOST_STRAYS * 2, images / 2):
+            return first, readings[first].read()
+
+    lines = []
+    for name in [name for name in readings if name in packed or name in OF_IMAGES]:
+        unread, reading = _left_out(inventory, readings[name]), readings[name]
+        remarks = [reading.summary, reading.doubt, unread and f"leaves out {some(unread, 3)}"]
+        lines.append(f'  layout="{name}": {"; ".join(str(x) for x in remarks if x)}')
+    if inventory["foreign"]:
+        lines.append(f"{inventory['foreign'][0]} {NOT_DATA['foreign']}")
+    raise ValueError(
+        f"{inventory.root}: no single reading accounts for every image. Give the folder that you "
+        "mean, or choose with layout= (--layout):\n" + "\n".join(lines)
+    )
+
+
+def _read_packed(readings: dict[str, Reading], rivals: int) -> dict[str, dict[str, Part]]:
+    """Each that holds other samples than those before it. A table may turn out to be a log."""
+    found: dict[tuple[int, int], tuple[str, dict[str, Part]]] = {}
+    for name, reading in readings.items():
+        try:
+            parts = reading.read()
+        except ValueError:
+            if not (found or (reading.doubt and rivals > 1)):
+                raise
+        else:
+            first = parts.get("train") or next(iter(parts.values()))
+            if not (found and reading.doubt):
+                found.setdefault((len(first.images), first.images[:1].size), (name, parts))
+    return dict(found.values())
+
+
+def _left_out(inventory: Inventory, reading: Reading) -> list[str]:
+    used = set(reading.files)
+    images = [*inventory["image"], *inventory["foreign"]]
+    return ["/".join(inventory.route(path)) for path in images if path not in used]
+
+
+def _nothing_found(inventory: Inventory, options: Options) -> str:
+    if options.layout:
+        return f'{inventory.root}: the layout "{options.layout}" does not fit these files'
+    for kind in ("lfs", "pickle", "foreign"):
+        if inventory[kind]:
+            return f"{inventory[kind][0]}: {NOT_DATA[kind]}"
+    if pages := [path for path in inventory["html"] if path.suffix not in (".html", ".htm")]:
+        return f"{pages[0]}: {NOT_DATA['html']}"
+    archives = inventory["zip"] + inventory["tar"]
+    hint = f". To read the archive, give {archives[0]}" if archives else ""
+    return f"{inventory.root}: found no data. Expected {EXPECTED}{hint}"

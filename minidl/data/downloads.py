@@ -4,33 +4,30 @@ import gzip
 import hashlib
 import io
 import os
-import sys
 import time
 import zlib
 from pathlib import Path
 
-from minidl.data.catalog import CATALOG, FILES
+import platformdirs
+
+from minidl.data.catalog import CATALOG
 from minidl.data.streams import CHUNK_BYTES, GZIP_MAGIC
 from minidl.files import atomic_write
 
 TIMEOUT_SECONDS = 20.0  # of silence from a server
 PAUSES_SECONDS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6)  # one before each round over the mirrors
-MAX_FILE_BYTES = 64 * 1024**2  # the largest published file unpacks to 47 MB
+MAX_FILE_BYTES = 192 * 1024**2  # the largest published file, CIFAR-10's, has 170 MB
 
 
 def cache_folder() -> Path:
     """MINIDL_DATA, or a folder where this system keeps caches."""
     if chosen := os.environ.get("MINIDL_DATA"):
         return Path(chosen).expanduser()
-    variable, default = {
-        "win32": ("LOCALAPPDATA", "AppData/Local"),
-        "darwin": ("XDG_CACHE_HOME", "Library/Caches"),
-    }.get(sys.platform, ("XDG_CACHE_HOME", ".cache"))
-    return Path(os.environ.get(variable) or Path.home() / default) / "minidl"
+    return platformdirs.user_cache_path("minidl", appauthor=False, opinion=False)
 
 
 def fetch(name: str) -> list[Path]:
-    """The verified FILES of a data set in the catalogue, downloaded if the cache lacks them.
+    """The verified files of a data set in the catalogue, downloaded if the cache lacks them.
 
     Processes can share the cache without a lock: each renames a whole, verified file into place.
     """
@@ -39,7 +36,7 @@ def fetch(name: str) -> list[Path]:
     bases = [mirror.replace("{name}", name).rstrip("/") for mirror in mirrors]
     folder = cache_folder() / name
     paths = []
-    for index, file in enumerate(FILES):
+    for index, file in enumerate(published.files):
         sums = {published.packed_sums[index], *published.unpacked_sums[index : index + 1]}
         path = _find_cached(folder / file, sums)
         if path is None:
@@ -51,7 +48,8 @@ def fetch(name: str) -> list[Path]:
                 damaged = f"{path} does not match its checksum.\n" if path.exists() else ""
                 raise ConnectionError(
                     f"cannot download {name}:\n{error}\n{damaged}"
-                    f"To work offline, put these files in {folder}:\n  {', '.join(FILES)}\n"
+                    f"To work offline, put these files in {folder}:\n"
+                    f"  {', '.join(published.files)}\n"
                     'Or set MINIDL_MIRROR to a server that has them, or use the data "sample"'
                 ) from None
             with atomic_write(path) as cached:

@@ -1,71 +1,158 @@
 """Reads one image file, as a viewer shows it, into an array. Needs Pillow."""
 
+import io
+import math
 import os
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.parts import Shape
+from minidl.data.inventory import NOT_DATA, kind_of
+from minidl.data.reading import Shape
 from minidl.data.streams import check_size, size_limit
 from minidl.extras import require
 
 __all__ = ["read_image"]
 
-FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM")  # none starts another program
+# None of these starts another program. Pillow reads AVIF from version 11.3 on.
+FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MODES = {1: "L", 3: "RGB"}
+RESIZES = ("stretch", "crop", "pad")
 EXIF_ORIENTATION = 0x0112
+_UPRIGHT = {
+    2: "FLIP_LEFT_RIGHT",
+    3: "ROTATE_180",
+    4: "FLIP_TOP_BOTTOM",
+    5: "TRANSPOSE",
+    6: "ROTATE_270",
+    7: "TRANSVERSE",
+    8: "ROTATE_90",
+}
+
+
+class Blob(NamedTuple):
+    """An image file that is held in memory."""
+
+    name: str
+    content: bytes
+
+    def __str__(self) -> str:
+        return self.name
+
+
+File = Path | Blob
 
 
 def read_image(
-    path: str | os.PathLike[str], shape: Shape | None = None, *, max_bytes: int | None = None
+    path: str | os.PathLike[str],
+    shape: Shape | None = None,
+    *,
+    resize: str = "stretch",
+    pixel_range: tuple[float, float] | None = None,
+    max_bytes: int | None = None,
 ) -> NDArray[np.uint8]:
     """An image as uint8 `(H, W)` if grey, or `(H, W, 3)` in colour.
 
-    `shape` is `(C, H, W)` with C 1 or 3: the image is converted and stretched to fit it.
-    EXIF rotation is applied. What is transparent becomes white, or black under light-only ink.
+    `shape` is `(C, H, W)` with C 1 or 3. To fit it, `resize` may "stretch" the image, or keep its
+    proportions and "crop" its centre or "pad" it with black. In an image of more than 8 bits, the
+    `pixel_range` becomes 0 to 255. EXIF rotation is applied. What is transparent becomes white, or
+    black under light-only ink.
     """
+    return decode(Path(path), shape, resize, pixel_range, size_limit(max_bytes))
+
+
+def decode(
+    file: File,
+    shape: Shape | None,
+    resize: str,
+    pixel_range: tuple[float, float] | None,
+    limit: int,
+) -> NDArray[np.uint8]:
+    """`read_image`, also of a file in memory."""
     if shape is not None and (len(shape) != 3 or shape[0] not in MODES or min(shape) < 1):
         raise ValueError(f"images are read as (1, H, W) or (3, H, W), got the shape {shape}")
-    picture = open_picture(Path(path), size_limit(max_bytes))
+    if resize not in RESIZES:
+        raise ValueError(f"resize is one of {', '.join(RESIZES)}, got {resize!r}")
+    # A JPEG decodes much faster at a fraction of its size.
+    least_side = 2 * max(shape[1:]) if shape and resize != "stretch" else None
+    picture = open_picture(file, limit, pixel_range, least_side)
     if picture.mode.endswith("A"):
         ink = visible_grey(picture)
         picture = flatten(picture, 0 if ink.size and ink.min() > 200 else 255)
     if shape is not None:
-        channels, height, width = shape
-        picture = picture.convert(MODES[channels])
-        picture = picture.resize((width, height), pillow().Resampling.BILINEAR)
+        picture = fitted(picture.convert(MODES[shape[0]]), shape, resize, "BILINEAR")
     return np.array(picture)
+
+
+def fitted(picture: Any, shape: Shape, resize: str, method: str) -> Any:
+    """A Pillow image at the height and width of `shape`."""
+    size, resampling = (shape[2], shape[1]), pillow().Resampling[method]
+    if resize == "crop":
+        return pillow("ImageOps").fit(picture, size, resampling)
+    if resize == "stretch":
+        return picture.resize(size, resampling)
+    factor = min(size[0] / picture.width, size[1] / picture.height)
+    inner = picture.resize([max(round(side * factor), 1) for side in picture.size], resampling)
+    left, top = (inner.width - size[0]) // 2, (inner.height - size[1]) // 2
+    return inner.crop((left, top, left + size[0], top + size[1]))  # with zeros beyond the edges
 
 
 def pillow(module: str = "Image") -> Any:
     return require(f"PIL.{module}", "plot", "Reading image files")
 
 
-def peek_shape(path: Path, limit: int) -> Shape:
-    """The `(C, H, W)` of the upright image, from its header."""
-    with _opened(path, limit) as picture:
+def peek(file: File, limit: int) -> tuple[Shape, tuple[float, float] | None]:
+    """The `(C, H, W)` of the upright image, and if it has more than 8 bits its extreme values."""
+    with opened(file, limit) as picture:
         width, height = picture.size
         if picture.format != "TIFF" and picture.getexif().get(EXIF_ORIENTATION) in (5, 6, 7, 8):
             width, height = height, width  # a quarter turn; Pillow's TIFF reader has made it
-        return (1 if _is_grey(picture) else 3), height, width
+        extremes = _extremes(np.asarray(picture)) if _is_deep(picture) else None
+        return (1 if _is_grey(picture) else 3, height, width), extremes
 
 
-def open_picture(path: Path, limit: int) -> Any:
+def _extremes(values: NDArray[Any]) -> tuple[float, float]:
+    finite = values[np.isfinite(values)]
+    low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
+    return low, high if values.dtype.kind == "f" else max(high, 255)
+
+
+def usual_range(low: float, high: float) -> tuple[float, float]:
+    """Black and white for deep pixels with these extremes, of which a few may overshoot."""
+    whites = [2**bits - 1 for bits in (1, 8, 10, 12, 14, 16)]
+    white = next((x for x in whites if high <= (1.1 * x if x <= 255 else x)), math.ceil(high))
+    return 0 if low > -0.1 * white else math.floor(low), white
+
+
+def open_picture(
+    file: File,
+    limit: int,
+    pixel_range: tuple[float, float] | None = None,
+    least_side: int | None = None,
+) -> Any:
     """The upright Pillow image, in one of the 8-bit modes L, LA, RGB and RGBA."""
-    exif_transpose = pillow("ImageOps").exif_transpose
-    with _opened(path, limit) as stored:
-        picture = exif_transpose(stored)
-        if picture.mode.startswith(("I", "F")):  # convert() would clip these, not scale them
+    with opened(file, limit) as picture:
+        if least_side:
+            picture.draft(None, (least_side, least_side))
+        picture = upright(picture)
+        if _is_deep(picture):  # convert() would clip these, not scale them
             values = np.asarray(picture)
-            white = 65535 if picture.mode != "F" else 1 if values.max() <= 1 else 255
-            picture = pillow().fromarray(np.rint(values / white * 255).clip(0, 255).astype("u1"))
+            black, white = pixel_range or usual_range(*_extremes(values))
+            levels = np.nan_to_num((values - np.float64(black)) / (white - black) * 255)
+            picture = pillow().fromarray(np.rint(levels).clip(0, 255).astype("u1"))
         mode = "L" if _is_grey(picture) else "RGB"
         return picture.convert(mode + "A" if picture.has_transparency_data else mode)
+
+
+def upright(picture: Any) -> Any:
+    """Pillow's `exif_transpose` also writes the tags again, and fails on a sloppy one."""
+    picture.load()
+    turn = _UPRIGHT.get(picture.getexif().get(EXIF_ORIENTATION))
+    return picture.transpose(pillow().Transpose[turn]) if turn else picture
 
 
 def visible_grey(picture: Any) -> NDArray[np.uint8]:
@@ -82,23 +169,34 @@ def flatten(picture: Any, level: int) -> Any:
     return backdrop
 
 
+def _is_deep(picture: Any) -> bool:
+    return bool(picture.mode.startswith(("I", "F")))
+
+
 def _is_grey(picture: Any) -> bool:
-    return picture.mode in ("1", "L", "LA", "F") or bool(picture.mode.startswith("I"))
+    return picture.mode in ("1", "L", "LA") or _is_deep(picture)
 
 
 @contextmanager
-def _opened(path: Path, limit: int) -> Iterator[Any]:
+def opened(file: File, limit: int) -> Iterator[Any]:
     """A Pillow image that is not decoded yet. Any fault in decoding it names the file."""
-    image_module = pillow()
-    with path.open("rb") as file, warnings.catch_warnings():
-        warnings.simplefilter("ignore", image_module.DecompressionBombWarning)  # checked below
+    library = pillow()
+    library.init()
+    formats = [name for name in FORMATS if name in library.OPEN]
+    with io.BytesIO(file.content) if isinstance(file, Blob) else file.open("rb") as stream:
         try:
-            picture = image_module.open(file, formats=FORMATS)
+            picture = library.open(stream, formats=formats)
             check_size("its pixels", 4 * picture.width * picture.height, limit)
             yield picture
-        except image_module.UnidentifiedImageError:
-            raise ValueError(
-                f"{path}: is damaged, or is not an image ({', '.join(FORMATS)})"
-            ) from None
-        except (OSError, ValueError, SyntaxError, image_module.DecompressionBombError) as error:
-            raise ValueError(f"{path}: cannot read the image: {error}") from error
+        except library.UnidentifiedImageError:
+            kind = kind_of(file, by_name=False) if isinstance(file, Path) else ""
+            cause = NOT_DATA.get(kind, f"is damaged, or is not an image ({', '.join(formats)})")
+            raise ValueError(f"{file}: {cause}") from None
+        except (
+            OSError,
+            ValueError,
+            SyntaxError,
+            TypeError,
+            library.DecompressionBombError,
+        ) as error:
+            raise ValueError(f"{file}: cannot read the image: {error}") from error

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 from numpy.typing import NDArray
 
 from minidl.data.images import pillow
 
 WORKING_SIDE = 256  # larger pictures are shrunk to this
+PATCH_SIDE = 50  # on a grid this coarse, ink in neighbouring cells is one patch
 MIN_CONTRAST = 10  # grey levels between ink and paper
 
 Plane = NDArray[Any]  # (H, W)
@@ -41,7 +41,10 @@ def _ink_on_canvas(grey: Plane) -> Plane | None:
     ink: Plane = on_black if black > white else on_white
     has_margin = max(black, white) > 0.9
     is_tight_crop = all(edge.max() > 0.2 * ink.max() for edge in _edges(ink))
-    return ink if has_margin or (is_tight_crop and np.mean(ink < 3) > 0.15) else None
+    if has_margin or (is_tight_crop and np.mean(ink < 3) > 0.15):
+        return ink
+    has_only_strokes = np.mean(ink < 3) > 0.5 and _broad_parts(ink).max() < 0.2 * ink.max()
+    return ink if has_only_strokes else None
 
 
 def _ink_in_photograph(grey: Plane) -> Plane:
@@ -52,9 +55,21 @@ def _ink_in_photograph(grey: Plane) -> Plane:
     blurred = _resized(scaled(relief, 4 / max(grey.shape)), grey.shape)
     ink: Plane = relief * np.sign(np.sum((relief - blurred) ** 3))
 
-    # Shadows and table edges reach the border. If nothing else is there, it is the digit that does.
-    enclosed: Plane = ink - _reaching_border(ink)
-    return enclosed if enclosed.max() > 0.4 * ink.max() else ink
+    # Shadows and table edges reach the border. So may a stroke, but that is narrow, and hangs
+    # together with ink that is enclosed by paper, if there is any.
+    outside = _reaching_border(ink)
+    enclosed, narrow = ink - outside, ink - np.minimum(outside, _broad_parts(ink))
+    if enclosed.max() < 0.25 * narrow.max():
+        return np.asarray(narrow if narrow.max() > 0.4 * ink.max() else ink)
+    patches = _patches(narrow > 0.2 * narrow.max())
+    is_digit = np.isin(patches, patches[(enclosed > 0.6 * enclosed.max()) & (patches > 0)])
+    return np.where(is_digit, narrow, enclosed)
+
+
+def _broad_parts(plane: Plane) -> Plane:
+    """What is left without all that is narrower than a third of the picture."""
+    radius = max(plane.shape) // 6 + 1
+    return dilated(-dilated(-plane, radius), radius)
 
 
 def _lighting(grey: Plane) -> Plane:
@@ -66,7 +81,8 @@ def _lighting(grey: Plane) -> Plane:
     for _ in range(5):
         distance = np.abs(values - surface)
         paper = distance <= np.quantile(distance, 0.4) + 1
-        surface = terms @ np.linalg.lstsq(terms[paper], values[paper])[0]
+        some = np.flatnonzero(paper)[:: len(values) // 4000 + 1]
+        surface = terms @ np.linalg.lstsq(terms[some], values[some])[0]
     lighting: Plane = np.clip(surface, values.min(), values.max()).reshape(grey.shape)
     return lighting
 
@@ -84,15 +100,21 @@ def _reaching_border(relief: Plane) -> Plane:
 
 def _without_specks(ink: Plane) -> Plane:
     """Drop the patches of ink that are much lighter than the heaviest one."""
-    inked = ink > 0
-    patches = np.arange(1, ink.size + 1).reshape(ink.shape) * inked
-    while True:  # each patch takes on its largest number, across small gaps too
-        spread = dilated(patches, max(ink.shape) // 50 + 1) * inked
-        if np.array_equal(spread, patches):
-            break
-        patches = spread
+    patches = _patches(ink > 0)
     weights = np.bincount(patches.ravel(), ink.ravel())
     return np.where(weights[patches] >= 0.1 * weights.max(), ink, 0)
+
+
+def _patches(is_ink: Plane) -> Plane:
+    """A number for each patch, across small gaps too, and 0 where there is no ink."""
+    cell = max(is_ink.shape) // PATCH_SIDE + 1
+    rows, columns = np.indices(is_ink.shape) // cell
+    coarse = np.zeros((rows.max() + 1, columns.max() + 1), bool)
+    coarse[rows[is_ink], columns[is_ink]] = True
+    numbers = np.arange(1, coarse.size + 1).reshape(coarse.shape) * coarse
+    while not np.array_equal(spread := dilated(numbers, 1) * coarse, numbers):
+        numbers = np.append(0, spread)[spread]  # each number is a cell's, which may know a larger
+    return np.asarray(numbers[rows, columns] * is_ink)
 
 
 def _edges(plane: Plane) -> list[Plane]:
@@ -111,8 +133,12 @@ def _resized(plane: Plane, shape: tuple[int, ...]) -> Plane:
 
 
 def dilated(plane: Plane, radius: int) -> Plane:
-    """The largest value within `radius` of each pixel."""
-    plane = np.pad(plane, radius)
-    for axis in (0, 1):
-        plane = sliding_window_view(plane, 2 * radius + 1, axis).max(axis=-1)
+    """The largest value within `radius` rows and columns of each pixel."""
+    for _ in range(2):
+        plane, reach = plane.T.copy(), 0
+        while step := min(reach + 1, radius - reach):  # the reach doubles in each round
+            before = plane.copy()
+            np.maximum(plane[step:], before[:-step], out=plane[step:])
+            np.maximum(plane[:-step], before[step:], out=plane[:-step])
+            reach += step
     return plane

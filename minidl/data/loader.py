@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 
 from minidl import rng
 from minidl.backend import Array, Backend, get_backend
+from minidl.data.augment import Augment
 from minidl.data.collation import as_input, collate
 from minidl.data.dataset import Dataset
+from minidl.data.lazy import LazyArray, read_ahead
 from minidl.shapes import ceil_div, is_integer
 from minidl.tensor import Tensor
 
@@ -21,7 +23,8 @@ class DataLoader:
     """Yields `(x, y)` Tensors on the active device, `batch_size` samples at a time.
 
     From uint8 images, `x` is float32 `(N, C, H, W)` from 0 to 1; float arrays pass through as they
-    are. `transform` then gets the whole of `x`. `dataset` is a Dataset, or any object with
+    are. `transform` then gets the whole of `x`; an Augment moves masks along.
+    `dataset` is a Dataset, or any object with
     `__len__` whose `__getitem__` returns an image or an `(image, label)` pair. Samples may also be
     dicts or longer tuples: a batch then has their form, with a Tensor in each place.
     """
@@ -78,7 +81,12 @@ class DataLoader:
         assert self.transform is not None
         if not isinstance(batch, tuple):
             return self.transform(batch)
-        return self.transform(batch[0]), *batch[1:]
+        x, y = batch[0], batch[-1]
+        is_mask = isinstance(y, Tensor) and y.ndim > 2 and y.shape[-2:] == np.shape(x)[-2:]
+        if is_mask and isinstance(self.transform, Augment):
+            x, y = self.transform.with_mask(x, y)
+            return x, *batch[1:-1], y
+        return self.transform(x), *batch[1:]
 
 
 _Arrays: TypeAlias = tuple[Array, Array]
@@ -91,6 +99,10 @@ def _is_plain(dataset: Any) -> bool:
 
 def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -> Iterator[_Arrays]:
     images, labels = dataset.images, dataset.labels
+    if isinstance(images, LazyArray) or isinstance(labels, LazyArray):
+        for x, y in read_ahead(lambda rows: dataset[rows], plan):
+            yield backend.asarray(x), _moved(y, backend)
+        return
     if not (plan and backend.device != "cpu" and backend.has_room_for(images.nbytes)):
         for rows in plan:
             yield backend.asarray(images[rows]), _moved(labels, backend, rows)

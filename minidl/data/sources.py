@@ -1,15 +1,19 @@
 """`load`: from a name or a path to a training set and a test set."""
 
 import os
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from minidl.data.catalog import CATALOG, DIGITS, FILES
 from minidl.data.dataset import Dataset
 from minidl.data.formats.idx import read_idx
-from minidl.data.parts import Shape, to_datasets
+from minidl.data.reading import Options, Shape
+from minidl.data.report import Source
 from minidl.data.streams import size_limit
 
+RESIZES = "stretch", "crop", "pad", "digit"
 SAMPLE_FOLDER = Path(__file__).parent / "sample"
 
 
@@ -17,42 +21,91 @@ def load(
     source: str | os.PathLike[str] = "sample",
     *,
     shape: Shape | None = None,
+    layout: str | None = None,
+    resize: str | None = None,
+    pixel_range: tuple[float, float] | None = None,
+    label_column: int | str | None = None,
+    channel_order: str | None = None,
     max_bytes: int | None = None,
 ) -> tuple[Dataset, Dataset | None]:
     """Read a data set as `(train, test)`. `test` is None when the source has no test part.
 
-    `source` is "sample" (built in), "mnist", "fashion" or "kmnist" (downloaded once), or a path:
-    IDX files, an .npz, a CSV of pixels, a folder per class of images, or a .zip of those.
-    Images are uint8 `(N, H, W)` or `(N, H, W, C)`; labels are int64 `(N,)`, or None.
+    `source` is "sample" (built in), "mnist", "fashion", "kmnist" or "cifar10" (downloaded once), or
+    a file, a folder or an archive. If that can be read in several ways, the error lists each
+    `layout`. Images are uint8 `(N, H, W)` or `(N, H, W, C)`. Labels are int64 `(N,)`, masks
+    `(N, H, W)`, float32 targets `(N, k)`, or None.
 
-    `shape` is `(C, H, W)`: image files are resized to it, and rows of pixels are folded into it.
-    A file that would unpack to more than `max_bytes` (default: MINIDL_MAX_BYTES, or 2 GiB) is
-    refused.
+    `shape` is `(C, H, W)`. Rows of pixels are folded into it, with the `channel_order` "first" or
+    "last". Image files are fitted to it: `resize` is "stretch", "crop", "pad" or "digit".
+    `pixel_range` is `(black, white)`, and `label_column` a table's column, by name or from 0. Over
+    `max_bytes` (default: MINIDL_MAX_BYTES, or 2 GiB), a folder of images is read lazily, and any
+    other source is refused.
     """
-    limit = size_limit(max_bytes)
-    if shape is not None and (len(shape) != 3 or min(shape) < 1):
-        raise ValueError(f"load: shape must be (channels, height, width), got {shape}")
+    choices = shape, layout, resize, pixel_range, label_column, channel_order
+    found = read(source, Options(size_limit(max_bytes), *choices))
+    for note in found.options.notes:
+        if note.startswith("images that were left out") and layout is None:
+            warnings.warn(f"{source}: {note}", stacklevel=2)
+    return found.train, found.test
+
+
+def read(source: str | os.PathLike[str], options: Options) -> Source:
+    """`load`, with all that was found out on the way."""
+    _check(options)
     if source == "sample":
-        return _read_known([SAMPLE_FOLDER / file for file in FILES], DIGITS, limit)
-    if isinstance(source, str) and source in CATALOG:
+        return _read_known([SAMPLE_FOLDER / file for file in FILES], DIGITS, options)
+    path = Path(source).expanduser()
+    if (
+        isinstance(source, str)
+        and source in CATALOG
+        and not (source == "cifar10" and path.exists())
+    ):
         from minidl.data.downloads import fetch
 
-        return _read_known(fetch(source), CATALOG[source].class_names, limit)
-
-    path = Path(source).expanduser()
+        files = fetch(source)
+        if len(files) > 1:
+            return _read_known(files, CATALOG[source].class_names, options)
+        path = files[0]
     if source == "" or not path.exists():
         raise FileNotFoundError(
             f"no data at {os.fspath(source)!r}: it is not a file or folder, "
             f"nor one of the names sample, {', '.join(CATALOG)}"
         )
-    from minidl.data.discovery import read_parts  # the readers stay out of `import minidl`
+    from minidl.data.discovery import read_source  # the readers stay out of `import minidl`
+    from minidl.data.parts import to_datasets
 
-    parts = read_parts(path, shape, limit)
-    train, *held_out = (parts[split] for split in ("train", "test", "validation") if split in parts)
-    held_out.sort(key=lambda part: part.labels is None)  # one that can be scored comes first
-    return to_datasets(train, held_out[0] if held_out else None, shape)
+    layout, parts, skipped = read_source(path, options)
+    first, *held_out = (split for split in ("train", "test", "validation") if split in parts)
+    held_out.sort(key=lambda split: parts[split].labels is None)  # one that can be scored is first
+    for unused in held_out[1:]:
+        options.notes.append(
+            f"the {unused} part, of {len(parts[unused].images):,} images, is not used"
+        )
+    splits = [first, *held_out[:1]]
+    datasets = to_datasets([parts[split] for split in splits], options)
+    return Source(layout, dict(zip(splits, datasets, strict=True)), skipped, options)
 
 
-def _read_known(files: list[Path], names: Sequence[str], limit: int) -> tuple[Dataset, Dataset]:
-    train_images, train_labels, test_images, test_labels = (read_idx(f, limit) for f in files)
-    return Dataset(train_images, train_labels, names), Dataset(test_images, test_labels, names)
+def _check(options: Options) -> None:
+    shape, bounds = options.shape, options.pixel_range
+    if shape is not None and (len(shape) != 3 or min(shape) < 1):
+        raise ValueError(f"load: shape must be (channels, height, width), got {shape}")
+    if bounds is not None and not (len(bounds) == 2 and bounds[0] < bounds[1]):
+        raise ValueError(
+            f"load: pixel_range must be (black, white), with black lower, got {bounds}"
+        )
+    choices: dict[str, Any] = {"resize": RESIZES, "channel_order": ("first", "last")}
+    for name, allowed in choices.items():
+        if getattr(options, name) not in (None, *allowed):
+            raise ValueError(
+                f"load: {name} is one of {', '.join(allowed)}, got {getattr(options, name)!r}"
+            )
+
+
+def _read_known(files: list[Path], names: Sequence[str], options: Options) -> Source:
+    arrays = [read_idx(file, options.limit) for file in files]
+    parts = {
+        "train": Dataset(arrays[0], arrays[1], names),
+        "test": Dataset(arrays[2], arrays[3], names),
+    }
+    return Source("idx", parts, [], options)

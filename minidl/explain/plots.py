@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl.data import Dataset
 from minidl.explain.scorecard import Scorecard
 from minidl.extras import require
-from minidl.files import atomic_write
+from minidl.files import atomic_write, printable
 
 MOST_NAMED_CLASSES = 30  # beyond this, a confusion matrix has no room for names and counts
 PLAIN: dict[str, Any] = {"parse_math": False}  # so that a $ in a class name stays a $
@@ -55,7 +56,9 @@ def confusion_matrix(card: Scorecard, path: Path) -> None:
     _save(figure, path)
 
 
-def worst_mistakes(card: Scorecard, images: NDArray[Any], path: Path) -> None:
+def worst_mistakes(
+    card: Scorecard, images: NDArray[Any], path: Path, files: Sequence[str] | None = None
+) -> None:
     """The images on which the model was most wrong. `images` are as a Dataset holds them."""
     worst = card.worst_mistakes(24)
     columns, rows = 6, max(-(-len(worst) // 6), 1)
@@ -68,9 +71,35 @@ def worst_mistakes(card: Scorecard, images: NDArray[Any], path: Path) -> None:
             f"true: {_short(card.class_names[true])}\n"
             f"model: {_short(card.class_names[guess])} ({card.probabilities[index, guess]:.0%})"
         )
+        title += f"\n{_short(printable(Path(files[index]).name))}" if files else ""
         axes.imshow(_displayable(images[index]), cmap="gray")
         axes.set_title(title, fontsize=9, **PLAIN)
         axes.set_axis_off()
+    _save(figure, path)
+
+
+def contact_sheet(dataset: Dataset, path: Path, columns: int = 10, most_rows: int = 12) -> None:
+    """A row of images for each of the first classes. Masks stand below their images."""
+    labels, everything = dataset.labels, np.arange(len(dataset))
+    groups = {"": everything}
+    if labels is not None and labels.ndim == 1 and labels.dtype.kind == "i":
+        names = dataset.class_names or range(dataset.num_classes)
+        groups = {str(names[x]): everything[labels == x] for x in np.unique(labels)[:most_rows]}
+    rows = []
+    for name, members in groups.items():
+        chosen = members[:: max(len(members) // columns, 1)][:columns]
+        rows.append((name, [_displayable(dataset.images[index]) for index in chosen], "gray"))
+        if labels is not None and labels.ndim == 3:
+            rows.append(("masks", [labels[index] for index in chosen], "viridis"))
+    figure = _figure(columns + 1.3, len(rows) + 0.1)
+    for cells, (name, images, colours) in zip(
+        figure.subplots(len(rows), columns, squeeze=False), rows, strict=True
+    ):
+        cells[0].set_ylabel(_short(printable(name)), rotation=0, ha="right", va="center", **PLAIN)
+        for axes, image in zip(cells, images, strict=False):
+            axes.imshow(image, cmap=colours, vmin=0, vmax=255 if colours == "gray" else None)
+        for axes in cells:
+            axes.set(xticks=[], yticks=[], frame_on=False)
     _save(figure, path)
 
 

@@ -11,10 +11,15 @@ import numpy as np
 from minidl import data, models, nn, optim, rng
 from minidl.data import Augment, Dataset, digits
 from minidl.data.catalog import CATALOG
+from minidl.data.inventory import files_under, kind_of
+from minidl.data.reading import Options
+from minidl.data.report import Source
+from minidl.data.sources import read
+from minidl.data.streams import size_limit
 from minidl.files import printable
 from minidl.models.catalog import Recipe, recipe_for
 from minidl.models.custom import build_custom, is_custom
-from minidl.models.pretrained import resnet_classifier
+from minidl.models.pretrained import IMAGENET_SHAPE, resnet_classifier
 from minidl.nn import functional as F
 from minidl.serialization import load
 from minidl.tensor import Tensor
@@ -29,6 +34,7 @@ from minidl.training.resuming import fingerprint
 
 VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
 MOST_CLASSES = 100_000
+READING = "shape", "layout", "resize", "pixel_range", "label_column", "channel_order"
 FROZEN_LR = 0.01  # one layer alone can take large steps
 
 
@@ -56,7 +62,14 @@ class Settings:
     rotate: float | None = None
     scale: float | None = None
     flip: bool | None = None
+    crop: float | None = None
+    jitter: float | None = None
     augment: bool | None = None
+    layout: str | None = None
+    resize: str | None = None
+    pixel_range: tuple[float, float] | None = None
+    label_column: int | str | None = None
+    channel_order: str | None = None
     edition: int | None = None  # of the defaults that no other setting shows
 
     @classmethod
@@ -67,19 +80,31 @@ class Settings:
         base = cls("small", "sample", recipe.epochs, recipe.batch_size, lr, seed=0, edition=2)
         return dataclasses.replace(base, **given)
 
-    def load_data(self) -> tuple[Dataset, Dataset, str]:
-        """The part to train on, the part that is held out, and which: "test" or "validation"."""
-        train, test = data.load(self.data, shape=self.shape)
-        if train.labels is None or train.labels.dtype.kind != "i":
+    def load_data(self, notes: dict[str, Any] | None = None) -> "Job":
+        """The data, read as a run's `notes` say that it was before, and split."""
+        options = Options(size_limit(), **{name: getattr(self, name) for name in READING})
+        if notes is not None:
+            options = stored_options(notes, options)
+        elif self.model == "resnet18" and _holds_images(self.data):  # as ImageNet's were prepared
+            options.shape, options.resize = self.shape or IMAGENET_SHAPE, self.resize or "crop"
+        source = read(self.data, options)
+        train, test = source.train, source.test
+        if train.labels is None:
             raise ValueError(f"{self.data} has no class labels to train on")
+        if train.labels.dtype.kind != "i" or train.labels.ndim > 1:
+            raise ValueError(
+                f"{self.data} has masks or numbers, and no class labels. The command trains "
+                "classifiers: for these, use minidl.data.load and minidl.fit"
+            )
         if test is not None and (test.labels is None or not len(test)):
             test = None
         if self.edition:
             train, test = _renumbered(train, test)
         # Stopping early chooses among epochs, which the test part must have no say in.
         if self.validation is None and self.patience is None and test is not None:
-            return train, test, "test"
-        return *train.split(self.validation or VALIDATION_FRACTION, self.seed), "validation"
+            return Job(self, source, train, test, "test")
+        parts = train.split(self.validation or VALIDATION_FRACTION, self.seed)
+        return Job(self, source, *parts, "validation")
 
     def augmentation(self) -> Augment | None:
         """The flags for it, or else the model's own."""
@@ -95,6 +120,7 @@ class Job:
     """A run's settings with its data."""
 
     settings: Settings
+    source: Source
     train: Dataset
     held_out: Dataset
     held_out_name: str
@@ -182,10 +208,30 @@ class Job:
             "input_shape": self.train.input_shape,
             "class_names": classes,
             "preprocessing": "digit" if digits.looks_like_digits(self.train) else "resize",
+            "reading": {name: getattr(self.source.options, name) for name in READING},
         }
         # The data and the model's file may move between two sittings.
         name = self.settings.model.rpartition(":")[2]
-        return RunFolder(out, {**settings, "data": content, "model": name}, notes)
+        return RunFolder(out, {**settings, "data": content, "model": name, "layout": None}, notes)
+
+
+def stored_options(notes: dict[str, Any], options: Options) -> Options:
+    """`options`, with the size, the resizing and the scale that a run's images were read with."""
+    stored = notes.get("reading", {})
+    bounds = stored.get("pixel_range")
+    return dataclasses.replace(
+        options,
+        shape=tuple(notes["input_shape"]),
+        resize=stored.get("resize") or "stretch",
+        pixel_range=options.pixel_range or (bounds and tuple(bounds)),
+        channel_order=options.channel_order or stored.get("channel_order", "last"),
+    )
+
+
+def _holds_images(source: str) -> bool:
+    path = Path(source).expanduser()
+    files = files_under(path) if path.is_dir() else [path] if path.is_file() else []
+    return any(kind_of(file) in ("image", "zip", "tar", "parquet") for file in files[:1000])
 
 
 def _recipe(model: str) -> Recipe:
@@ -201,5 +247,8 @@ def _renumbered(train: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset 
     if train.class_names is not None or used[-1] < max(2 * len(used), 100):
         return train, test
     names = [str(label) for label in used]
-    new = [Dataset(x.images, np.searchsorted(used, np.asarray(x.labels)), names) for x in parts]
+    new = [
+        Dataset(x.images, np.searchsorted(used, np.asarray(x.labels)), names, files=x.files)
+        for x in parts
+    ]
     return new[0], None if test is None else new[1]

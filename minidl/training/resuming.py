@@ -10,6 +10,7 @@ from minidl import nn, optim
 from minidl.backend import get_num_threads
 from minidl.compiler.compiled import Compiled
 from minidl.data import Augment, DataLoader, Dataset
+from minidl.data.lazy import LazyArray
 from minidl.training.checkpoint import to_json
 from minidl.training.distributed import World
 
@@ -23,7 +24,7 @@ def settings_of(
         "batch_size": loader.batch_size,
         "shuffle": loader.shuffle,
         "drop_last": loader.drop_last,
-        "augment": vars(loader.transform) if isinstance(loader.transform, Augment) else None,
+        "augment": _augmentation(loader.transform),
         "optimizer": type(optimizer).__name__,
         **optimizer.defaults,
         "schedule": ", ".join(type(schedule).__name__ for schedule in schedules) or None,
@@ -39,6 +40,13 @@ def settings_of(
     return settings
 
 
+def _augmentation(transform: Any) -> dict[str, Any] | None:
+    if not isinstance(transform, Augment):
+        return None
+    optional = "crop", "jitter", "mask_fill"  # which checkpoints of format 1 do not have
+    return {name: x for name, x in vars(transform).items() if x or name not in optional}
+
+
 def environment_of(model: nn.Module, world: World) -> dict[str, Any]:
     """What decides the order of sums, and so their rounding."""
     backend = model.parameters()[0].backend
@@ -52,7 +60,9 @@ def fingerprint(dataset: Any) -> str:
         return f"{len(dataset)} samples"
     checksum = 0
     for array in (dataset.images, dataset.labels):
-        if array is not None:
+        if isinstance(array, LazyArray):
+            checksum ^= array.checksum()
+        elif array is not None:
             checksum = zlib.crc32(np.ascontiguousarray(array).data, checksum)
     return f"{len(dataset)} images with checksum {checksum:08x}"
 

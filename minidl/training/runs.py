@@ -9,7 +9,10 @@ from typing import Any
 from numpy.typing import NDArray
 
 from minidl import models, nn, rng
-from minidl.data import Dataset, digits, images
+from minidl.data import Dataset
+from minidl.data.pictures import read_picture
+from minidl.data.reading import Options
+from minidl.data.streams import size_limit
 from minidl.files import printable
 from minidl.models.catalog import MODELS, OTHER_MODELS
 from minidl.models.custom import build_custom, is_custom
@@ -19,7 +22,7 @@ from minidl.training.checkpoint import Checkpoint
 from minidl.training.evaluation import predict
 from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE, trained_weights
 from minidl.training.metrics import scores_in
-from minidl.training.recipe import Settings
+from minidl.training.recipe import Settings, stored_options
 from minidl.training.resuming import fingerprint
 
 
@@ -60,17 +63,29 @@ class Run:
 
     def held_out(self) -> tuple[Dataset, str]:
         """The data that training did not see, and its name: "test" or "validation"."""
-        train, held_out, name = self._settings.load_data()
-        if name == "validation" and fingerprint(train) != self._notes["fingerprint"]:
+        job = self._settings.load_data(self._notes)
+        if (
+            job.held_out_name == "validation"
+            and fingerprint(job.train) != self._notes["fingerprint"]
+        ):
             raise ValueError(f"{self.data} has changed, so its validation split is not the run's")
-        return held_out, name
+        return job.held_out, job.held_out_name
 
     def read_image(self, path: str | os.PathLike[str]) -> NDArray[Any]:
-        """An image file as uint8 `(H, W)` or `(H, W, C)`. A digit is centred as MNIST's were."""
-        channels, height, width = self.input_shape
+        """An image file as uint8 `(H, W)` or `(H, W, C)`, prepared as the run's own images were.
+
+        For a run on MNIST-like digits, the digit is found and centred.
+        """
+        image: NDArray[Any] = read_picture(Path(path), self._options(Options(size_limit())))
+        return image
+
+    def _options(self, given: Options) -> Options:
+        """How to read other data for this model."""
+        options = stored_options(self._notes, given)
+        options.channel_order = given.channel_order
         if self._notes["preprocessing"] == "digit":
-            return digits.read_digit(path, (height, width))
-        return images.read_image(path, (channels, height, width))
+            options.resize = "digit"
+        return options
 
 
 def load_run(
@@ -136,4 +151,7 @@ def read_checkpoint(folder: Path) -> Checkpoint:
 def saved_settings(checkpoint: Checkpoint) -> Settings:
     """The settings with which a run began."""
     saved = checkpoint.notes["run"]
-    return Settings(**{**saved, "shape": saved["shape"] and tuple(saved["shape"])})
+    pairs: dict[str, Any] = {
+        name: tuple(x) if isinstance(x, list) else x for name, x in saved.items()
+    }
+    return Settings(**pairs)

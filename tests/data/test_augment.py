@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+import minidl
 from minidl.data.augment import Augment
 from minidl.rng import manual_seed
 from minidl.tensor import Tensor
@@ -82,3 +83,27 @@ def test_bad_arguments():
         run(IMAGES[0])
     with pytest.raises(TypeError, match="uint8"):
         run(IMAGES.astype("uint8"))
+
+
+@pytest.mark.parametrize(
+    "options", [{"shift": 3, "flip": True}, {"rotate": 40, "scale": 0.3}, {"crop": 0.7}]
+)
+def test_a_mask_moves_with_its_image_and_is_not_blended(rng, options):
+    masks = rng.choice([0, 3, 7], (6, 3, 3)).repeat(8, 1).repeat(8, 2)
+    data = minidl.data.Dataset((masks * 30).astype("uint8"), masks)
+    x, y = next(iter(minidl.data.DataLoader(data, 6, transform=Augment(**options))))
+    assert y.dtype == "int64" and set(y.flatten().tolist()) == {0, 3, 7} and (y != masks).any()
+    assert abs(x[:, 0] * 255 / 30 - y).mean() < 0.25  # only the edges are blurred
+
+
+def test_a_crop_stays_inside_the_image():
+    ramp = minidl.linspace(1, 2, 20).broadcast_to(50, 1, 20, 20)
+    spans = [np.ptp(x) for x in Augment(crop=0.75)(ramp).numpy()]
+    assert 0.5 <= min(spans) < 0.6 and 0.9 < max(spans) <= 1
+
+
+def test_jitter_changes_each_image_in_its_own_way():
+    x = minidl.tensor([0.2, 0.4, 0.6]).reshape(1, 3, 1, 1).broadcast_to(200, 3, 2, 2)
+    y = Augment(jitter=0.25)(x).numpy()[:, :, 0, 0]
+    assert 0.3 <= y.mean(1).min() < 0.31 and 0.49 < y.mean(1).max() <= 0.5
+    assert np.ptp((y[:, 2] - y[:, 0]) / y.mean(1)) > 0.5

@@ -1,6 +1,7 @@
 """Reads IDX, the format of MNIST: two zero bytes, a type, a rank, the sizes, then the values."""
 
 import math
+import re
 import struct
 from pathlib import Path
 from typing import Any
@@ -8,8 +9,9 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.parts import Part
-from minidl.data.streams import CHUNK_BYTES, check_size, open_unpacked
+from minidl.data.inventory import Inventory, kind_of
+from minidl.data.reading import Options, Part, Reading, one_per_split, split_of, words_of
+from minidl.data.streams import CHUNK_BYTES, check_size, open_unpacked, read_head
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 
@@ -48,6 +50,42 @@ def read_idx(path: Path, limit: int) -> NDArray[Any]:
     return content.view(dtype).reshape(shape)
 
 
-def read_idx_pair(images: Path, labels: Path | None, limit: int) -> Part:
-    """The images of one IDX file with the labels of another."""
-    return Part(images, read_idx(images, limit), read_idx(labels, limit) if labels else None)
+def find(inventory: Inventory, options: Options) -> Reading | None:
+    """A file of images and a file of labels for each part."""
+    files, limit = inventory["idx"], options.limit
+
+    def read() -> dict[str, Part]:
+        label_files = [path for path in files if idx_rank(read_head(path, 4)) == 1]
+        images = one_per_split(inventory, [x for x in files if x not in label_files], limit)
+        labels = one_per_split(inventory, label_files, limit)
+        if inventory.files == files and len(files) == len(images) == 1:
+            return {"train": Part(files[0], read_idx(files[0], limit), None)}
+        for split in sorted(images.keys() ^ labels.keys()):
+            found, missing = (images, "labels") if split in images else (labels, "images")
+            raise ValueError(
+                f"{found[split]}: found no IDX file with the {missing} that go with it"
+            )
+        return {
+            split: Part(path, read_idx(path, limit), read_idx(labels[split], limit))
+            for split, path in images.items()
+        }
+
+    return Reading("the IDX files", files, read) if files else None
+
+
+def family_of(path: Path) -> list[Path]:
+    """One IDX file, with the files beside it that are named like it."""
+    files = [
+        other
+        for other in sorted(path.parent.iterdir())
+        if _stem(other) == _stem(path) and other.is_file() and kind_of(other) == "idx"
+    ]
+    if split_of(path.name) in (None, "train"):
+        return files
+    return [other for other in files if split_of(other.name) == split_of(path.name)]
+
+
+def _stem(path: Path) -> list[str]:
+    """`emnist-digits-test-images-idx3-ubyte (1).gz` gives `["emnist", "digits", "1"]`."""
+    generic = r"images?|labels?|idx\d?|ubyte|gz"
+    return [w for w in words_of(path.name) if not split_of(w) and not re.fullmatch(generic, w)]

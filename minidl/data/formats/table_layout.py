@@ -6,12 +6,12 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from minidl.data.parts import Shape, words_of
+from minidl.data.formats.table_text import Line
+from minidl.data.reading import Options, Shape, words_of
 
 LABEL_NAMES = {"label", "labels", "class", "target", "y", "digit", "category", "character"}
+OTHER_LABEL_NAMES = {"fine label", "class name", "breed", "species", "annotation", "mask"}
 ID_NAMES = {"", "id", "image id", "imageid", "index", "unnamed 0", "file", "filename", "file name"}
-
-Line = tuple[int, str]  # its number in the file, and its text
 
 
 @dataclass
@@ -23,6 +23,8 @@ class Layout:
     width: int
     label_column: int | None
     pixel_columns: list[int]
+    one_hot: int = 0  # how many of the last of those hold the label, and no pixels
+    is_guess: bool = False  # whether only its place speaks for the label column
 
 
 def split_cells(text: str, separator: str | None) -> list[str]:
@@ -46,7 +48,7 @@ def _mostly_numbers(cells: list[str]) -> bool:
     return 2 * sum(parse_number(cell) is not None for cell in cells) > len(cells)
 
 
-def infer_layout(sample: list[Line], shape: Shape | None) -> tuple[Layout, int]:
+def infer_layout(sample: list[Line], options: Options) -> tuple[Layout, int]:
     """The layout, and the position in `sample` of the first row of pixels."""
     texts = [text for _, text in sample]
     typical = max(texts, key=lambda text: len(re.findall(r"\d+", text)), default="")
@@ -70,7 +72,54 @@ def infer_layout(sample: list[Line], shape: Shape | None) -> tuple[Layout, int]:
         width = len(header)  # the last column may be empty
     else:
         header = None
-    return Layout(separator, header, width, *_assign_columns(header, width, shape)), start
+    rows, wanted = [row for row in rows[start:] if len(row) == width], options.label_column
+    if (
+        wanted is None
+        and header is None
+        and rows
+        and all(parse_number(x[-1]) is None for x in rows)
+    ):
+        wanted = -1  # a name is no pixel
+    label, pixels = _assign_columns(header, width, options.shape, _column_of(wanted, header, width))
+    layout = Layout(separator, header, width, label, pixels)
+    layout.is_guess = header is None and wanted is None and label is not None
+    if label is None and len(pixels) != _pixel_count(len(pixels), options.shape):
+        layout.one_hot = _one_hot_columns([[row[i] for i in pixels] for row in rows], options.shape)
+    return layout, start
+
+
+def _column_of(wanted: int | str | None, header: list[str] | None, width: int) -> int | None:
+    if isinstance(wanted, str):
+        return choose_label_column(header or [], wanted)
+    if wanted is not None and not -width <= wanted < width:
+        raise ValueError(f"label_column is {wanted}, but the table has {width} columns")
+    return None if wanted is None else wanted % width
+
+
+def choose_label_column(names: list[str], wanted: int | str | None) -> int:
+    """The place among `names` of the `wanted` column, or else of the one that must be the label."""
+    plain = list(map(plain_name, names))
+    if wanted is not None:
+        if plain_name(str(wanted)) not in plain:
+            raise ValueError(f"there is no column {wanted!r} among {names[:10]}")
+        return plain.index(plain_name(str(wanted)))
+    for fitting in (LABEL_NAMES, OTHER_LABEL_NAMES, set(plain) - ID_NAMES):
+        if len(places := [i for i, name in enumerate(plain) if name in fitting]) == 1:
+            return places[0]
+    raise ValueError(
+        f"the labels could be any of {names[:10]}. Choose with label_column= (--label-column)"
+    )
+
+
+def _pixel_count(columns: int, shape: Shape | None) -> int:
+    return math.prod(shape) if shape else math.isqrt(columns) ** 2
+
+
+def _one_hot_columns(rows: list[list[str]], shape: Shape | None) -> int:
+    """How many columns follow the pixels, if in each row exactly one of them is 1."""
+    count = len(rows[0]) - _pixel_count(len(rows[0]), shape) if len(rows) > 2 else 0
+    ends = [sorted(parse_number(cell) or 0 for cell in row[len(row) - count :]) for row in rows]
+    return count if count > 1 and all(end == [0] * (count - 1) + [1] for end in ends) else 0
 
 
 def _counts_columns(row: list[str]) -> bool:
@@ -87,13 +136,14 @@ def plain_name(cell: str) -> str:
 
 
 def _assign_columns(
-    header: list[str] | None, width: int, shape: Shape | None
+    header: list[str] | None, width: int, shape: Shape | None, wanted: int | None
 ) -> tuple[int | None, list[int]]:
     """The label column and the pixel columns. Row numbers, file names and notes are neither."""
     names = {} if header is None else dict(enumerate(map(plain_name, header)))
     columns = [column for column in range(width) if names.get(column) not in ID_NAMES]
     labels = [column for column in columns if names.get(column) in LABEL_NAMES]
-    pixels = [column for column in columns if column not in labels]
+    pixels = [column for column in columns if column not in (*labels, wanted)]
+    labels = labels if wanted is None else [wanted]
     if not pixels:
         raise ValueError("the header names no pixel columns")
 
@@ -108,8 +158,8 @@ def _assign_columns(
 
     if len(labels) > 1:
         candidates = ", ".join(repr(names.get(column, "")) for column in labels[:5])
-        raise ValueError(f'the labels could be any of {candidates}. Name one column "label"')
+        raise ValueError(f"the labels could be any of {candidates}. Choose with label_column=")
     if labels:
         return labels[0], pixels
-    pixel_count = math.prod(shape) if shape else math.isqrt(len(pixels)) ** 2
-    return (pixels[0], pixels[1:]) if len(pixels) == pixel_count + 1 else (None, pixels)
+    has_one_more = len(pixels) == _pixel_count(len(pixels), shape) + 1
+    return (pixels[0], pixels[1:]) if has_one_more else (None, pixels)

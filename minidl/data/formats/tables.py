@@ -1,80 +1,104 @@
 """Reads CSV files that hold one image per row, as people and spreadsheets save them."""
 
-import codecs
 import csv
-import unicodedata
-from collections import Counter
+import itertools
+import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.formats.table_layout import (
-    Layout,
-    Line,
-    infer_layout,
-    parse_number,
-    plain_name,
-    split_cells,
-)
-from minidl.data.parts import MAX_LABEL, Part, Shape
-from minidl.data.streams import check_size, open_unpacked, unpacked_chunks
+from minidl.data.formats.label_table import naming_images
+from minidl.data.formats.table_labels import LabelColumn
+from minidl.data.formats.table_layout import Layout, infer_layout, parse_number, split_cells
+from minidl.data.formats.table_text import Line, is_table_file, lines_of, read_text
+from minidl.data.inventory import Inventory
+from minidl.data.reading import Options, Part, Reading, one_per_split, split_of
+from minidl.data.streams import check_size, read_head
 
-MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+ROW_OF_NUMBERS = re.compile(rb'(?:[,;|\t ]{1,4}"?-?\d[\d.eE+-]{0,30}"?){4}')
+HEAD_BYTES = 1 << 18  # reaches past the header row of a wide table
 SAMPLE_LINES = 50  # the layout is inferred from this many
-BLOCK_LINES = 500
+BLOCK_CELLS = 400_000
+FEWEST_PIXELS = 25  # beside other data, a narrower table is a log
+WHICH_COLUMN = "Say which with label_column=0 or -1 (--label-column), or add a header"
+
+Block = tuple[NDArray[Any], list[int], list[str]]  # pixels, and the lines' numbers and labels
 
 
-def read_table(path: Path, shape: Shape | None, limit: int) -> Part:
+def find(inventory: Inventory, options: Options) -> Reading | None:
+    """A table for each part, among the notes and sample submissions that lie beside them."""
+    heads = {
+        x: read_head(x, HEAD_BYTES).replace(b"\0", b"")
+        for x in inventory["text"]
+        if is_table_file(x)
+    }
+    files = [path for path, head in heads.items() if ROW_OF_NUMBERS.search(head)]
+    if files and not options.layout:
+        of_images = [table.path for table in naming_images(inventory, options)]
+        files = [path for path in files if path not in of_images]
+    is_narrow = not any(
+        re.search(rb"(?:\d[^\d\r\n]+){%d}" % FEWEST_PIXELS, heads[x]) for x in files
+    )
+    if not files or (
+        is_narrow and inventory["image"] and not options.layout and len(inventory["image"]) > 1
+    ):
+        return None
+    files = [path for path in files if split_of(*inventory.route(path))] or files
+
+    def read() -> dict[str, Part]:
+        chosen = one_per_split(inventory, files, options.limit)
+        return {split: read_table(path, options) for split, path in chosen.items()}
+
+    return Reading("the tables of pixels", files, read, "they may be logs" if is_narrow else "")
+
+
+def read_table(path: Path, options: Options) -> Part:
     """The pixel rows `(N, H * W * C)` and the labels of a CSV file, gzipped or not."""
-    lines = _read_lines(path, limit)
+    lines = lines_of(read_text(path, options.limit))
     try:
-        layout, start = infer_layout(lines[:SAMPLE_LINES], shape)
-        rows = lines[start:]
-        if not rows:
+        sample = list(itertools.islice(lines, SAMPLE_LINES))
+        layout, start = infer_layout(sample, options)
+        blocks, column, size = [], LabelColumn(), 0
+        for pixels, numbers, cells in _parse(
+            itertools.chain(sample[start:], lines), layout, options
+        ):
+            check_size("the table", size := size + pixels.size, options.limit)
+            blocks.append(pixels)
+            column.add(numbers, cells)
+        if not size:
             raise ValueError("has a header but no rows of pixels")
-        check_size("the table", len(rows) * len(layout.pixel_columns), limit)
-        pixels, labels = _parse_rows(rows, layout)
-        return Part(path, pixels, _parse_labels(labels, pixels, layout))
+        pixels = np.concatenate(blocks)
+        if layout.one_hot:
+            return Part(path, pixels[:, : -layout.one_hot], pixels[:, -layout.one_hot :])
+        labels = column.labels()
+        if layout.is_guess and labels is not None:
+            _check_label_is_first(labels, pixels)
+        return Part(path, pixels, labels)
     except (ValueError, csv.Error) as error:
         raise ValueError(f"{path}: {error}") from None
 
 
-def _read_lines(path: Path, limit: int) -> list[Line]:
-    """The lines that hold more than separators."""
-    for _ in unpacked_chunks(path, limit):  # a dry run: gzip does not state the size it unpacks to
-        pass
-    with open_unpacked(path) as stream:
-        text = unicodedata.normalize("NFKC", _decode(stream.read()))
-    lines = enumerate(text.splitlines(), start=1)
-    return [(number, line) for number, line in lines if line.strip(' \t,;|"\x1a')]
+def _parse(lines: Iterator[Line], layout: Layout, options: Options) -> Iterator[Block]:
+    """The pixels are uint8 if they are written as whole numbers."""
+    bounds = options.pixel_range
+    while rows := list(itertools.islice(lines, BLOCK_CELLS // layout.width // 4 + 1)):
+        if bounds is None:  # the first block tells
+            block = _parse_quickly(rows, layout, (-1, 1))
+            bounds = (-1, 1) if block is not None and block[0].min() < 0 else (0, 255)
+        pixels, *labels = _parse_quickly(rows, layout, bounds) or _parse_carefully(
+            rows, layout, bounds
+        )
+        is_whole = not pixels.size or (
+            0 <= pixels.min() <= pixels.max() <= 255 and not (pixels % 1).any()
+        )
+        has_points = pixels.size and pixels.max() <= 1 and len(re.findall(r"\d\.0", rows[0][1])) > 1
+        yield (pixels.astype(np.uint8) if is_whole and not has_points else pixels), *labels  # type: ignore[misc]
 
 
-def _decode(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return content.decode("utf-32", "replace")
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", "replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", "replace")  # what Excel writes on Windows
-
-
-def _parse_rows(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list[Line]]:
-    """The pixels, as uint8 if all are whole numbers, and the text of the label column."""
-    blocks, labels = [], []
-    for start in range(0, len(rows), BLOCK_LINES):
-        block = rows[start : start + BLOCK_LINES]
-        pixels, block_labels = _parse_quickly(block, layout) or _parse_carefully(block, layout)
-        whole = pixels.astype(np.uint8)
-        blocks.append(whole if (whole == pixels).all() else pixels)
-        labels += block_labels
-    return np.concatenate(blocks), labels
-
-
-def _parse_quickly(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list[Line]] | None:
+def _parse_quickly(rows: list[Line], layout: Layout, bounds: tuple[float, float]) -> Block | None:
     """NumPy's parser, for rows that are flawless. None if these are not."""
     labels: list[str] = []
 
@@ -82,7 +106,7 @@ def _parse_quickly(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list
         labels.append(cell.strip())
         return 0
 
-    texts = [text for _, text in rows]
+    numbers, texts = map(list, zip(*rows, strict=True))
     is_whole = not any("." in text or "-" in text for text in texts)  # integers parse faster
     others = set(range(layout.width)) - set(layout.pixel_columns)
     try:
@@ -100,14 +124,16 @@ def _parse_quickly(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list
     if table.shape != (len(rows), layout.width) or any('"' in label for label in labels):
         return None
     pixels = table.take(layout.pixel_columns, axis=1)
-    if not 0 <= pixels.min() <= pixels.max() <= 255:
-        return None
-    return pixels, [(number, label) for (number, _), label in zip(rows, labels, strict=False)]
+    return (
+        (pixels, numbers, labels)
+        if bounds[0] <= pixels.min() <= pixels.max() <= bounds[1]
+        else None
+    )
 
 
-def _parse_carefully(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], list[Line]]:
+def _parse_carefully(rows: list[Line], layout: Layout, bounds: tuple[float, float]) -> Block:
     """Cell by cell: this takes decimal commas and ragged ends, and says where a fault is."""
-    pixels, labels = [], []
+    pixels, numbers, labels, (low, high) = [], [], [], bounds
     for number, text in rows:
         cells = split_cells(text, layout.separator)
         if cells == layout.header:  # files joined end to end
@@ -117,44 +143,34 @@ def _parse_carefully(rows: list[Line], layout: Layout) -> tuple[NDArray[Any], li
         cells += [""] * (layout.width - len(cells))
         values = [parse_number(cells[column]) for column in layout.pixel_columns]
         for column, value in zip(layout.pixel_columns, values, strict=True):
-            if value is None or not 0 <= value <= 255:
+            if value is None or not low <= value <= high:
+                fix = ". For another scale, give pixel_range= (--pixel-range)" * (value is not None)
                 raise ValueError(
                     f"line {number}, column {column + 1}: "
-                    f"{cells[column][:40]!r} is not a pixel value from 0 to 255"
+                    f"{cells[column][:40]!r} is not a pixel value from {low:g} to {high:g}{fix}"
                 )
         pixels.append(values)
         if layout.label_column is not None:
-            labels.append((number, cells[layout.label_column]))
-    return np.array(pixels, np.float32).reshape(-1, len(layout.pixel_columns)), labels
+            numbers.append(number)
+            labels.append(cells[layout.label_column])
+    return np.array(pixels, np.float32).reshape(-1, len(layout.pixel_columns)), numbers, labels
 
 
-def _parse_labels(cells: list[Line], pixels: NDArray[Any], layout: Layout) -> NDArray[Any] | None:
-    """Class numbers, class names, or None if there is no label column or it is empty."""
-    counts = Counter(text for _, text in cells)
-    if all(text.lower() in MISSING for text in counts):
-        return None
-    values = {text: parse_number(text) for text in counts}
-    numbered = 2 * sum(counts[text] for text in counts if values[text] is not None) > len(cells)
-    spellings = Counter(plain_name(text) for text in counts if len(text) > 1)
-    for number, text in cells:
-        value = values[text]
-        if text.lower() in MISSING:
-            raise ValueError(f"line {number} has no label")
-        if value is None:  # a one-off among numbers, or "Cat" beside "cat", is a slip
-            is_slip = counts[text] == 1 and (numbered or spellings[plain_name(text)] > 1)
-            fault = "does not fit the other labels" if is_slip or len(text) > 200 else None
-        else:
-            is_class = value.is_integer() and 0 <= value <= MAX_LABEL
-            fault = None if is_class else f"is not a whole number from 0 to {MAX_LABEL:,}"
-        if fault:
-            raise ValueError(f"line {number}: the label {text[:40]!r} {fault}")
-    if None in values.values():
-        return np.array([text for _, text in cells])
-
-    labels = np.array([values[text] for _, text in cells], np.int64)
-    if layout.header is None and not labels.any() and np.ptp(pixels[:, -1]) > 0:
-        raise ValueError(
-            "the first column is always 0, so the labels may be in the last. "
-            'Add a header that names the "label" column'
-        )
-    return labels
+def _check_label_is_first(labels: NDArray[Any], pixels: NDArray[Any]) -> None:
+    """Without a header, refuse a table whose last column looks more like labels than its first."""
+    if labels.dtype.kind == "U":
+        return
+    last, counts = np.unique(pixels[:100_000, -1], return_counts=True)
+    first = np.unique(labels[:100_000])
+    if len(last) < 2 or (last % 1).any():
+        return
+    is_spread = counts.max() < 0.8 * counts.sum()  # a corner pixel is mostly background
+    is_numbered = last[0] in (0, 1) and last[-1] - last[0] < len(last) and len(last) < len(pixels)
+    is_first_numbered = first[0] in (0, 1) and first[-1] - first[0] < len(first) and len(first) > 1
+    is_constant = len(first) == 1 and (first[0] in (0, 255) or is_numbered)
+    if (
+        is_constant
+        or (is_spread and is_numbered and not is_first_numbered)
+        or labels.dtype.kind == "f"
+    ):
+        raise ValueError(f"the labels may be in the last column, and not the first. {WHICH_COLUMN}")

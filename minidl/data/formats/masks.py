@@ -1,0 +1,127 @@
+"""The layout in which each image has a mask, which gives the class of each of its pixels."""
+
+import functools
+import re
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl.data.formats.folders import labelled_parts
+from minidl.data.images import File, fitted, opened, peek, pillow, upright
+from minidl.data.inventory import Inventory
+from minidl.data.lazy import LazyArray
+from minidl.data.pictures import read_all
+from minidl.data.reading import Options, Part, Reading, some, split_of, words_of
+
+MASK_WORDS = "masks?|labels?|annotations?|gt|seg|segmentations?|trimaps?|annot"
+IMAGE_WORDS = "images?|imgs?|photos?|inputs?|frames?|jpegimages"
+VOID, MOST_COLOURS = 255, 256  # among small class numbers, 255 marks the pixels to ignore
+
+
+def find(inventory: Inventory, options: Options) -> Reading | None:
+    """`images/1.jpg` with `masks/1.png`, or `1.jpg` with `1_mask.png`."""
+    images: dict[tuple[str, ...], list[Path]] = defaultdict(list)
+    masks = {}
+    for path in inventory["image"]:
+        key, is_mask = _key(inventory.route(path))
+        if is_mask:
+            masks[key] = path
+        else:
+            images[key].append(path)
+    pairs = {each[0]: masks[key] for key, each in images.items() if key in masks and len(each) == 1}
+    folders = {name for path in inventory["image"] for name in inventory.route(path)[:-1]}
+    is_named = all(
+        any(re.fullmatch(x, name.lower()) for name in folders) for x in ("masks", IMAGE_WORDS)
+    )
+    if not (is_named or 2 * len(pairs) > len(masks)):
+        return None
+
+    files = defaultdict(list)
+    for path in pairs:
+        files[split_of(*inventory.route(path)[:-1]) or "train"].append(path)
+    with_masks = dict(files)
+    for path in [path for each in images.values() for path in each if path not in pairs]:
+        if (split := split_of(*inventory.route(path)[:-1])) == "test" and split not in with_masks:
+            files[split].append(path)
+
+    def read() -> dict[str, Part]:
+        if not pairs:
+            raise ValueError(
+                f"{inventory.root}: no mask is named like an image: {some(list(masks.values()), 2)}"
+            )
+        parts = labelled_parts(inventory, options, files, {})
+        mask_files = {split: [pairs[path] for path in each] for split, each in with_masks.items()}
+        for split, labels in read_masks(mask_files, files, options).items():
+            parts[split] = parts[split]._replace(labels=labels)
+        return parts
+
+    used = [*(path for each in files.values() for path in each), *pairs.values()]
+    return Reading(f"{len(pairs):,} images with masks", used, read)
+
+
+def _key(route: Sequence[str]) -> tuple[tuple[str, ...], bool]:
+    """What an image and its mask have in common, and whether this is the mask."""
+    stem, suffixes = re.subn(rf"(?i)[-_. ]({MASK_WORDS})$", "", Path(route[-1]).stem)
+    key, is_mask = [], bool(suffixes)
+    for folder in route[:-1]:
+        words = [word for word in words_of(folder) if not split_of(word)]
+        is_mask |= len(words) == 1 and bool(re.fullmatch(MASK_WORDS, words[0]))
+        if len(words) != 1 or not re.fullmatch(f"{MASK_WORDS}|{IMAGE_WORDS}", words[0]):
+            key += words
+    return (split_of(*route[:-1]) or "train", *key, stem), is_mask
+
+
+def read_masks(
+    masks: Mapping[str, Sequence[File]], images: Mapping[str, Sequence[File]], options: Options
+) -> dict[str, Any]:
+    """Each split's labels `(N, H, W)`, resized as its images were, but never blended."""
+    found: set[int] = set()
+    for split, files in masks.items():
+        for mask, image in zip(files, images[split], strict=True):
+            codes, (_, height, width) = _codes(mask, options.limit), peek(image, options.limit)[0]
+            if abs(codes.shape[1] / codes.shape[0] * height / width - 1) > 0.05:
+                raise ValueError(f"{mask}: is {codes.shape}, but its image is {height, width}")
+            found.update(np.unique(codes).tolist())
+            if len(found) > MOST_COLOURS:
+                raise ValueError(f"{mask}: has too many colours for a mask. Save masks as PNG")
+    if not found:
+        return {}
+    assert options.shape
+    values = sorted(found)
+    # Grey levels such as 0 and 255, and colours, stand for classes. Small numbers are classes.
+    are_numbers = 0 < max([x for x in values if x != VOID], default=0) < 60 + 2 * len(values)
+    labels = values if are_numbers else list(range(len(values)))
+    if labels != values:
+        shown = [x if x < 2**24 else f"#{x - 2**24:06x}" for x in values]
+        options.notes.append(f"the masks' values {some(shown, 8)} are the classes from 0 on")
+    read = functools.partial(_read_mask, values=values, labels=labels, options=options)
+    lazy = {split: LazyArray(x, read, options.shape[1:], np.int64) for split, x in masks.items()}
+    size = 8 * sum(int(np.prod(each.shape)) for each in lazy.values())
+    is_lazy = size > options.limit and options.may_be_lazy
+    return {split: each if is_lazy else read_all(each) for split, each in lazy.items()}
+
+
+def _read_mask(file: File, values: list[int], labels: list[int], options: Options) -> NDArray[Any]:
+    assert options.shape and options.resize
+    classes = np.array(labels, np.int32)[np.searchsorted(values, _codes(file, options.limit))]
+    return np.asarray(fitted(pillow().fromarray(classes), options.shape, options.resize, "NEAREST"))
+
+
+def _codes(file: File, limit: int) -> NDArray[Any]:
+    """Each pixel's palette index or grey level, or else its colour plus `2**24`."""
+    with opened(file, limit) as picture:
+        is_lossy, picture = picture.format == "JPEG", upright(picture)
+        if is_lossy or picture.mode == "1":
+            grey = np.asarray(picture.convert("L"))
+            if np.mean((grey > 64) & (grey < 192)) > 0.02:
+                raise ValueError("a JPEG blurs labels, so such a mask must be black and white")
+            return np.where(grey > 127, 255, 0)
+        if len(picture.getbands()) == 1:
+            return np.asarray(picture).astype(np.int64)
+        rgb = np.asarray(picture.convert("RGB")).astype(np.int64)
+    is_grey = (rgb == rgb[..., :1]).all(axis=2)
+    return np.where(is_grey, rgb[..., 0], rgb @ [2**16, 2**8, 1] + 2**24)

@@ -1,0 +1,111 @@
+"""Reads image sets in Parquet files, as Hugging Face publishes them. Needs pyarrow."""
+
+import json
+from collections import defaultdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minidl.data.formats.masks import read_masks
+from minidl.data.formats.table_layout import choose_label_column
+from minidl.data.images import Blob
+from minidl.data.inventory import Inventory
+from minidl.data.pictures import read_pictures
+from minidl.data.reading import Options, Part, Reading, split_of
+from minidl.data.streams import check_size
+from minidl.extras import require
+
+
+def find(inventory: Inventory, options: Options) -> Reading | None:
+    """Shards such as `train-00000-of-00002.parquet`, with a column of encoded images."""
+    files = inventory["parquet"]
+
+    def read() -> dict[str, Part]:
+        shards = defaultdict(list)
+        for path in files:
+            shards[split_of(*inventory.route(path)) or "train"].append(path)
+        for paths in shards.values():
+            if len({path.parent for path in paths}) > 1:
+                raise ValueError(
+                    f"{inventory.root}: holds more than one data set. Give one's folder"
+                )
+        tables = {split: _read_shards(paths, options.limit) for split, paths in shards.items()}
+        pictures = {
+            split: _blobs(shards[split][0], x, _image_columns(x)[0]) for split, x in tables.items()
+        }
+        images = read_pictures(inventory.root, pictures, options)
+        parts = {}
+        for split, table in tables.items():
+            labels, names = _labels(shards[split][0], table, options)
+            file_names = [blob.name for blob in pictures[split]]
+            parts[split] = Part(shards[split][0], images[split], labels, names, file_names)
+        masks = {split: x.labels for split, x in parts.items() if isinstance(x.labels, list)}
+        for split, labels in read_masks(masks, pictures, options).items():
+            parts[split] = parts[split]._replace(labels=labels)
+        return parts
+
+    doubt = "it may be a table about the image files" if inventory["image"] else ""
+    return Reading("the Parquet files", files, read, doubt) if files else None
+
+
+def _read_shards(paths: list[Path], limit: int) -> Any:
+    arrow = require("pyarrow", "parquet", "Reading Parquet files")
+    parquet, tables, size = require("pyarrow.parquet", "parquet", "Reading Parquet files"), [], 0
+    for path in paths:
+        try:
+            with parquet.ParquetFile(path) as file:
+                groups = map(file.metadata.row_group, range(file.num_row_groups))
+                check_size(path, size := size + sum(x.total_byte_size for x in groups), limit)
+                tables.append(file.read())
+            table = arrow.concat_tables(tables)
+        except (arrow.ArrowException, OSError) as error:
+            raise ValueError(f"{path}: the Parquet file is damaged ({error})") from error
+    if not _image_columns(table):
+        raise ValueError(f"{paths[0]}: none of the columns {table.column_names} holds images")
+    return table
+
+
+def _image_columns(table: Any) -> list[str]:
+    """The inputs' first."""
+    names = [field.name for field in table.schema if "binary" in str(field.type)]
+    return sorted(names, key=lambda name: name not in ("image", "img", "pixel_values"))
+
+
+def _blobs(origin: Path, table: Any, column: str) -> list[Blob]:
+    blobs = []
+    for row, cell in enumerate(table[column].to_pylist(), start=1):
+        cell = cell if isinstance(cell, dict) else {"bytes": cell}
+        if not cell.get("bytes"):
+            raise ValueError(f"{origin}: row {row} of the column {column!r} holds no image")
+        blobs.append(Blob(cell.get("path") or f"{origin.name}, row {row}", cell["bytes"]))
+    return blobs
+
+
+def _labels(origin: Path, table: Any, options: Options) -> tuple[Any, list[str] | None]:
+    """An array, or a list of masks, or None; and the classes' names if the file has them."""
+    image, *other_images = _image_columns(table)
+    others = [name for name in table.column_names if name != image]
+    if not others:
+        return None, None
+    try:
+        column = others[choose_label_column(others, options.label_column)]
+    except ValueError as error:
+        raise ValueError(f"{origin}: {error}") from None
+    if column in other_images:
+        return _blobs(origin, table, column), None
+    values = table[column].to_pylist()
+    if all(value in (None, -1) for value in values):  # how a test part hides its labels
+        return None, None
+    if None in values:
+        raise ValueError(f"{origin}: row {values.index(None) + 1} has no label")
+
+    description = json.loads((table.schema.metadata or {}).get(b"huggingface", "{}"))
+    feature = description.get("info", {}).get("features", {}).get(column, {})
+    feature = feature[0] if isinstance(feature, list) else feature.get("feature", feature)
+    names = feature.get("names")
+    if names and isinstance(values[0], list):  # each image lists its classes
+        return np.array([np.isin(range(len(names)), row) for row in values], np.float32), names
+    if len(set(map(np.shape, values))) > 1:
+        raise ValueError(f"{origin}: the rows of the column {column!r} differ in length")
+    return np.array(values), names
