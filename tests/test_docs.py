@@ -50,6 +50,8 @@ def test_the_code_of_a_page_runs(page, tmp_path, monkeypatch, capsys):
             run_commands(block[2], capsys)
             continue
         Path("demo.py").write_text(block[2], "utf-8")  # a Tape quotes its lines
+        if name := re.match(r"# (\w+\.py)\n", block[2]):  # a file that the reader is to save
+            Path(name[1]).write_text(block[2], "utf-8")
         linecache.clearcache()
         capsys.readouterr()
         try:

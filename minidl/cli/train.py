@@ -37,7 +37,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="SOURCE",
         help="sample (default), mnist, fashion, kmnist, cifar10, or a path",
     )
-    add("--epochs", type=options.count, metavar="N", help=_defaults("epochs"))
+    add(
+        "--epochs",
+        type=options.count,
+        metavar="N",
+        help=_defaults("epochs") + "; 12 for small on the sample",
+    )
     add("--batch-size", type=options.count, metavar="N", help=_defaults("batch_size"))
     add("--lr", type=options.positive_number, metavar="X", help="peak rate; " + _defaults("lr"))
     add("--seed", type=options.whole_number, metavar="N", help="default: 0")

@@ -59,11 +59,12 @@ def _ink_in_photograph(grey: Plane) -> Plane:
     # together with ink that is enclosed by paper, if there is any.
     outside = _reaching_border(ink)
     enclosed, narrow = ink - outside, ink - np.minimum(outside, _broad_parts(ink))
+    narrow -= np.median(narrow)  # the paper's grain
     if enclosed.max() < 0.25 * narrow.max():
         return np.asarray(narrow if narrow.max() > 0.4 * ink.max() else ink)
-    patches = _patches(narrow > 0.2 * narrow.max())
+    patches = _patches(narrow > 0.35 * narrow.max())
     is_digit = np.isin(patches, patches[(enclosed > 0.6 * enclosed.max()) & (patches > 0)])
-    return np.where(is_digit, narrow, enclosed)
+    return np.where(dilated(is_digit, 1), narrow, enclosed)
 
 
 def _broad_parts(plane: Plane) -> Plane:
@@ -128,7 +129,7 @@ def scaled(plane: Plane, factor: float) -> Plane:
 def _resized(plane: Plane, shape: tuple[int, ...]) -> Plane:
     """Averages when it shrinks, and interpolates when it enlarges."""
     filters = pillow().Resampling
-    method = filters.BOX if max(shape) < max(plane.shape) else filters.BILINEAR
+    method = filters.HAMMING if max(shape) < max(plane.shape) else filters.BILINEAR
     return np.array(pillow().fromarray(np.asarray(plane, np.float32)).resize(shape[::-1], method))
 
 

@@ -1,7 +1,6 @@
 """Ends an MPI job when one of its hosts falls silent. MPI itself would wait for it forever."""
 
 import atexit
-import os
 import platform
 import sys
 import threading
@@ -60,4 +59,4 @@ class Heartbeat:
                     file=sys.stderr,
                     flush=True,
                 )
-                os._exit(1)  # the main thread is inside MPI, and no exception reaches it
+                ring.Abort(1)  # the main thread is inside MPI, and no exception reaches it

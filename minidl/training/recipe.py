@@ -35,6 +35,7 @@ from minidl.training.resuming import fingerprint
 VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
 MOST_CLASSES = 100_000
 READING = "shape", "layout", "resize", "pixel_range", "label_column", "channel_order"
+SAMPLE_EPOCHS, FOR_DIGITS = 12, Augment(shift=1.5, rotate=8, scale=0.1)
 FROZEN_LR = 0.01  # one layer alone can take large steps
 
 
@@ -78,7 +79,10 @@ class Settings:
         recipe = _recipe(given.get("model", "small"))
         lr = FROZEN_LR if given.get("freeze") else recipe.lr
         base = cls("small", "sample", recipe.epochs, recipe.batch_size, lr, seed=0, edition=2)
-        return dataclasses.replace(base, **given)
+        settings = dataclasses.replace(base, **given)
+        if (settings.model, settings.data) == ("small", "sample") and "epochs" not in given:
+            return dataclasses.replace(settings, epochs=SAMPLE_EPOCHS)
+        return settings
 
     def load_data(self, notes: dict[str, Any] | None = None) -> "Job":
         """The data, read as a run's `notes` say that it was before, and split."""
@@ -106,13 +110,17 @@ class Settings:
         parts = train.split(self.validation or VALIDATION_FRACTION, self.seed)
         return Job(self, source, *parts, "validation")
 
-    def augmentation(self) -> Augment | None:
+    def augmentation(self, train: Dataset) -> Augment | None:
         """The flags for it, or else the model's own."""
         names = [field.name for field in dataclasses.fields(Augment)]
         given = {name: x for name in names if (x := getattr(self, name, None)) is not None}
         if self.augment is False:
             return None
-        return Augment(**given) if given else _recipe(self.model).augment
+        if given:
+            return Augment(**given)
+        # Other people's handwriting varies more than MNIST's. A short run cannot learn that.
+        is_for_digits = self.edition and self.epochs >= 3 and digits.looks_like_digits(train)
+        return _recipe(self.model).augment or (FOR_DIGITS if is_for_digits else None)
 
 
 @dataclass
@@ -132,7 +140,7 @@ class Job:
         settings, classes = self.settings, self._class_names()
         rng.manual_seed(settings.seed)
         model = self._model(len(classes), loads_weights=not resumes and world.rank == 0)
-        augment = settings.augmentation()
+        augment = settings.augmentation(self.train)
         loader = data.DataLoader(self.train, settings.batch_size, shuffle=True, transform=augment)
         optimizer = optim.AdamW(model.parameters(), settings.lr)
         steps = settings.epochs * len(loader)

@@ -91,3 +91,21 @@ def test_looks_like_digits(digits):
         assert not looks_like_digits(Dataset(other, labels))
     assert not looks_like_digits(Dataset(images, labels % 2))
     assert not looks_like_digits(Dataset(images, labels, "abcdefghij"))
+
+
+@pytest.mark.parametrize("noise", [0, 3])
+def test_a_stroke_that_touches_the_border_stays(read, rng, noise):
+    paper = Image.new("L", (80, 90), 200)
+    ImageDraw.Draw(paper).line([(0, 10), (60, 8), (30, 80)], fill=40, width=7)
+    result = read(np.array(paper) + rng.normal(0, noise, (90, 80))) > 127
+    top = result.any(axis=1).argmax()
+    assert result.any(axis=1).sum() >= 19 and result[top : top + 3].any(axis=0).sum() >= 14
+
+
+def test_widening_leaves_a_small_loop_open(read):
+    paper = Image.new("L", (1000, 1000), 255)
+    ImageDraw.Draw(paper).ellipse([400, 100, 560, 260], outline=0, width=4)
+    ImageDraw.Draw(paper).line([(560, 180), (560, 900)], fill=0, width=4)
+    result = read(np.array(paper))
+    row = result[(result > 127).any(axis=1).argmax() + 2] > 127
+    assert np.count_nonzero(np.diff(row)) == 4  # in and out of both sides of the loop

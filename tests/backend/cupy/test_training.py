@@ -15,7 +15,7 @@ from minidl import nn, optim
 from minidl.cli import main
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.nn import functional as F
-from minidl.training import evaluate, fit, loop
+from minidl.training import evaluate, fit, trainer
 from tests.backend.cupy.strict_array import traffic
 
 OPTIMISERS = {
@@ -99,7 +99,7 @@ def test_a_training_step_moves_nothing_between_host_and_gpu(name, double):
 
 
 def test_fit_waits_for_the_gpu_only_to_report(double, monkeypatch):
-    monkeypatch.setattr(loop, "REPORT_SECONDS", np.inf)
+    monkeypatch.setattr(trainer, "REPORT_SECONDS", np.inf)
 
     def waits(batch_size):
         model, loader = network(0.2), DataLoader(bars(32), batch_size, True, transform=Augment(1))
