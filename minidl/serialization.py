@@ -48,7 +48,16 @@ def save(
     header = {**(metadata or {}), _KEY_ORDER: json.dumps(list(arrays))}
     content = safetensors.numpy.save(arrays, header)
     with atomic_write(Path(path)) as file:
-        file.write(content)
+        size = int.from_bytes(content[:8], "little")
+        file.write(content[:8] + _in_one_order(content[8 : 8 + size]))
+        file.write(memoryview(content)[8 + size :])
+
+
+def _in_one_order(header: bytes) -> bytes:
+    """safetensors shuffles the metadata, but equal content should give equal files."""
+    entries = json.loads(header)
+    entries["__metadata__"] = dict(sorted(entries["__metadata__"].items()))
+    return json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode().ljust(len(header))
 
 
 def _as_arrays(tensors: Mapping[Any, Any]) -> dict[str, NDArray[Any]] | None:

@@ -93,3 +93,11 @@ def test_an_object_is_refused_by_its_place(tmp_path):
     with pytest.raises(TypeError, match=r"'nets\.0', a ReLU\. Pass its state_dict"):
         minidl.save({"nets": [minidl.nn.ReLU()]}, tmp_path / "state")
     assert not list(tmp_path.iterdir())
+
+
+def test_equal_content_gives_equal_files(tmp_path):
+    metadata = {name: f'é"\n\x01\x7f{name}' for name in "abcdefgh"}
+    for name in "ab":
+        minidl.save({"кот": np.ones(3)}, tmp_path / name, metadata)
+    assert (tmp_path / "a").read_bytes() == (tmp_path / "b").read_bytes()
+    assert minidl.serialization.load_with_metadata(tmp_path / "a")[1] == metadata

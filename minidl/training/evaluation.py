@@ -82,7 +82,8 @@ def as_loader(
     step: Step | None = None,
 ) -> DataLoader:
     """`data` as a DataLoader with at least one batch."""
-    if isinstance(data, tuple) and len(data) == 2 and all(hasattr(x, "shape") for x in data):
+    is_pair = isinstance(data, tuple) and len(data) == 2 and all(hasattr(x, "shape") for x in data)
+    if is_pair and op != "predict":  # to which these are two samples
         data = Dataset(*data)
     if not isinstance(data, DataLoader):
         data = DataLoader(data, default_size if batch_size is None else batch_size, shuffle)
