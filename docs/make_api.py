@@ -27,7 +27,7 @@ MODULES = [
 ]
 # Members that other files of the package need, and users do not.
 INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within", "optimizer_steps"}
-INTERNAL |= {"Backend.note_write", "Tape.on_call"}
+INTERNAL |= {"Backend.note_write", "Tape.on_call", "scalar", "update_running"}
 NOT_MADE_BY_USERS = {"Trainer"}
 # What a kernel is handed. These modules also hold much that is not public.
 CLASSES = {"minidl.window": ["Window", "Axis"]}

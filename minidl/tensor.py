@@ -461,7 +461,9 @@ class Tensor(Indexing, InPlace, Protocols):
 
     def broadcast_to(self, *shape: int | Sequence[int]) -> Tensor:
         """A view that repeats the elements to fill `shape`."""
-        return self.apply(movement.BroadcastTo(as_shape(shape)))
+        if min(lengths := as_shape(shape), default=0) < 0:
+            raise ValueError(f"broadcast_to: no length may be negative, got {lengths}")
+        return self.apply(movement.BroadcastTo(lengths))
 
 
 def as_tensor(x: Operand) -> Tensor:

@@ -5,7 +5,6 @@ and label smoothing. Both read the same .npz file, and turn one batch at a time 
 """
 
 import json
-import resource
 import sys
 
 import numpy as np
@@ -19,6 +18,10 @@ def peak_megabytes():
         with open("/proc/self/status") as status:  # noqa: PTH123
             return next(int(line.split()[1]) for line in status if "VmHWM" in line) / 1024
     except OSError:
+        if sys.platform == "win32":
+            return float("nan")
+        import resource
+
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20  # macOS counts bytes
 
 

@@ -34,7 +34,7 @@ def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
 def constant_like(tensor: Tensor, value: Any, dtype: DType) -> Tensor:
     """A number or a plain array as a Tensor of `dtype`, on the device of `tensor`."""
     if isinstance(value, int | float):
-        return tensor.wrap(tensor.backend.xp.full((), value, dtype))
+        return tensor.wrap(tensor.backend.scalar(value, dtype))
     return tensor.wrap(new_array(value, dtype, tensor.device))
 
 

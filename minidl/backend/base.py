@@ -254,6 +254,10 @@ class Backend:
             return x.sum(axis=axes)
         return x.sum(axis=axes, dtype=np.float64).astype(x.dtype)  # a long float32 sum drifts
 
+    def scalar(self, value: float, dtype: DTypeLike) -> Array:
+        """An array without axes, which nobody may write to."""
+        return self.xp.full((), value, dtype)
+
     def all_within(self, x: Array, low: float, high: float) -> bool:
         """Whether every element lies from `low` to `high`, both included. NaN does not."""
         return not x.size or bool(low <= x.min().item() and x.max().item() <= high)
@@ -281,6 +285,13 @@ class Backend:
     def move_towards(self, average: Array, value: Array, share: float) -> None:
         """Update an exponential moving `average`, in which the new `value` has weight `share`."""
         average += share * (value - average)
+
+    def update_running(
+        self, running: Sequence[Array], moments: Sequence[Array], momentum: float, count: int
+    ) -> None:
+        """Move BatchNorm's running mean and unbiased variance towards those of `count` values."""
+        self.move_towards(running[0], moments[0], momentum)
+        self.move_towards(running[1], moments[1] * (count / (count - 1)), momentum)
 
     # Fused optimiser steps. `optim` has the plain updates, and calls these only if overridden.
 

@@ -80,3 +80,15 @@ class Linked(Protocol):
 
     def __call__(self, inputs: Sequence[Any]) -> list[Any]:
         """The outputs, in memory that nothing else refers to."""
+
+
+class Linker(Protocol):
+    """A backend that runs programs."""
+
+    name: str
+
+    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
+        """Into how many chunks the threads should cut the batch of these calls."""
+
+    def link(self, program: Program, dtype: Any) -> Linked:
+        """`program`, ready to run on arrays of `dtype`."""

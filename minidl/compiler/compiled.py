@@ -7,7 +7,6 @@ from typing import Any, TypeVar, cast
 from minidl import rng
 from minidl.backend import get_backend, get_num_threads
 from minidl.backend.memoizing import Cache
-from minidl.backend.numpy import NumpyBackend
 from minidl.compiler.guards import Attributes, describe
 from minidl.compiler.nesting import flatten
 from minidl.compiler.plan import Plan, StagedPlan
@@ -98,10 +97,10 @@ class _Planner:
         return self.model(*args, **kwargs)
 
     def _find(self, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
-        backend = get_backend()
+        backend: Any = get_backend()
         if observers.state.active:
             return Plan("a Tape, detect_anomaly or another observer is watching")
-        if not isinstance(backend, NumpyBackend):
+        if not hasattr(backend, "link"):
             return Plan(f"the {backend.name} backend runs no plans")
         try:
             structure = flatten((args, kwargs), tensors)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minidl.backend.numpy import NumpyBackend
+from minidl.backend.program import Linker
 from minidl.compiler import report
 from minidl.compiler.guards import describe
 from minidl.compiler.nesting import unflatten
@@ -35,7 +35,7 @@ class Plan:
 class StagedPlan(Plan):
     """The plan of a forward pass that could be traced. `holds` keeps its key's objects alive."""
 
-    def __init__(self, trace: Trace, backend: NumpyBackend, holds: object) -> None:
+    def __init__(self, trace: Trace, backend: Linker, holds: object) -> None:
         super().__init__("")
         self.trace, self.backend, self._holds = trace, backend, holds
         unnamed = [value for node in trace.nodes for value in node.results if not value.name]

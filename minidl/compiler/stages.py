@@ -3,8 +3,7 @@
 import itertools
 from collections.abc import Collection, Iterator, Sequence
 
-from minidl.backend.numpy import NumpyBackend
-from minidl.backend.program import Call, Program, Variable
+from minidl.backend.program import Call, Linker, Program, Variable
 from minidl.compiler import fusion
 from minidl.compiler.gradients import Backward
 from minidl.compiler.lowering import LIGHT, image_inputs, lower
@@ -45,7 +44,7 @@ class Stage:
     `passes` holds the calls after each pass that changed them.
     """
 
-    def __init__(self, nodes: list[Node], needed: Collection[Value], backend: NumpyBackend) -> None:
+    def __init__(self, nodes: list[Node], needed: Collection[Value], backend: Linker) -> None:
         self.nodes, self.is_recorded = nodes, nodes[0].is_recorded
         variables: dict[tuple[Value, bool], Variable] = {}
 
@@ -77,7 +76,7 @@ class Stage:
         self.grads = [backward.grads.get(x) for x in inputs]
         self._link(calls, backward.calls, backend)
 
-    def _link(self, forward: list[Call], backward: list[Call], backend: NumpyBackend) -> None:
+    def _link(self, forward: list[Call], backward: list[Call], backend: Linker) -> None:
         computed = {y for call in backward for y in call.outputs}
         read = dict.fromkeys(x for call in backward for x in call.inputs if x not in computed)
         outside = {*self.variables, *self.outputs, *self.given}

@@ -58,7 +58,8 @@ def trace(
     """Run `model` on copies of `tensors`, which stand in the `structure` of `(args, kwargs)`."""
     before, states = attributes.key(), (random.getstate(), np.random.get_state())  # noqa: NPY002
     # The tracer stops before any write to a tensor. Numba would link each op just for this pass.
-    with snapshot(model, tensors=False), use_backend("numpy"), np.errstate(all="ignore"):
+    backend = "numpy" if get_backend().device == "cpu" else get_backend()
+    with snapshot(model, tensors=False), use_backend(backend), np.errstate(all="ignore"):
         tracer, copies = _Tracer(), [x.copy() for x in tensors]
         arguments = [tracer.add(x, f"input{i}") for i, x in enumerate(copies)]
         for name, x in [*model.named_parameters(), *model.named_buffers()]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -68,6 +69,8 @@ class Remainder(Elementwise):
 
 class Power(Elementwise):
     def forward(self, base: Array, exponent: Array) -> Array:
+        if exponent.dtype.kind == "i" and not self.backend.all_within(exponent, 0, math.inf):
+            raise ValueError("Integers to negative integer powers are not allowed. Use floats")
         return base**exponent
 
     def backward(self, grad: Tensor, base: Tensor, exponent: Tensor) -> Any:

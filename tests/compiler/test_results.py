@@ -30,8 +30,14 @@ def everything(model, x, seed):
 @pytest.mark.parametrize("seed", range(150))
 def test_a_random_network(seed, small_chunks):
     minidl.set_num_threads(seed % 3 + 1)
-    model = RandomNetwork(seed)
-    fast, x = minidl.compile(copy.deepcopy(model)), minidl.randn(model.input_shape).numpy()
+    check_random_network(seed)
+
+
+def check_random_network(seed):
+    with minidl.use_backend("numpy"):
+        model = RandomNetwork(seed)
+    fast = minidl.compile(copy.deepcopy(model).to(minidl.get_backend().device))
+    x = minidl.randn(model.input_shape).numpy()
     flags, found = everything(fast, x, seed)
     assert not fast.plan.reason
     with minidl.use_backend("plain"):

@@ -1,15 +1,20 @@
 """The textbook backend on CuPy arrays: moving them, and indexing them as NumPy would."""
 
+import operator
 import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from minidl.backend.base import Array, Backend, owner_of
 from minidl.backend.cupy.startup import cuda_version, working_cupy
 from minidl.backend.memoizing import memoize
 from minidl.shapes import Shape, is_integer
+
+LARGE_BYTES, MOST_SCALARS = 1 << 24, 256
+_FAR = 2**62  # beyond any axis
 
 
 class CupyArrays(Backend):
@@ -21,6 +26,7 @@ class CupyArrays(Backend):
     def __init__(self) -> None:
         self.xp = working_cupy()
         self._tables: dict[int, Array] = {}  # by the id of the host's array
+        self._scalars: dict[tuple[str, Any], Array] = {}
         # Bounds on the integers that came from the host, so that checking them need not wait.
         self._ranges: dict[int, tuple[int, int]] = {}  # by the id of the GPU's array
 
@@ -39,6 +45,7 @@ class CupyArrays(Backend):
             )
         self.xp.cuda.Device(int(index)).use()
         self._tables.clear()
+        self._scalars.clear()
 
     def describe_device(self) -> str:
         """The current GPU's name and memory, and the versions of CUDA."""
@@ -60,10 +67,22 @@ class CupyArrays(Backend):
     # Moving arrays
 
     def asarray(self, array: Array) -> Array:
-        copy = self.xp.asarray(array)
+        if isinstance(array, np.ndarray) and array.nbytes > LARGE_BYTES:
+            # `cupy.asarray` would first copy it all into pinned host memory, and keep that.
+            copy = self.xp.empty(array.shape, array.dtype)
+            copy.set(np.ascontiguousarray(array))
+        else:
+            copy = self.xp.asarray(array)
         if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.size:
             _remember(self._ranges, copy, (int(array.min()), int(array.max())))
         return copy
+
+    def scalar(self, value: float, dtype: DTypeLike) -> Array:
+        if (key := (repr(value), dtype)) not in self._scalars:  # each would take a launch to fill
+            if len(self._scalars) >= MOST_SCALARS:
+                self._scalars.clear()
+            self._scalars[key] = super().scalar(value, dtype)
+        return self._scalars[key]
 
     def note_write(self, array: Array) -> None:
         self._ranges.pop(id(owner_of(array)), None)
@@ -80,7 +99,7 @@ class CupyArrays(Backend):
     # Indexing
 
     def gather(self, x: Array, key: tuple[Any, ...]) -> Array:
-        result = x[key]  # this refuses a malformed key, but wraps indices that are out of range
+        result = x[checked_key(key)]  # which wraps indices that are out of range
         for axis, indices in self._index_arrays(key, x.shape):
             size = x.shape[axis]
             if not self.all_within(indices, -size, size - 1):
@@ -90,7 +109,7 @@ class CupyArrays(Backend):
 
     def assign(self, x: Array, key: tuple[Any, ...], values: Array) -> None:
         self.gather(x, key)  # to check the indices
-        x[key] = values.copy()  # threads would race on an overlap
+        x[checked_key(key)] = values.copy()  # threads would race on an overlap
 
     def _index_arrays(self, key: tuple[Any, ...], shape: Shape) -> Iterator[tuple[int, Array]]:
         """Each array of integers in `key`, with the axis that it indexes."""
@@ -112,6 +131,27 @@ class CupyArrays(Backend):
             return True
         lowest, highest = self.xp.stack([x.min(), x.max()]).tolist()  # this waits, once
         return bool(low <= lowest and highest <= high)
+
+
+def checked_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
+    """CuPy takes 1.9 and "1" for 1, where NumPy refuses them, and overflows on a far slice."""
+
+    def checked(part: Any) -> Any:
+        if isinstance(part, slice):
+            ends = [
+                x if x is None else operator.index(x) for x in (part.start, part.stop, part.step)
+            ]
+            return slice(*[x and min(max(x, -_FAR), _FAR) for x in ends])
+        kind = part.dtype.kind if hasattr(part, "dtype") else None
+        is_number = isinstance(part, int) and abs(part) < _FAR
+        if not (part is None or part is ... or is_number or kind in ("b", "i", "u")):
+            raise IndexError(
+                "only integers, slices, `...`, None and arrays of integers or bools are valid "
+                f"indices, got {getattr(part, 'dtype', repr(part))}"
+            )
+        return part
+
+    return tuple(map(checked, key))
 
 
 def _remember(notes: dict[int, Any], array: Array, note: Any) -> None:

@@ -1,9 +1,8 @@
-// What all the kernels share. launch.py puts this, and `typedef ... T`, in front of each file.
+// What all the kernels share. launch.py puts this, and the types `T` and `Index`, in front of
+// each file. An Index has 32 bits where that is enough, since 64 take twice the registers.
 //
 // Each thread computes whole elements of the result by gathering what they need. No two threads write
 // to one place and every sum has a fixed order, so results repeat exactly.
-
-typedef long long Index;  // 64 bits, so that an array may hold more than 2^31 elements
 
 #define KERNEL extern "C" __global__ void
 

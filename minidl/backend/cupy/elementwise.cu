@@ -21,31 +21,28 @@ __device__ inline unsigned long long draw(unsigned long long seed, Index i) {
 }
 
 // `threshold` is the probability to keep an element, times 2^32.
-KERNEL dropout_mask(Index count, unsigned long long seed, Index threshold, T scale, T* mask) {
-    FOR_EACH(i, count) mask[i] = (Index)(draw(seed, i) >> 32) < threshold ? scale : (T)0;
+KERNEL dropout_mask(Index count, unsigned long long seed, unsigned long long threshold, T scale,
+                    T* mask) {
+    FOR_EACH(i, count) mask[i] = (draw(seed, i) >> 32) < threshold ? scale : (T)0;
 }
 
-KERNEL move_towards(Index count, T* average, const T* value, T weight) {
-    FOR_EACH(i, count) average[i] += weight * (value[i] - average[i]);
+KERNEL one_hot(Index count, Index classes, const long long* labels, T* y) {
+    FOR_EACH(i, count) y[i] = labels[i / classes] == i % classes;
 }
 
-KERNEL sgd_step(Index count, T* param, T* velocity, const T* grad, T lr, T momentum, T weight) {
+// In place. Each channel's elements come in runs of `run`.
+KERNEL add_bias(Index count, Index channels, Index run, const T* bias, Index has_bias,
+                Index has_relu, T* y) {
     FOR_EACH(i, count) {
-        T v = velocity[i] * momentum + weight * grad[i];
-        velocity[i] = v;
-        param[i] -= lr * v;
+        T value = has_bias ? y[i] + bias[i / run % channels] : y[i];
+        y[i] = has_relu && value < 0 ? (T)0 : value;
     }
 }
 
-// Each weight is 1 - beta.
-KERNEL adam_step(Index count, T* param, T* mean, T* square, const T* grad, T mean_weight,
-                 T square_weight, T step_size, T eps, T decay) {
+KERNEL update_running(Index count, T* mean, T* variance, const T* new_mean, const T* new_variance,
+                      T momentum, T correction) {
     FOR_EACH(i, count) {
-        T g = grad[i];
-        T m = mean[i] + mean_weight * (g - mean[i]);
-        T s = square[i] + square_weight * (g * g - square[i]);
-        mean[i] = m;
-        square[i] = s;
-        param[i] = param[i] * decay - step_size * m / (sqrt(s) + eps);
+        mean[i] += momentum * (new_mean[i] - mean[i]);
+        variance[i] += momentum * (new_variance[i] * correction - variance[i]);
     }
 }

@@ -12,13 +12,23 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl.backend.base import Array, other_axes
-from minidl.backend.cupy.arrays import CupyArrays
-from minidl.backend.cupy.launch import Launcher, dense, geometry_of, strides_of, widened
-from minidl.shapes import Shape, ceil_div
+from minidl.backend.cupy import launch
+from minidl.backend.cupy.arrays import CupyArrays, checked_key
+from minidl.backend.cupy.channels import Channels, fits_kernels
+from minidl.backend.cupy.launch import (
+    Launcher,
+    dense,
+    geometry_of,
+    parameters_of,
+    strides_of,
+    widened,
+)
+from minidl.backend.cupy.runner import Runner
+from minidl.backend.program import Call, Linked, Program
+from minidl.shapes import Shape
 from minidl.window import Window
 
 COLUMN_BYTES = 512 * 2**20  # the most that one block's columns take, unless one image needs more
-ELEMENTS_PER_LANE, MAX_LANES = 16, 8192  # how a channel's sum is shared among threads
 LONGEST_SUM = 32  # terms that one thread adds in float32. A longer sum drifts.
 MAX_CLASSES = 128  # in a row that one thread handles. Longer rows go to CuPy's reductions.
 
@@ -31,6 +41,15 @@ class CupyBackend(CupyArrays):
     def __init__(self) -> None:
         super().__init__()
         self._launch = Launcher(self.xp)
+        self._channels = Channels(self.xp, self._launch)
+
+    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
+        """A GPU takes the whole batch at once."""
+        return 1
+
+    def link(self, program: Program, dtype: Any) -> Linked:
+        """`program`, ready to run."""
+        return Runner(program, self)
 
     # Convolution
 
@@ -93,9 +112,14 @@ class CupyBackend(CupyArrays):
     # Pooling and upsampling
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        return self._max_pool(x, window, None, relu=False)
+
+    def _max_pool(self, x: Array, window: Window, bias: Array, relu: bool) -> tuple[Array, Array]:
+        x, dtype = widened(x), x.dtype
         winners = self.xp.empty((x.shape[1], len(x), *window.output_size), np.int64)
-        y = self._slide("max_pool", x, window, window.output_size, winners)
-        return y, winners.swapaxes(0, 1)
+        epilogue = x if bias is None else dense(bias), bias is not None, relu
+        y = self._slide("max_pool", x, window, window.output_size, *epilogue, winners)
+        return y.astype(dtype, copy=False), winners.swapaxes(0, 1)
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         winners = winners.astype(np.int64, copy=False)
@@ -122,61 +146,36 @@ class CupyBackend(CupyArrays):
     # Batch normalisation, and the gradient of a bias
 
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
-        if not _fits_kernels(x):
-            return super().channel_moments(x)
-        rows, count = _as_rows(x), x.size // x.shape[1]
-        mean = self._channel_sums("sum_elements", rows) / count
-        return mean, self._channel_sums("sum_squared_deviations", rows, mean) / count
+        return self._channels.moments(x) if fits_kernels(x) else super().channel_moments(x)
 
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
-        if not _fits_kernels(x, mean, scale, bias):
+        if not fits_kernels(x, mean, scale, bias):
             return super().batch_norm(x, mean, scale, bias)
-        y = self._map_channels("batch_norm", _as_rows(x), *map(dense, (mean, scale, bias)))
-        return y.reshape(x.shape)
+        return self._channels.batch_norm(x, mean, scale, bias)
 
     def batch_norm_grad(
         self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
-        if not _fits_kernels(x, grad, mean, inverse_std, weight):
+        if not fits_kernels(x, grad, mean, inverse_std, weight):
             return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-        rows, grad = _as_rows(x), _as_rows(grad)
-        given = grad, strides_of(grad), dense(mean), dense(inverse_std)
-        weight_grad = self._channel_sums("sum_grad_times_normal", rows, *given)
-        bias_grad = self._channel_sums("sum_elements", grad)
-        more = dense(weight), weight_grad, bias_grad
-        x_grad = self._map_channels("batch_norm_grad", rows, *given, *more)
-        return x_grad.reshape(x.shape), weight_grad, bias_grad
+        sums = self._channels.batch_norm_sums(grad, x, mean, inverse_std)
+        per_channel = mean, inverse_std, weight * inverse_std, *sums
+        return self._channels.batch_norm_grad(grad, x, *per_channel), *sums
 
     def sum(self, x: Array, axes: Shape) -> Array:
-        # CuPy gives each sum one block of threads, so a few channels would leave the GPU idle.
-        if x.ndim > 2 and axes == other_axes(x) and _fits_kernels(x):
-            return self._channel_sums("sum_elements", _as_rows(x))
+        if fits_kernels(x) and x.ndim > 1 and axes == other_axes(x):
+            return self._channels.sums(x)
+        if fits_kernels(x) and axes == (0,) and x.ndim == 1:  # as behind a mean loss
+            return self._channels.sums(x[:, None]).reshape(())
         return super().sum(x, axes)
-
-    def _channel_sums(self, kernel: str, rows: Array, *more: Any) -> Array:
-        """Run a summing kernel of channels.cu on `(N, C, L)`, giving `(C,)`."""
-        batch, channels, length = rows.shape
-        lanes = min(ceil_div(batch * length, ELEMENTS_PER_LANE), MAX_LANES)
-        partial = self.xp.empty((channels, lanes), rows.dtype)
-        arguments = lanes, batch, length, rows, strides_of(rows), *more, partial
-        self._launch(f"channels.{kernel}", rows.dtype, partial.size, *arguments)
-        return partial.sum(axis=1)
-
-    def _map_channels(self, kernel: str, rows: Array, *more: Any) -> Array:
-        """Run a kernel of channels.cu that turns `(N, C, L)` into another `(N, C, L)`."""
-        batch, channels, length = rows.shape
-        result = self.xp.empty((channels, batch, length), rows.dtype)
-        arguments = batch, length, rows, strides_of(rows), *more, result
-        self._launch(f"channels.{kernel}", rows.dtype, result.size, *arguments)
-        return result.swapaxes(0, 1)
 
     # Activation and loss
 
     def relu(self, x: Array) -> Array:
-        return self._map("relu", x) if _fits_kernels(x) else super().relu(x)
+        return self._map("relu", x) if fits_kernels(x) else super().relu(x)
 
     def relu_grad(self, grad: Array, y: Array) -> Array:
-        if not _fits_kernels(y, grad) or grad.shape != y.shape:
+        if not fits_kernels(y, grad) or grad.shape != y.shape:
             return super().relu_grad(grad, y)
         return self._map("relu_grad", y, grad)
 
@@ -194,19 +193,30 @@ class CupyBackend(CupyArrays):
 
     def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
         mask = self.xp.empty(shape, np.promote_types(dtype, np.float32))
-        arguments = np.uint64(seed), round(float(keep) * 2**32), mask.dtype.type(1 / keep), mask
+        threshold = np.uint64(round(float(keep) * 2**32))
+        arguments = np.uint64(seed), threshold, mask.dtype.type(1 / keep), mask
         self._launch("elementwise.dropout_mask", mask.dtype, mask.size, *arguments)
         return mask.astype(dtype, copy=False)
 
     def log_softmax(self, x: Array, axis: int) -> Array:
-        if axis != x.ndim - 1 or not _fits_kernels(x) or x.shape[-1] > MAX_CLASSES:
+        if axis != x.ndim - 1 or not fits_kernels(x) or x.shape[-1] > MAX_CLASSES:
             return super().log_softmax(x, axis)
         y, classes = self.xp.empty(x.shape, x.dtype), x.shape[-1]
         self._launch("softmax.log_softmax", x.dtype, x.size // classes, classes, dense(x), y)
         return y
 
+    def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
+        if np.dtype(dtype).char not in "fd":
+            return super().one_hot(labels, classes, dtype)
+        y, labels = (
+            self.xp.empty((len(labels), classes), dtype),
+            labels.astype(np.int64, copy=False),
+        )
+        self._launch("elementwise.one_hot", y.dtype, y.size, classes, dense(labels), y)
+        return y
+
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
-        if not _fits_kernels(logits, targets) or logits.shape[1] > MAX_CLASSES:
+        if not fits_kernels(logits, targets) or logits.shape[1] > MAX_CLASSES:
             return super().cross_entropy(logits, targets)
         losses = self.xp.empty((len(logits),), logits.dtype)
         arguments = logits.shape[1], dense(logits), dense(targets), losses
@@ -214,7 +224,7 @@ class CupyBackend(CupyArrays):
         return losses
 
     def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
-        if not _fits_kernels(logits, targets, grad) or logits.shape[1] > MAX_CLASSES:
+        if not fits_kernels(logits, targets, grad) or logits.shape[1] > MAX_CLASSES:
             return super().cross_entropy_grad(grad, logits, targets)
         result, step = self.xp.empty(logits.shape, logits.dtype), grad.strides[0] // grad.itemsize
         arguments = logits.shape[1], dense(logits), dense(targets), grad, step, result
@@ -224,6 +234,7 @@ class CupyBackend(CupyArrays):
     # Indexing
 
     def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
+        key = checked_key(key)
         if not any(isinstance(part, self.xp.ndarray) for part in key):
             return super().scatter_add(values, key, shape)
         targets = self.xp.arange(math.prod(shape), dtype=np.int64).reshape(shape)[key]
@@ -237,49 +248,34 @@ class CupyBackend(CupyArrays):
 
     # In place
 
-    def move_towards(self, average: Array, value: Array, share: float) -> None:
-        if not self._step("move_towards", [average], value, [share]):
-            super().move_towards(average, value, share)
-
-    def sgd_step(
-        self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
+    def update_running(
+        self, running: Sequence[Array], moments: Sequence[Array], momentum: float, count: int
     ) -> None:
-        if not self._step("sgd_step", [param, velocity], grad, [lr, momentum, share]):
-            super().sgd_step(param, grad, velocity, lr, momentum, share)
+        mean = running[0]
+        if not (fits_kernels(*running, *moments) and all(x.flags.c_contiguous for x in running)):
+            super().update_running(running, moments, momentum, count)
+            return
+        settings = map(mean.dtype.type, (momentum, count / (count - 1)))
+        arguments = *running, *map(dense, moments), *settings
+        self._launch("elementwise.update_running", mean.dtype, mean.size, *arguments)
 
-    def adam_step(
-        self,
-        param: Array,
-        grad: Array,
-        moments: Sequence[Array],
-        betas: Sequence[float],
-        step_size: float,
-        eps: float,
-        shrink: float,
-    ) -> None:
-        settings = [1 - betas[0], 1 - betas[1], step_size, eps, shrink]
-        if not self._step("adam_step", [param, *moments], grad, settings):
-            super().adam_step(param, grad, moments, betas, step_size, eps, shrink)
-
-    def _step(self, kernel: str, state: list[Array], grad: Array, settings: list[float]) -> bool:
-        """Update the arrays of `state` in place, if the kernel can. Returns whether it could."""
-        is_alike = all(array.flags.c_contiguous and array.shape == grad.shape for array in state)
-        if not (is_alike and _fits_kernels(grad, *state)):
-            return False
-        arguments = *state, dense(grad), *map(grad.dtype.type, settings)
-        self._launch(f"elementwise.{kernel}", grad.dtype, grad.size, *arguments)
-        return True
-
-
-def _fits_kernels(x: Array, *others: Array) -> bool:
-    """Whether `x` is not empty, and all the arrays are float32 or all are float64."""
-    dtype = x.dtype
-    return x.size > 0 and dtype.char in "fd" and all(other.dtype == dtype for other in others)
-
-
-def _as_rows(x: Array) -> Array:
-    """`(N, C, ...)` as `(N, C, L)`."""
-    return x.reshape(*x.shape[:2], -1)
+    def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
+        dtype = states[0][0].dtype
+        ours = []
+        for param, grad, *buffers in states:
+            is_dense = all(
+                x.flags.c_contiguous and x.shape == grad.shape for x in (param, *buffers)
+            )
+            if is_dense and param.dtype == dtype and fits_kernels(param, grad, *buffers):
+                ours.append([param, dense(grad), *buffers])
+            else:
+                super().optimizer_steps(kernel, [[param, grad, *buffers]], *settings)
+        if kernel == "adam_step":  # in float32, `1 - beta` would lose most of its digits
+            settings = *[1 - beta for beta in settings[0]], *settings[1:]
+        for first in range(0, len(ours), launch.MOST_PARAMETERS):
+            some = ours[first : first + launch.MOST_PARAMETERS]
+            count, numbers = sum(state[0].size for state in some), map(dtype.type, settings)
+            self._launch(f"optimizers.{kernel}", dtype, count, parameters_of(some), *numbers)
 
 
 def _blocks(images: Array, channels: int, window: Window) -> list[slice]:

@@ -115,7 +115,9 @@ KERNEL sum_pool(Index count, Index batch, Window w, const T* x, Strides xs, T* y
     }
 }
 
-KERNEL max_pool(Index count, Index batch, Window w, const T* x, Strides xs, Index* argmax, T* y) {
+// A bias and a ReLU keep the order of the values, so they can follow the maximum.
+KERNEL max_pool(Index count, Index batch, Window w, const T* x, Strides xs, const T* bias,
+                Index has_bias, Index has_relu, long long* argmax, T* y) {
     FOR_EACH(i, count) {
         Index c = i;
         Position o = peel(c, w.z.windows, w.y.windows, w.x.windows);
@@ -131,13 +133,14 @@ KERNEL max_pool(Index count, Index batch, Window w, const T* x, Strides xs, Inde
                 best_offset = k;
             }
         });
-        y[i] = best;
+        if (has_bias) best += bias[c];
+        y[i] = has_relu && best <= 0 ? (T)0 : best;
         argmax[i] = best_offset;
     }
 }
 
 KERNEL max_pool_grad(Index count, Index batch, Window w, const T* grad, Strides gs,
-                     const Index* argmax, Strides ws, T* x) {
+                     const long long* argmax, Strides ws, T* x) {
     FOR_EACH(i, count) {
         Index c = i;
         Position p = peel(c, w.z.size, w.y.size, w.x.size);

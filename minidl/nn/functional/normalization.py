@@ -105,10 +105,10 @@ def _update_running(
     mean: Tensor,
     variance: Tensor,
 ) -> None:
-    unbiased = variance.data * (count / (count - 1))
-    for average, value in [(running_mean, mean.data), (running_var, unbiased)]:
-        average.backend.move_towards(average.data, value, momentum)
-        average.note_write()
+    running, moments = (running_mean.data, running_var.data), (mean.data, variance.data)
+    running_mean.backend.update_running(running, moments, momentum, count)
+    running_mean.note_write()
+    running_var.note_write()
 
 
 def group_norm(

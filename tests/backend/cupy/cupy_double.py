@@ -46,6 +46,7 @@ def asarray(array):
 
 def _joining(function):
     def join(arrays, axis=0):
+        strict_array.calls[function.__name__] += 1
         return wrapped(function([operand(array) for array in arrays], axis))
 
     return join

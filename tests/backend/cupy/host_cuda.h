@@ -3,6 +3,10 @@
 #define __global__
 #define __device__
 
+// The threads run in order. That suits a barrier after which only a block's last thread goes on.
+#define __shared__ static thread_local
+inline void __syncthreads() {}
+
 static thread_local struct { unsigned x; } blockIdx, threadIdx, blockDim, gridDim;
 
 #define MATH(name)                                               \

@@ -13,13 +13,21 @@ from subprocess import run
 import numpy as np
 
 DTYPES = {"float": "f4", "double": "f8", "long long": "i8", "unsigned long long": "u8"}
-STRUCTS = {"Strides": "V48", "Window": "V144"}
+DTYPES["int"] = "i4"
+
+
+def structs(source):
+    """The structs that kernels take, as opaque dtypes of their sizes."""
+    width = 4 if "typedef int Index;" in source else 8
+    return {"Strides": f"V{6 * width}", "Window": f"V{18 * width}", "Parameters": "V2560"}
 
 
 def signatures(source):
     """Each kernel's name, with the `(dtype, is_pointer)` of each of its parameters."""
-    element = DTYPES[re.search(r"typedef ([\w ]+) T;", source)[1]]
-    dtypes = {**DTYPES, **STRUCTS, "T": element, "Index": "i8"}
+    chosen = {
+        name: DTYPES[c_type] for c_type, name in re.findall(r"typedef ([\w ]+) (\w+);", source)
+    }
+    dtypes = {**DTYPES, **structs(source), **chosen}
     kernels = {}
     for name, parameters in re.findall(r"^KERNEL (\w+)\((.*?)\)", source, re.M | re.S):
         parts = re.findall(r"\s*(?:const )?([\w ]+?)(\*?) \w+(?:,|$)", parameters)
@@ -37,7 +45,7 @@ def _library(source):
             f"void** args) {{ run_grid({name}, Numbers<{numbers}>(), first, blocks, threads, "
             "args); }"
         )
-    for name, dtype in STRUCTS.items():
+    for name, dtype in structs(source).items():
         if f"struct {name} " in source:
             lines.append(f"static_assert(sizeof({name}) == {np.dtype(dtype).itemsize});")
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:

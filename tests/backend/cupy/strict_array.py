@@ -13,6 +13,7 @@ import minidl
 
 # "to_host" and "wait" make the host wait for the GPU. "to_device" and "launch" do not.
 traffic = collections.Counter()
+calls = collections.Counter()  # of CuPy's functions that start a kernel, by name
 
 # The keyword arguments that CuPy has, for each method that the double has.
 METHODS = {
@@ -72,6 +73,11 @@ class ndarray:
         traffic["to_host"] += 1
         return np.array(self.memory, order="C")
 
+    def set(self, array):
+        assert (array.shape, array.dtype) == (self.shape, self.dtype) and array.flags.c_contiguous
+        traffic["to_device"] += 1
+        self.memory[...] = array
+
     def __array__(self, *_, **__):
         raise TypeError("Implicit conversion to a NumPy array is not allowed. Use `.get()`")
 
@@ -93,6 +99,7 @@ class ndarray:
     def __setitem__(self, key, value):
         if isinstance(value, list | tuple | np.ndarray) and np.ndim(value):
             raise ValueError("non-scalar numpy.ndarray cannot be used for fill")
+        calls["setitem"] += 1
         key = _host_key(key, self.shape)
         if isinstance(value, ndarray):
             target, value = self.memory[key], value.memory
@@ -146,7 +153,13 @@ def strict(function, keywords):
         plain = {name: operand(value) for name, value in options.items()}
         with np.errstate(all="ignore"):  # a GPU does not warn
             result = function(*map(operand, args), **plain)
-        return wrapped(result, *args, *options.values())
+        made = wrapped(result, *args, *options.values())
+        is_view = isinstance(made, ndarray) and (
+            made.base is not None or any(made is x for x in args)
+        )
+        if isinstance(made, ndarray) and (not is_view or "out" in options):
+            calls[function.__name__] += 1
+        return made
 
     return call
 

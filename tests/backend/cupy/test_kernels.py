@@ -7,8 +7,9 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
+from minidl import nn
 from minidl import window as windows
-from minidl.backend.cupy import kernels, launch
+from minidl.backend.cupy import channels, kernels, launch
 from minidl.nn import functional as F
 from tests.backend.cupy import cupy_double, host_kernels
 from tests.backend.cupy.strict_array import ndarray
@@ -32,7 +33,7 @@ def test_the_op_table(case, gpu):
         assert_matches_reference(case, gpu, dtype)
 
 
-def test_the_op_table_launches_every_kernel(double, monkeypatch):
+def test_the_op_table_and_a_plan_launch_every_kernel(double, monkeypatch):
     launched, run = set(), host_kernels.HostKernel.run
 
     def watched(kernel, *args):
@@ -42,6 +43,7 @@ def test_the_op_table_launches_every_kernel(double, monkeypatch):
     monkeypatch.setattr(host_kernels.HostKernel, "run", watched)
     for case in CASES:
         assert_matches_reference(case, double)
+    minidl.compile(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1D(2)))(minidl.randn(3, 2))
     sources = [launch.source(file, "float32") for file in launch.FILES]
     assert launched == {name for source in sources for name in host_kernels.signatures(source)}
 
@@ -50,8 +52,9 @@ def test_small_grids_blocks_of_one_image_and_long_rows(gpu, monkeypatch):
     monkeypatch.setattr(launch, "THREADS", 3)
     monkeypatch.setattr(launch, "MAX_BLOCKS", 2)
     monkeypatch.setattr(kernels, "COLUMN_BYTES", 1)
-    monkeypatch.setattr(kernels, "ELEMENTS_PER_LANE", 2)
-    monkeypatch.setattr(kernels, "MAX_LANES", 5)
+    monkeypatch.setattr(channels, "ELEMENTS_PER_PART", 2)
+    monkeypatch.setattr(channels, "MAX_PARTS", 5)
+    monkeypatch.setattr(launch, "NARROW", 1)  # and indices of 64 bits
     monkeypatch.setattr(kernels, "MAX_CLASSES", 4)
     for case in CASES:
         assert_matches_reference(case, gpu)
@@ -196,10 +199,46 @@ def test_repeated_indices_add_in_order(dtype, gpu, rng):
 def test_optimiser_steps_write_through_a_strided_view(gpu):
     def stepped(x):
         param, grad, mean, square = (x.data[:, column] for column in range(4))
-        x.backend.sgd_step(param, grad, mean, 1, 0, 1)
-        x.backend.adam_step(param, grad, (mean, square), (0.5, 0.5), 1, 0, 1)
+        x.backend.optimizer_steps("sgd_step", [[param, grad, mean]], 1, 0, 1)
+        x.backend.optimizer_steps("adam_step", [[param, grad, mean, square]], (0.5, 0.5), 1, 0, 1)
         return x
 
     x = np.arange(1.0, 13).reshape(3, 4)
     assert_allclose(*on_both(stepped, x))
     assert_allclose(*on_both(stepped, x[:1]))  # dense, so the kernels get the integer settings
+
+
+def test_more_parameters_than_one_launch_takes(gpu, rng):
+    arrays = [rng.standard_normal(size % 5) for size in range(2 * launch.MOST_PARAMETERS + 9)]
+
+    def stepped(*params):
+        for param in params:
+            param.requires_grad, param.grad = True, param.detach() * 3 + 1
+        minidl.optim.Adam(params).step()
+        return minidl.concatenate(params)
+
+    assert_allclose(*on_both(stepped, *arrays))
+
+
+@pytest.mark.parametrize("key", [(0, 1.9), (slice(None), slice(0.5, 2.5)), "1", 10**30, [0.5]])
+def test_a_bad_key_never_reaches_cupy(double, monkeypatch, key):
+    x = minidl.ones(3, 3)
+    monkeypatch.setattr(ndarray, "__getitem__", lambda *_: pytest.fail("CuPy got the key"))
+    with pytest.raises((IndexError, TypeError)):
+        x[key]
+
+
+def test_far_slices_negative_lengths_and_negative_powers(gpu):
+    x = minidl.tensor([1, 2, 3])
+    assert x[-(10**30) : 10**30].tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="no length may be negative"):
+        x.broadcast_to(-1, 3)
+    with pytest.raises(ValueError, match="negative integer powers"):
+        x**-1
+
+
+def test_a_large_array_does_not_go_through_asarray(double, monkeypatch):
+    monkeypatch.setattr("minidl.backend.cupy.arrays.LARGE_BYTES", 10)
+    monkeypatch.setattr(double.xp, "asarray", None)
+    array = np.arange(12).reshape(3, 4).T
+    assert_array_equal(double.to_host(double.asarray(array)), array, strict=True)

@@ -16,8 +16,10 @@ from minidl.cli import main
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.training import evaluate, fit, trainer
-from tests.backend.cupy.strict_array import traffic
+from tests.backend.cupy.strict_array import calls, traffic
+from tests.compiler.test_results import check_random_network
 
+CHECK = Path(__file__).parents[3] / "examples/benchmarks/gpu_check.py"
 OPTIMISERS = {
     "sgd": lambda params: optim.SGD(params, 0.05),
     "nesterov": lambda params: optim.SGD(params, 0.05, 0.9, weight_decay=0.01, nesterov=True),
@@ -151,22 +153,42 @@ def test_the_command_trains_on_the_gpu_and_evaluates_on_the_cpu(gpu, tmp_path, c
     assert evaluated["accuracy"] == trained["test_accuracy"]
 
 
-def test_the_gpu_check_trains_and_fails_on_a_missed_accuracy(double, tmp_path, monkeypatch, capsys):
-    script = runpy.run_path(str(Path(__file__).parents[3] / "examples/benchmarks/gpu_check.py"))
-    commands, pixels = [], np.zeros((4, 28, 28), np.uint8)
-    data = str(tmp_path / "blank.npz")
-    np.savez(data, x_train=pixels, y_train=[0, 1, 0, 1], x_test=pixels, y_test=[0, 1, 0, 1])
+@pytest.mark.parametrize("seed", range(60))
+def test_a_plan_gives_the_textbooks_results(gpu, seed, monkeypatch):
+    monkeypatch.setattr(type(gpu), "dropout_mask", minidl.Backend.dropout_mask)  # the CPU's masks
+    check_random_network(seed)
 
-    def run(command, cwd, env):
-        commands.append((" ".join(command[1:]), env.get("MINIDL_BACKEND")))
-        return subprocess.CompletedProcess(command, 0)
 
-    monkeypatch.delenv("MINIDL_BACKEND", raising=False)
-    monkeypatch.setattr(subprocess, "run", run)
-    monkeypatch.setattr(sys, "argv", ["gpu_check.py", "--data", data])
-    with pytest.raises(SystemExit, match="1"):
-        script["main"]()
-    output = capsys.readouterr().out
-    assert "test accuracy 50.00%" in output and "mnist: FAILED" in output
-    assert "On test double" in output and "steps at 512: passed" in output
-    assert ("-m pytest -q", "cupy") in commands
+def test_a_step_of_the_small_model_asks_little_of_the_host(double):
+    model = minidl.compile(minidl.models.build("small"))
+    optimizer = optim.AdamW(model.parameters())
+    x, y = minidl.rand(64, 1, 28, 28), minidl.randint(10, (64,))
+    for _ in range(2):
+        traffic.clear(), calls.clear()
+        optimizer.zero_grad()
+        F.cross_entropy(model(x), y).backward()
+        optimizer.step()
+    assert set(+traffic) == {"launch"} and calls["matmul"] == 11
+    assert traffic["launch"] + calls.total() <= 50, (traffic, calls)
+
+
+def test_the_gpu_check_goes_on_after_a_failure_and_a_hang(tmp_path, monkeypatch, capsys):
+    script = runpy.run_path(str(CHECK))
+    stages = {
+        "fails": (["-c", "print('broken'); 1 / 0"], 20),
+        "hangs": (["-c", "while 1: pass"], 1),
+    }
+    stages["works"] = ["-c", "import minidl; print('fine')"], 20
+    monkeypatch.chdir(tmp_path)
+    assert not script["run_stages"](stages, tmp_path / "results.txt")
+    text = (tmp_path / "results.txt").read_text()
+    assert text == capsys.readouterr().out
+    assert all(
+        x in text for x in ("broken", "fails: FAILED", "hangs: STOPPED", "fine", "works: passed")
+    )
+
+
+@pytest.mark.skipif("cupy" in minidl.available_backends(), reason="there is a GPU")
+def test_the_gpu_check_says_at_once_that_there_is_no_gpu(tmp_path):
+    result = subprocess.run([sys.executable, CHECK], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 1 and "no GPU" in result.stderr and not list(tmp_path.iterdir())
