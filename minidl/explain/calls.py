@@ -19,6 +19,7 @@ from minidl.tape.validation import seed
 from minidl.tensor import Tensor
 
 _FUNCTION_MODULES = "minidl.tensor", "minidl.arraylike", "minidl.functions", "minidl.nn.functional"
+_IN_BETWEEN = Op.__module__, "minidl.habits"  # which pass one function's call on to another
 
 
 @dataclass(eq=False)
@@ -140,7 +141,7 @@ def _outermost_function() -> FrameType:
         module = frame.f_globals.get("__name__", "")
         if module.startswith(_FUNCTION_MODULES):
             outermost = frame
-        elif outermost is not None and module != Op.__module__:
+        elif outermost is not None and not module.startswith(_IN_BETWEEN):
             break
         frame = frame.f_back
     assert outermost is not None  # every op runs in Tensor.apply
