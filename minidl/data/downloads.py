@@ -8,8 +8,6 @@ import time
 import zlib
 from pathlib import Path
 
-import platformdirs
-
 from minidl.data.catalog import CATALOG
 from minidl.data.streams import CHUNK_BYTES, GZIP_MAGIC
 from minidl.files import atomic_write
@@ -23,6 +21,8 @@ def cache_folder() -> Path:
     """MINIDL_DATA, or a folder where this system keeps caches."""
     if chosen := os.environ.get("MINIDL_DATA"):
         return Path(chosen).expanduser()
+    import platformdirs
+
     return platformdirs.user_cache_path("minidl", appauthor=False, opinion=False)
 
 
