@@ -91,6 +91,9 @@ def _read(inventory: Inventory, options: Options) -> Found:
     if left_out := _left_out(inventory, readings[name]):
         options.notes.append(f"images that were left out: {some(left_out)}")
     used = set(readings[name].files)
+    if readings[name].summary == folders.NO_CLASSES:
+        for table in [x for x in inventory.files if x.suffix.lower() in (".csv", ".tsv")]:
+            options.notes.append(f"{table.name} has no rows of an image's name and its label")
     return Found(
         name, parts, ["/".join(inventory.route(x)) for x in inventory.files if x not in used]
     )

@@ -44,7 +44,7 @@ def load(
     choices = shape, layout, resize, pixel_range, label_column, channel_order
     found = read(source, Options(size_limit(max_bytes), *choices))
     for note in found.options.notes:
-        if note.startswith("images that were left out") and layout is None:
+        if layout is None and ("images that were left out" in note or "has no rows of" in note):
             warnings.warn(f"{source}: {note}", stacklevel=2)
     return found.train, found.test
 
