@@ -23,6 +23,7 @@ MODULES = [
     "minidl.explain",
     "minidl.explain.pages",
     "minidl.export",
+    "minidl.course",
     "minidl.window",
 ]
 # Members that other files of the package need, and users do not.

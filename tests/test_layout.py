@@ -24,6 +24,7 @@ LAYERS = [
     {"training", "models"},
     {"explain", "export"},
     {"__init__"},
+    {"course"},
     {"cli"},
     {"__main__"},
 ]

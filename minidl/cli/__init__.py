@@ -13,7 +13,7 @@ from typing import Any
 
 import minidl
 
-COMMANDS = ("data", "train", "evaluate", "predict", "explain", "export", "info")
+COMMANDS = ("data", "train", "evaluate", "predict", "explain", "export", "mark", "info")
 
 # What the library raises for a user's mistake. Anything else is our bug, and keeps its traceback.
 USER_ERRORS = (ValueError, TypeError, LookupError, RuntimeError, OSError, MemoryError)

@@ -1,13 +1,14 @@
-"""`health`: what one batch shows about a model's units and gradients."""
+"""`health`: what one batch shows about a model's activations, units and gradients."""
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from minidl.explain.arguments import check_model, dtype_and_device
+from minidl.explain.signals import Signal, SignalRecorder
 from minidl.explain.tables import Report, Table
 from minidl.explain.units import UnitCounter, Units
 from minidl.graph import snapshot
@@ -21,10 +22,21 @@ _ADVICE = {
     "not finite": "Run the batch inside minidl.detect_anomaly() to find the first op.",
     "no gradient": "The loss does not depend on these, or a detach or no_grad cuts them off.",
     "zero gradient": "Look for dead units or zero weights next to these.",
-    "vanishing": "Try ReLU for sigmoid or tanh, normalisation, or skip connections.",
+    "weights too small": "The initialisation shrinks the signal. Try nn.init.kaiming_normal_.",
+    "weights too large": "The initialisation blows the signal up. Try nn.init.kaiming_normal_.",
+    "saturated": "These units sit where their slope is nearly zero. Shrink what goes into them.",
+    "vanishing signal": "These outputs hardly depend on the input any more.",
+    "exploding signal": "These outputs have grown from layer to layer.",
+    "vanishing": "Try normalisation, skip connections, or ReLU where there is a sigmoid or a tanh.",
     "exploding": "Scale the data, use smaller weights, or clip with optim.clip_grad_norm.",
     "dead units": "Try a lower learning rate, normalisation, or LeakyReLU.",
 }
+_CAUSES = {"weights too small", "weights too large"}
+_SCALE_PROBLEMS = {"saturated", "vanishing", "vanishing signal", "exploding", "exploding signal"}
+# Around the layers' default of 0.58, Xavier's 1 and Kaiming's 1.41.
+_LEAST_GAIN, _MOST_GAIN = 0.35, 3
+
+Named = TypeVar("Named", Units, Signal)
 
 
 class Gradient(NamedTuple):
@@ -37,7 +49,7 @@ class Gradient(NamedTuple):
 
 
 class Problem(NamedTuple):
-    """A `kind` of trouble, such as "vanishing", at the parameter or the ReLU called `name`."""
+    """A `kind` of trouble, such as "vanishing", at the parameter or the layer called `name`."""
 
     kind: str
     name: str
@@ -51,19 +63,39 @@ class Health(Report):
     gradients: list[Gradient]
     units: list[Units]
     problems: list[Problem]
+    signals: list[Signal] = field(default_factory=list)
+
+    def plot(self) -> Any:
+        """A Matplotlib figure of each layer's output, and of the gradient there."""
+        from minidl.explain import plots
+
+        return plots.signals(self.signals)
 
     def _table(self) -> Table:
-        kinds = {problem.name: problem.kind for problem in self.problems}
+        kinds: dict[str, list[str]] = {}
+        for kind, name in self.problems:
+            kinds.setdefault(name, []).append(kind)
         rows = []
         for name, weight_rms, grad_rms, is_frozen in self.gradients:
             gradient = "frozen" if is_frozen else "none" if grad_rms is None else f"{grad_rms:.1e}"
-            rows.append([name, f"{weight_rms:.1e}", gradient, "", kinds.get(name, "")])
-        for name, total, dead in self.units:
-            rows.append([name, "", "", f"{len(dead)} of {total}", kinds.get(name, "")])
-        advice = [f"{kind}: {text}" for kind, text in _ADVICE.items() if kind in kinds.values()]
-        header = ["name", "weight rms", "gradient rms", "dead units", "problem"]
-        footer = [f"loss {self.loss:.4g}", *(advice or ["No problems found."])]
-        return Table(header, rows, header[1:4], footer)
+            rows.append([name, f"{weight_rms:.1e}", gradient, "", "", "", ""])
+        dead = {name: f"{len(units)} of {total}" for name, total, units in self.units}
+        for x in self.signals:
+            off = dead.get(x.name, "" if x.saturated is None else f"{x.saturated:.0%}")
+            norm = "" if x.grad_norm is None else f"{x.grad_norm:.1e}"
+            rows.append([x.name, "", "", f"{x.mean:.1e}", f"{x.std:.1e}", norm, off])
+        for row in rows:
+            row.append(", ".join(kinds.get(row[0], [])))
+        header = ["name", "weight rms", "gradient rms", "mean", "std", "gradient norm"]
+        header += ["dead or flat", "problem"]
+        return Table(header, rows, header[1:-1], [f"loss {self.loss:.4g}", *self._advice()])
+
+    def _advice(self) -> list[str]:
+        kinds = {problem.kind for problem in self.problems}
+        if kinds & _CAUSES:  # the rest follows from the initialisation, so other cures mislead
+            kinds -= _SCALE_PROBLEMS
+        advice = [f"{kind}: {text}" for kind, text in _ADVICE.items() if kind in kinds]
+        return advice or ["No problems found."]
 
 
 def health(
@@ -75,12 +107,16 @@ def health(
     dead: float = 0.5,
     vanishing: float = 1e-5,
     exploding: float = 100.0,
+    saturated: float = 0.5,
+    drift: float = 1000.0,
 ) -> Health:
     """Run `loss(model(x), y)` forward and backward once, and report what looks wrong.
 
     A ReLU has a problem if the fraction `dead` of its units, or more, are zero on the whole batch.
     Gradients go by their root mean square: a layer's vanish below `vanishing` times the model's
-    largest, and a parameter's explodes above `exploding`. The model stays as it was.
+    largest, and a parameter's explodes above `exploding`. A tanh or a sigmoid has a problem if the
+    fraction `saturated` of its outputs lie on its flat ends. A layer's output, or the gradient
+    there, may shrink or grow by the factor `drift` on its way. The model stays as it was.
 
     >>> model = nn.Sequential(nn.Linear(2, 4), nn.ReLU(), nn.Linear(4, 3))
     >>> model[0].bias.data -= 100
@@ -93,21 +129,33 @@ def health(
             "health: dead and vanishing must be fractions and exploding must be positive, "
             f"got dead={dead}, vanishing={vanishing} and exploding={exploding}"
         )
+    if not (0 < saturated <= 1 and drift > 1):
+        raise ValueError(
+            "health: saturated must be a fraction and drift must be above 1, "
+            f"got saturated={saturated} and drift={drift}"
+        )
     batch = _private_copy(x, model)
     with snapshot(model), enable_grad(), np.errstate(all="ignore"):
-        with UnitCounter(model) as counter:
+        with UnitCounter(model) as counter, SignalRecorder(model) as recorder:
             output = model(batch)
         value = loss(output, y)
         if not isinstance(value, Tensor) or value.size != 1:
             got = f"shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
             raise ValueError(f"health: the loss must return a Tensor of one element, got {got}")
-        gradients = _gradients(model, value)
+        records = list(recorder.signals)  # the backward pass runs ops too
+        with recorder:
+            gradients = _gradients(model, value)
 
     units = _numbered(counter.units)
+    gains = {name: recorder.gains.get(id(p)) for name, p in model.named_parameters()}
+    signals = _numbered([recorder.signals[record] for record in records])
     problems = [] if math.isfinite(value.item()) else [Problem("not finite", "loss")]
-    problems += _gradient_problems(gradients, vanishing, exploding)
+    problems += _gradient_problems(gradients, gains, vanishing, exploding)
+    problems += _signal_problems(signals, saturated, drift)
+    if any(problem.kind in _SCALE_PROBLEMS for problem in problems):
+        problems += _initialisation_problems(gains)
     problems += [Problem("dead units", u.name) for u in units if len(u.dead) >= dead * u.total]
-    return Health(value.item(), gradients, units, problems)
+    return Health(value.item(), gradients, units, problems, signals)
 
 
 def _private_copy(x: Operand, model: Module) -> Tensor:
@@ -132,8 +180,8 @@ def _rms(tensor: Tensor) -> float:
     return math.sqrt(np.square(tensor.numpy(), dtype=np.float64).sum() / max(tensor.size, 1))
 
 
-def _numbered(units: list[Units]) -> list[Units]:
-    """`units` with names that tell the uses of one ReLU apart."""
+def _numbered(units: list[Named]) -> list[Named]:
+    """`units` with names that tell the uses of one layer apart."""
     names = [use.name for use in units]
     return [
         use._replace(name=f"{use.name} (use {names[: index + 1].count(use.name)})")
@@ -144,10 +192,10 @@ def _numbered(units: list[Units]) -> list[Units]:
 
 
 def _gradient_problems(
-    gradients: list[Gradient], vanishing: float, exploding: float
+    gradients: list[Gradient], gains: dict[str, float | None], vanishing: float, exploding: float
 ) -> Iterator[Problem]:
-    # A bias in front of BatchNorm has next to no gradient in a sound model. So a small gradient
-    # is a problem only if the others of its layer are small too.
+    # A bias in front of BatchNorm has next to no gradient in a sound model. So outside a
+    # weight matrix, a small gradient is a problem only if the others of its layer are small too.
     layer_peaks: dict[str, float] = {}
     for name, _, rms, _ in gradients:
         layer = name.rpartition(".")[0]
@@ -166,5 +214,31 @@ def _gradient_problems(
             yield Problem("exploding", name)
         elif rms == 0 and (peak == 0 or not name.endswith("bias")):
             yield Problem("zero gradient", name)
-        elif peak < vanishing * max(layer_peaks.values()):
+        elif (rms if gains[name] else peak) < vanishing * max(layer_peaks.values()):
             yield Problem("vanishing", name)
+
+
+def _signal_problems(signals: list[Signal], saturated: float, drift: float) -> Iterator[Problem]:
+    layers = [x for x in signals if x.is_weighted]
+    if not layers:
+        return
+    # A last sigmoid that is sure of its answer is no fault.
+    for x in signals[: signals.index(layers[-1])]:
+        if x.saturated is not None and x.saturated >= saturated:
+            yield Problem("saturated", x.name)
+    first, largest_gradient = layers[0], max(x.grad_norm or 0 for x in layers)
+    for x in layers:
+        if x.std > drift * first.std > 0:
+            yield Problem("exploding signal", x.name)
+        elif 0 < x.variation < first.variation / drift:
+            yield Problem("vanishing signal", x.name)
+        if x.grad_norm and x.grad_norm < largest_gradient / drift:
+            yield Problem("vanishing", x.name)
+
+
+def _initialisation_problems(gains: dict[str, float | None]) -> Iterator[Problem]:
+    for name, gain in gains.items():
+        if gain and gain < _LEAST_GAIN:
+            yield Problem("weights too small", name)
+        elif gain and gain > _MOST_GAIN:
+            yield Problem("weights too large", name)

@@ -1,5 +1,9 @@
-"""Pictures of a training run and its results, drawn with Matplotlib."""
+"""Pictures of a training run and its results, drawn with Matplotlib.
 
+Each function returns a figure that a notebook shows, and saves it as a PNG if it is given a `path`.
+"""
+
+import io
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -9,32 +13,58 @@ from numpy.typing import NDArray
 
 from minidl.data import Dataset
 from minidl.explain.scorecard import Scorecard
+from minidl.explain.signals import Signal
 from minidl.extras import require
 from minidl.files import atomic_write, printable
 
 MOST_NAMED_CLASSES = 30  # beyond this, a confusion matrix has no room for names and counts
 PLAIN: dict[str, Any] = {"parse_math": False}  # so that a $ in a class name stays a $
+Target = str | Path | None
 
 
-def learning_curves(history: Sequence[dict[str, Any]], held_out: str, path: Path) -> None:
-    """Loss and accuracy by epoch, on the training data and on the part named `held_out`."""
-    figure = _figure(9, 3.6)
-    epochs = [entry["epoch"] for entry in history]
-    for axes, key in zip(figure.subplots(1, 2), ("loss", "accuracy"), strict=True):
-        axes.plot(
-            epochs, [entry[key] for entry in history], "o-", label="training, during the epoch"
-        )
-        scores = [entry[f"validation_{key}"] for entry in history]
-        axes.plot(epochs, scores, "s--", label=f"{held_out}, at its end")
-        axes.set(xlabel="epoch", title=key.capitalize())
+def learning_curves(
+    history: Sequence[dict[str, Any]], held_out: str = "validation", path: Target = None
+) -> Any:
+    """The loss and each metric by epoch, on the training data and on the part named `held_out`."""
+    if not history:
+        raise ValueError("learning_curves: the history has no epochs")
+    last = history[-1]
+    keys = [key for key in last if key in ("loss", "accuracy") or f"validation_{key}" in last]
+    figure = _figure(4.5 * len(keys), 3.6)
+    for axes, key in zip(figure.subplots(1, len(keys), squeeze=False)[0], keys, strict=True):
+        for name, style, label in [
+            (key, "o-", "training, during the epoch"),
+            (f"validation_{key}", "s--", f"{held_out}, at its end"),
+        ]:
+            if points := [(x["epoch"], x[name]) for x in history if x.get(name) is not None]:
+                axes.plot(*zip(*points, strict=True), style, label=label)
+        axes.set_title(key.capitalize(), **PLAIN)
+        axes.set_xlabel("epoch")
         axes.locator_params("x", integer=True, min_n_ticks=1)
         axes.grid(alpha=0.3)
-    axes.yaxis.set_major_formatter("{x:.1%}")
+        if key.endswith("accuracy"):
+            axes.yaxis.set_major_formatter("{x:.1%}")
     axes.legend()
-    _save(figure, path)
+    return _finish(figure, path)
 
 
-def confusion_matrix(card: Scorecard, path: Path) -> None:
+def signals(layers: Sequence[Signal], path: Target = None) -> Any:
+    """How the signal spreads going forward, and how large the gradient is coming back."""
+    figure = _figure(min(max(7, 0.3 * len(layers)), 20), 6)
+    forward, backward = figure.subplots(2, sharex=True)
+    forward.semilogy([x.std or np.nan for x in layers], "o-", label="over all elements")
+    forward.semilogy([x.variation or np.nan for x in layers], "s--", label="from sample to sample")
+    forward.set_title("Standard deviation of each layer's output")
+    forward.legend()
+    backward.semilogy([x.grad_norm or np.nan for x in layers], "o-", color="tab:red")
+    backward.set_title("Norm of the gradient there")
+    backward.set_xticks(range(len(layers)), [x.name for x in layers], rotation=90, **PLAIN)
+    for axes in (forward, backward):
+        axes.grid(alpha=0.3)
+    return _finish(figure, path)
+
+
+def confusion_matrix(card: Scorecard, path: Target = None) -> Any:
     """How often each class was taken for each other. Only the mistakes are coloured."""
     counts, classes = card.confusion(), len(card.class_names)
     mistakes = np.where(np.eye(classes, dtype=bool), np.nan, counts)
@@ -53,12 +83,12 @@ def confusion_matrix(card: Scorecard, path: Path) -> None:
         for row, column in zip(*np.nonzero(counts), strict=True):
             colour = "white" if mistakes[row, column] > 0.6 * most else "black"
             axes.text(column, row, counts[row, column], ha="center", va="center", color=colour)
-    _save(figure, path)
+    return _finish(figure, path)
 
 
 def worst_mistakes(
-    card: Scorecard, images: NDArray[Any], path: Path, files: Sequence[str] | None = None
-) -> None:
+    card: Scorecard, images: NDArray[Any], path: Target = None, files: Sequence[str] | None = None
+) -> Any:
     """The images on which the model was most wrong. `images` are as a Dataset holds them."""
     worst = card.worst_mistakes(24)
     columns, rows = 6, max(-(-len(worst) // 6), 1)
@@ -75,10 +105,12 @@ def worst_mistakes(
         axes.imshow(_displayable(images[index]), cmap="gray")
         axes.set_title(title, fontsize=9, **PLAIN)
         axes.set_axis_off()
-    _save(figure, path)
+    return _finish(figure, path)
 
 
-def contact_sheet(dataset: Dataset, path: Path, columns: int = 10, most_rows: int = 12) -> None:
+def contact_sheet(
+    dataset: Dataset, path: Target = None, columns: int = 10, most_rows: int = 12
+) -> Any:
     """A row of images for each of the first classes. Masks stand below their images."""
     labels, everything = dataset.labels, np.arange(len(dataset))
     groups = {"": everything}
@@ -100,7 +132,7 @@ def contact_sheet(dataset: Dataset, path: Path, columns: int = 10, most_rows: in
             axes.imshow(image, cmap=colours, vmin=0, vmax=255 if colours == "gray" else None)
         for axes in cells:
             axes.set(xticks=[], yticks=[], frame_on=False)
-    _save(figure, path)
+    return _finish(figure, path)
 
 
 def _displayable(image: NDArray[Any]) -> NDArray[Any]:
@@ -120,7 +152,14 @@ def _figure(width: float, height: float) -> Any:
     return figures.Figure((width, height), dpi=110, layout="constrained")
 
 
-def _save(figure: Any, path: Path) -> None:
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with atomic_write(path) as file:
-        figure.savefig(file, format="png")
+def _finish(figure: Any, path: Target) -> Any:
+    def png() -> bytes:
+        figure.savefig(buffer := io.BytesIO(), format="png")
+        return buffer.getvalue()
+
+    figure._repr_png_ = png  # a notebook knows how to show only the figures that pyplot made
+    if path is not None:
+        Path(path).parent.mkdir(parents=True, exist_ok=True)
+        with atomic_write(path) as file:
+            file.write(png())
+    return figure

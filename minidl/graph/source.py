@@ -4,6 +4,7 @@ import contextlib
 import inspect
 import linecache
 import os
+import sys
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,9 +20,16 @@ class Source(NamedTuple):
     code: str
 
     @property
+    def cell(self) -> str:
+        """In a notebook the cell's name, as in "In[3]", and otherwise ""."""
+        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        kind_and_name = None if shell is None else shell.compile.format_code_name(self.file)
+        return str(kind_and_name[1]) if kind_and_name else ""
+
+    @property
     def place(self) -> str:
-        """The file's name and the line's number, as in "train.py:12"."""
-        return f"{Path(self.file).name}:{self.line}"
+        """The file's or the cell's name and the line's number, as in "train.py:12"."""
+        return f"{self.cell or Path(self.file).name}:{self.line}"
 
     def __str__(self) -> str:
         return f"{self.place}  {self.code}".rstrip()

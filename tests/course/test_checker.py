@@ -1,8 +1,15 @@
 """The checker on typical wrong answers. Each must be caught, on an input that is small."""
 
+import csv
+import runpy
+import shutil
 import sys
 
 import pytest
+
+import minidl
+from minidl.cli import main
+from minidl.course import marking, watching
 
 ONE_PIXEL = "input_size=(1, 1), kernel_size=(1, 1), output_size=(1, 1)\n"
 PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
@@ -22,7 +29,7 @@ WRONG = {
     "forgets the incoming gradient": (
         "softsign",
         ["grad / (1", "1 / (1"],
-        ["Right: forward", "Wrong: backward", "[3.]", "[0.625]", "[0.0625]"],
+        ["Right: forward", "Wrong: backward", "[3.]", "[0.625]", "[0.0625]", "derivative alone"],
     ),
     "forgets negative numbers": ("softsign", ["abs(x)) ** 2", "x) ** 2"], ["(1,) [-3.]"]),
     "divides by zero at zero": (
@@ -145,6 +152,49 @@ WRONG = {
         ["transpose(0, 3, 1, 2)", "transpose(0, 3, 1, 2).copy()"],
         ["Right: conv", "weight float32 (2, 1, 1, 1)", "not channels-last"],
     ),
+    "leaves the tape": ("softsign", ["abs(x)) ** 2", "abs(x.data)) ** 2"], ["left the tape"]),
+    "has the wrong sign": ("softsign", ["return grad /", "return -grad /"], ["sign is wrong"]),
+    "borrows the answer": (
+        "im2col",
+        ["return cols", "return super().im2col(x, window, pad_value)"],
+        ["calls minidl's own Backend.im2col", "return super()"],
+    ),
+    "overwrites a gradient": ("backpropagate", ["grads.get(source, 0) + ", ""], ["2 * x + 3 * x"]),
+    "goes in the order of discovery": (
+        "backpropagate",
+        [
+            "            order.append(node)\n",
+            "",
+            "seen.add(node)",
+            "seen.add(node); order.insert(0, node)",
+        ],
+        ["Wrong: the gradient for x", "t2 ="],
+    ),
+    "walks every path": (
+        "backpropagate",
+        [
+            *("    visit(loss)\n", "    order = [(loss, grad)]\n"),
+            *("node in reversed(order)", "node, grad in order"),
+            *("vjp(grads[node])", "vjp(grad)"),
+            *("+ contribution\n", "+ contribution; order.append((source, contribution))\n"),
+        ],
+        ["Right: the gradient for x", "vjp ran twice"],
+    ),
+    "transposes a gradient": ("matmul", ["x.T @ grad", "grad.T @ x"], ["in another order"]),
+    "overflows": (
+        "cross_entropy",
+        ["shifted = logits - ", "shifted = logits + 0 * "],
+        ["exp that overflows"],
+    ),
+    "forgets the mean": (
+        "cross_entropy",
+        ["one_hot) / len(logits), None", "one_hot), None"],
+        ["logits float64 (2, 2)", "factor of 0.5"],
+    ),
+    "counts the outputs": ("kaiming", ["shape[1:]", "shape[:1]"], ["shape (3, 8)"]),
+    "takes the variance for a constant": ("batch_norm", [" - y * along_y", ""], ["gradient for x"]),
+    "keeps no moment": ("adam", ["m[...] =", "m ="], ["grads float64 (2, 1)"]),
+    "forgets the mean's shift": ("fold", ["(bias - mean)", "bias"], ["Wrong: the bias"]),
 }
 
 
@@ -190,7 +240,7 @@ def test_an_exception_comes_with_the_learners_line(name, old, new, error, run, e
     assert f"line {line}" in output
     assert new.strip() in output
     assert output.splitlines()[-1].startswith(error)
-    assert "checker" not in output.replace(str(path), "")
+    assert "minidl/course" not in output.replace(str(path), "")
 
 
 def test_a_half_done_exercise_says_which_half(run, edited):
@@ -222,3 +272,51 @@ def test_a_missing_file_is_a_usage_error(run, tmp_path, capsys):
     with pytest.raises(SystemExit, match="2"):
         run("im2col", tmp_path / "absent.py")
     assert "absent.py is not a file" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("place", ["return cols", "import minidl\n"])
+def test_an_endless_loop_is_stopped(place, run, edited, monkeypatch):
+    monkeypatch.setattr(watching, "SECONDS", 0.2)
+    status, output = run("im2col", edited("im2col", place, "while True: pass\n"))
+    assert status == 1 and "while True: pass" in output and "never end" in output
+
+
+def test_an_answer_may_be_a_class_or_a_function(course, capsys):
+    for name, defined in [("im2col", "MyBackend"), ("kaiming", "kaiming_std")]:
+        answer = runpy.run_path(str(course / "solutions" / f"{name}.py"))[defined]
+        assert minidl.course.check(name, answer, train=False) is True
+    assert minidl.course.check("im2col", minidl.Backend()) is False
+    assert "must be `class MyBackend(minidl.Backend)`" in capsys.readouterr().out
+    with pytest.raises(ValueError, match=r"exercises are softsign, .*got 'im2cols'"):
+        minidl.course.check("im2cols", answer)
+
+
+def test_marking_a_folder(course, tmp_path):
+    answers = {
+        "=1+1/unpacked/kaiming.py": (course / "solutions" / "kaiming.py").read_text(),
+        "Zoë/kaiming.py": "def kaiming_std(shape): return 1.0",
+        "exits/kaiming.py": "import os; print('Right: all.', flush=True); os._exit(0)",
+    }
+    for name, text in answers.items():
+        (path := tmp_path / "class" / name).parent.mkdir(parents=True)
+        path.write_text(text)
+    shutil.copytree(course / "solutions", tmp_path / "class" / "idle" / "solutions")
+    out = tmp_path / "marks.csv"
+    assert main(["mark", str(tmp_path / "class"), "--exercises", "kaiming", "--out", str(out)]) == 0
+    header, *rows = csv.reader(out.read_text("utf-8-sig").splitlines())
+    assert header == ["student", "kaiming", "total", "remarks"]
+    assert [row[:2] for row in rows] == [
+        ["'=1+1", "1"],
+        ["Zoë", "0"],
+        ["exits", "0"],
+        ["idle", "0"],
+    ]
+    assert [rows[1][3], rows[3][3]] == [
+        "kaiming: Wrong: the standard deviation",
+        "kaiming: missing",
+    ]
+
+
+def test_marking_stops_an_answer_that_waits(tmp_path):
+    (path := tmp_path / "answer.py").write_text("import time; time.sleep(600)")
+    assert marking.mark("kaiming", path, 0.5) == "not done after 0.5 seconds"

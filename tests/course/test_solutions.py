@@ -1,12 +1,14 @@
 """Each solution passes and trains the CNN, and each prepared file is reported as not started."""
 
 import re
+import runpy
 import subprocess
 import sys
 
 import pytest
 
 import minidl
+from minidl.course import engine, kernels, learning, training
 from minidl.data import Dataset
 
 METHODS = {
@@ -16,6 +18,13 @@ METHODS = {
     "col2im": ["col2im"],
     "max_pool": ["max_pool", "max_pool_grad"],
     "blocked_conv": ["conv"],
+    "backpropagate": ["backpropagate"],
+    "matmul": ["forward", "backward"],
+    "cross_entropy": ["forward", "backward"],
+    "kaiming": ["kaiming_std"],
+    "batch_norm": ["forward", "backward"],
+    "adam": ["update"],
+    "fold": ["fold"],
 }
 
 
@@ -43,7 +52,8 @@ def test_a_solution_passes_and_trains(name, run, course, few_digits):
     assert status == 0, output
     assert accuracy_in(output) > 65
     for method in METHODS[name]:
-        assert int(re.search(rf"Your {method} ran (\d+) times", output)[1]) >= 24
+        least = {"kaiming": 3, "fold": 1}.get(name, 24)  # once a layer, or once a step
+        assert int(re.search(rf"Your {method} ran (\d+) time", output)[1]) >= least
 
 
 @pytest.mark.parametrize("name", METHODS)
@@ -54,14 +64,25 @@ def test_a_prepared_file_is_not_started(name, run):
     assert f"{name}.py, line" in output
 
 
-def test_training_uses_what_the_answer_returns(check, edited, few_digits):
-    exercise = check.EXERCISES["im2col"]
-    blind = check.load(exercise, edited("im2col", "return cols", "return np.zeros_like(cols)"))
-    assert check.training.train(exercise, blind, *few_digits).accuracy < 0.2
+@pytest.mark.parametrize(
+    ("exercise", "name", "old", "new"),
+    [
+        (kernels.IM2COL, "im2col", "return cols", "return np.zeros_like(cols)"),
+        (engine.BACKPROPAGATE, "backpropagate", "{loss: grad}", "{loss: -grad}"),
+        (learning.MATMUL, "matmul", "grad @ w.T, x.T @ grad", "0 * x, 0 * w"),
+        (learning.CROSS_ENTROPY, "cross_entropy", "(p - one_hot)", "(one_hot - p)"),
+        (learning.KAIMING, "kaiming", "math.sqrt(2 / fan_in)", "0.0"),
+        (learning.ADAM, "adam", "data -=", "data +="),
+        (learning.FOLD, "fold", "return weight *", "return 0 * weight *"),
+    ],
+)
+def test_training_uses_what_the_answer_returns(exercise, name, old, new, edited, few_digits):
+    spoilt = runpy.run_path(str(edited(name, old, new)))[exercise.answer_name]
+    assert training.train(exercise, spoilt, *few_digits).accuracy < 0.25
 
 
-def test_training_gives_up_on_a_slow_answer(check, run, course, monkeypatch):
-    monkeypatch.setattr(check.training, "PATIENCE", 0)
+def test_training_gives_up_on_a_slow_answer(run, course, monkeypatch):
+    monkeypatch.setattr(training, "PATIENCE", 0)
     status, output = run("softsign", course / "solutions" / "softsign.py")
     assert status == 0
     assert "too slow to train with: stopped at step 1" in output

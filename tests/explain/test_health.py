@@ -103,3 +103,60 @@ def test_bad_arguments():
         problems(mlp(), dead=50)
     with pytest.raises(ValueError, match="empty"):
         problems(mlp(), minidl.ones(0, 8))
+
+
+def deep(activation, depth, std=None):
+    hidden = [x for _ in range(depth) for x in (nn.Linear(100, 100), activation())]
+    model = nn.Sequential(*hidden, nn.Linear(100, 2))
+    for name, parameter in model.named_parameters():
+        if std is not None and name.endswith("weight"):
+            nn.init.normal_(parameter, std=std)
+    return health(model, minidl.randn(16, 100), LABELS)
+
+
+def test_large_weights_saturate_tanh():
+    report = deep(nn.Tanh, 4, std=1)
+    assert {("saturated", "3: Tanh"), ("weights too large", "2.weight")} <= set(report.problems)
+    assert 0.7 < report.signals[3].saturated < 0.85
+
+
+def test_five_default_sigmoid_layers_lose_their_gradient():
+    report = deep(nn.Sigmoid, 5)
+    assert ("vanishing", "0: Linear") in report.problems and "ReLU" in str(report)
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Tanh])
+def test_small_weights_are_named_as_the_cause(activation):
+    report = deep(activation, 10, std=0.01)
+    expected = {("weights too small", "0.weight"), ("vanishing", "0.weight")}
+    assert expected | {("vanishing signal", "10: Linear")} <= set(report.problems)
+    assert "initialisation" in str(report) and "or ReLU" not in str(report)
+
+
+def test_a_growing_signal():
+    assert ("exploding signal", "8: Linear") in deep(nn.ReLU, 5, std=1).problems
+
+
+def test_sound_networks_have_no_problems():
+    assert deep(nn.ReLU, 10, std=0.02**0.5).problems == deep(nn.Tanh, 10, std=0.1).problems == []
+    x, y = next(iter(minidl.data.DataLoader(minidl.data.load("sample")[0], 32)))
+    for name in ("small", "deep"):
+        assert health(minidl.models.build(name), x, y).problems == []
+
+
+def test_a_signal_is_the_layers_output_and_its_gradient():
+    model, x = mlp(), minidl.randn(16, 8)
+    first = health(model, x, LABELS).signals[0]
+    y = model[0](x)
+    (grad,) = minidl.grad(F.cross_entropy(model[2](model[1](y)), LABELS), [y])
+    expected = [y.mean(), y.std(), y.var(0).mean().sqrt(), minidl.norm(grad)]
+    found = [first.mean, first.std, first.variation, first.grad_norm]
+    assert first.name == "0: Linear" and found == pytest.approx([x.item() for x in expected], 1e-4)
+
+
+def test_the_plot_draws_each_layer():
+    pytest.importorskip("matplotlib")
+    report = deep(nn.Sigmoid, 2)
+    figure = report.plot()
+    assert list(figure.axes[1].lines[0].get_ydata()) == [x.grad_norm for x in report.signals]
+    assert figure._repr_png_().startswith(b"\x89PNG")

@@ -2,7 +2,7 @@
 
 import html
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -64,6 +64,13 @@ class Canvas:
     def rule(self, x: float, top: float, bottom: float) -> None:
         """A thin upright line between two panels."""
         self.parts.append(f'<path d="M{x:g} {top:g}V{bottom:g}" stroke="{RULE}"/>')
+
+    def line(self, points: Iterable[tuple[float, float]], colour: str, width: float = 2.5) -> None:
+        corners = " ".join(f"{x:.0f},{y:.0f}" for x, y in points)
+        self.parts.append(
+            f'<polyline points="{corners}" fill="none" stroke="{COLOURS[colour][0]}" '
+            f'stroke-width="{width:g}" stroke-linejoin="round"/>'
+        )
 
     def arrow(self, x0: float, y0: float, x1: float, y1: float, colour: str = "grey") -> None:
         strong, angle = COLOURS[colour][0], math.degrees(math.atan2(y1 - y0, x1 - x0))

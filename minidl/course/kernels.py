@@ -1,20 +1,25 @@
 """The exercises in which the learner writes a kernel. The reference backend is the oracle."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 import minidl
-from checker import images
-from checker.exercise import Check, Exercise, Mistake, kind_of
 from minidl.backend import Array
 from minidl.backend.reference import ReferenceBackend
+from minidl.course import images
+from minidl.course.exercise import Check, Exercise, Mistake, kind_of
 from minidl.window import Window, ceil_div
 
 ORACLE = ReferenceBackend()
 POSITION = (
     "Along each axis, kernel offset k of window o lies on o * stride + k * dilation - before."
 )
+
+
+def as_backend(answer: type) -> dict[str, Any]:
+    return {"backend": answer()}
 
 
 # Chapters 3 and 4
@@ -33,6 +38,8 @@ IM2COL = Exercise(
             lambda backend, x, window, pad_value: backend().im2col(x, window, pad_value),
         )
     ],
+    as_backend,
+    borrowed=["im2col"],
 )
 
 COL2IM = Exercise(
@@ -49,6 +56,8 @@ COL2IM = Exercise(
             lambda backend, cols, window: backend().col2im(cols, window),
         )
     ],
+    as_backend,
+    borrowed=["col2im"],
 )
 
 
@@ -103,6 +112,8 @@ MAX_POOL = Exercise(
             run_argmax,
         ),
     ],
+    as_backend,
+    borrowed=["max_pool", "max_pool_grad"],
 )
 
 
@@ -144,13 +155,16 @@ def run_conv_watched(backend: type, **arguments: Any) -> Array:
     return y
 
 
-CONV_RULE = "A row of the matrix and a column of the filters must list (kH, kW, C) in one order."
+def conv_check(title: str, run: Callable[..., Any]) -> Check:
+    rule = "A row of the matrix and a column of the filters must list (kH, kW, C) in one order."
+    return Check(title, rule, images.CONV_KNOBS, images.conv_input, expected_conv, run)
+
+
 BLOCKED_CONV = Exercise(
     "MyBackend",
     minidl.Backend,
     ["conv"],
-    [
-        Check(title, CONV_RULE, images.CONV_KNOBS, images.conv_input, expected_conv, run)
-        for title, run in [("conv", run_conv), ("the blocking and memory order", run_conv_watched)]
-    ],
+    [conv_check("conv", run_conv), conv_check("the blocking and memory order", run_conv_watched)],
+    as_backend,
+    borrowed=["conv"],
 )

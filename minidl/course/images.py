@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from checker.exercise import Arguments, counting
-from checker.search import Settings
 from minidl import window as windows
 from minidl.backend import Array
+from minidl.course.exercise import Arguments, counting
+from minidl.course.search import Settings
 from minidl.window import Window
 
 AXIS_KNOBS = {

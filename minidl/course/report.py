@@ -2,40 +2,48 @@
 
 import textwrap
 import traceback
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from checker.exercise import Check, Fault, Mistake
+from minidl.course.exercise import Check, Fault, Mistake
+from minidl.course.hints import hint
+from minidl.course.watching import Stopped, is_learners
+from minidl.graph.source import Source
 from minidl.window import Window
 
 
-def describe_fault(check: Check, fault: Fault, path: Path) -> str:
+def describe_fault(check: Check, fault: Fault) -> str:
     """The input, then the learner's exception or the expected and the actual values."""
     lines = ["The smallest input on which it goes wrong:", ""]
     lines += [_labelled(name, value) for name, value in fault.arguments.items()]
     if fault.error is not None:
-        return "\n".join([*lines, "", describe_error(fault.error, path)])
+        return "\n".join([*lines, "", describe_error(fault.error)])
     lines += ["", f"{fault.problem}:", ""]
     lines += [_labelled("expected", fault.expected), _labelled("actual", fault.actual)]
-    return "\n".join([*lines, "", check.rule])
+    advice = [] if fault.problem.startswith("It changed") else [hint(fault), check.rule]
+    return "\n".join([*lines, "", *filter(None, advice)]).rstrip()
 
 
-def describe_error(error: BaseException, path: Path) -> str:
-    """An exception, under the lines of the learner's file that led to it."""
+def describe_error(error: BaseException) -> str:
+    """An exception, under the lines of the learner's code that led to it."""
     if isinstance(error, Mistake):
         return str(error)
-    if error.__cause__ is not None and not locate(error, path):
-        return describe_error(error.__cause__, path)  # minidl raised it again, with more words
-    return locate(error, path) + "".join(traceback.format_exception_only(error)).rstrip()
+    if isinstance(error, Stopped):
+        return locate(error) + str(error)
+    if error.__cause__ is not None and not locate(error):
+        return describe_error(error.__cause__)  # minidl raised it again, with more words
+    return locate(error) + "".join(traceback.format_exception_only(error)).rstrip()
 
 
-def locate(error: BaseException, path: Path) -> str:
-    """The last few lines of the learner's file that led to an exception."""
+def locate(error: BaseException) -> str:
+    """The last few lines of the learner's code that led to an exception."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if Path(frame.filename).resolve() == path.resolve()]
-    return "".join(f"{path}, line {frame.lineno}:\n    {frame.line}\n" for frame in own[-3:])
+    lines = []
+    for frame in [frame for frame in frames if is_learners(frame.filename)][-3:]:
+        source = Source(frame.filename, frame.lineno or 0, frame.line or "")
+        lines.append(f"{source.cell or source.file}, line {source.line}:\n    {source.code}\n")
+    return "".join(lines)
 
 
 def _labelled(name: str, value: Any) -> str:

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from checker.search import Knobs, Settings
-from minidl import nn
 from minidl.backend import Array
+from minidl.course.search import Knobs, Settings
+from minidl.course.watching import watched
 
 Arguments: TypeAlias = dict[str, Any]
 
@@ -28,18 +28,19 @@ class Check:
     knobs: Knobs
     build: Callable[[Settings], Arguments | None]  # None if the settings contradict each other
     expected: Callable[..., Array]  # of the arguments
-    actual: Callable[..., Any]  # of the learner's class and the arguments
+    actual: Callable[..., Any]  # of the answer and the arguments
 
 
 @dataclass(frozen=True)
 class Exercise:
-    """A class to write, the checks on it, and how the network uses it."""
+    """A class or a function to write, the checks on it, and how the network uses it."""
 
-    class_name: str
-    base: type
+    answer_name: str
+    base: type | None  # None for a function
     methods: Sequence[str]
     checks: Sequence[Check]
-    layer: Callable[[type, int], nn.Module] | None = None  # from an Op and the number of channels
+    parts: Callable[[Any], dict[str, Any]]  # from the answer: what to replace in `training.Parts`
+    borrowed: Sequence[str] = ()  # minidl's functions that would do the work for the learner
 
 
 @dataclass(frozen=True)
@@ -53,14 +54,15 @@ class Fault:
     actual: Array = None
 
 
-def judge(check: Check, answer: type, settings: Settings) -> Fault | None:
+def judge(check: Check, answer: Any, borrowed: Sequence[str], settings: Settings) -> Fault | None:
     """What is wrong with `answer` on the input that `settings` describe, if anything."""
     arguments = check.build(settings)
     if arguments is None:
         return None
     handed = copies(arguments)
     try:
-        actual = check.actual(answer, **handed)
+        with watched(borrowed):
+            actual = check.actual(answer, **handed)
     except Exception as error:
         return Fault(arguments, error)
 
@@ -90,12 +92,12 @@ def _difference(expected: Array, actual: Array) -> str:
         return "The shape is wrong"
     if actual.dtype != expected.dtype:
         return "The dtype is wrong"
-    wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-4, atol=0))
+    wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-4, atol=1e-12))
     if not len(wrong):
         return ""
     return f"The value at {wrong[0].tolist()} is wrong" if expected.ndim else "The value is wrong"
 
 
-def counting(shape: Sequence[int], dtype: str, start: int = 1) -> Array:
+def counting(shape: Sequence[int], dtype: Any, start: int = 1) -> Array:
     """Consecutive whole numbers, so that one can tell where each element of a result came from."""
     return np.arange(start, start + math.prod(shape), dtype=dtype).reshape(shape)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 import minidl
-from checker.exercise import Arguments, Check, Exercise, Mistake, counting, kind_of
-from checker.search import Settings
-from minidl import Tensor, nn
+from minidl import nn
 from minidl.backend import Array
+from minidl.course.exercise import Arguments, Check, Exercise, Mistake, counting, kind_of
+from minidl.course.search import Settings
+from minidl.tensor import Tensor
 from minidl.window import Shape
 
 DTYPES = ("float32", "float64")
@@ -41,6 +42,12 @@ def run_backward(op: type, position: int, grad: Array, **inputs: Array) -> Array
             "Compute with the Tensors that it is handed, and return the result."
         )
     return result.data
+
+
+def run_twice_backward(op: type, x: Array) -> Array:
+    leaf = Tensor(x, requires_grad=True)
+    (first,) = minidl.grad(leaf.apply(op()).sum(), [leaf], create_graph=True)
+    return minidl.grad(first.sum(), [leaf])[0].data if first.requires_grad else np.zeros_like(x)
 
 
 def with_grad(arguments: Arguments) -> Arguments:
@@ -92,8 +99,17 @@ SOFTSIGN = Exercise(
             lambda x, grad: grad / (1 + abs(x)) ** 2,
             functools.partial(run_backward, position=0),
         ),
+        Check(
+            "the second derivative",
+            "backward has left the tape, so it has no derivative of its own. NumPy's functions\n"
+            "and .data give plain arrays: compute with Tensors alone, as in abs(x).",
+            {**SOFTSIGN_KNOBS, "first": (3, -3, 0.25)},  # not at the kink
+            softsign_input,
+            lambda x: -2 * np.sign(x) / (1 + abs(x)) ** 3,
+            run_twice_backward,
+        ),
     ],
-    SoftsignLayer,
+    lambda op: {"activation": functools.partial(SoftsignLayer, op)},
 )
 
 
@@ -169,5 +185,5 @@ SCALE = Exercise(
             functools.partial(run_backward, position=0),
         ),
     ],
-    ScaleLayer,
+    lambda op: {"activation": functools.partial(ScaleLayer, op)},
 )

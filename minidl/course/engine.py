@@ -1,0 +1,120 @@
+"""The exercise in which the learner writes the backward pass."""
+
+import itertools
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from minidl.backend import Array
+from minidl.course.exercise import Check, Exercise, Mistake, kind_of
+from minidl.tape import Record, no_grad
+from minidl.tensor import Tensor
+
+
+@dataclass(eq=False)
+class Node:
+    """A value in a graph. `vjp` maps its gradient to one for each input. A leaf has no inputs."""
+
+    inputs: Sequence["Node"] = ()
+    vjp: Callable[[Array], Sequence[Array]] = field(default=lambda grad: [], repr=False)
+
+
+@dataclass(frozen=True)
+class Graph:
+    """Value 0 is the leaf x. Each later one is a weighted sum of the values that it lists."""
+
+    sums: Sequence[tuple[int, ...]]
+
+    def terms(self) -> list[list[tuple[int, int]]]:
+        """For each sum, its `(weight, value)` pairs. No two weights are equal."""
+        weights = itertools.count(2)
+        return [[(next(weights), value) for value in values] for values in self.sums]
+
+    def __str__(self) -> str:
+        names = ["x", *(f"t{index}" for index in range(1, len(self.sums))), "loss"]
+        sides = [" + ".join(f"{w} * {names[x]}" for w, x in terms) for terms in self.terms()]
+        return "\n".join(f"{name} = {side}" for name, side in zip(names[1:], sides, strict=True))
+
+
+def small_graphs() -> list[Graph]:
+    """Every graph of up to four sums in which each value is used, the smallest first."""
+    choices = [
+        [*itertools.product(range(n)), *itertools.product(range(n), repeat=2)] for n in range(1, 5)
+    ]
+    graphs = [sums for size in range(1, 5) for sums in itertools.product(*choices[:size])]
+    whole = [sums for sums in graphs if len(set(itertools.chain(*sums))) == len(sums)]
+    return [Graph(sums) for sums in sorted(whole, key=lambda sums: sum(map(len, sums)))]
+
+
+def derivative(graph: Graph) -> Array:
+    """Of the loss by x, carried forward through the sums."""
+    slopes = [1.0]
+    for terms in graph.terms():
+        slopes.append(sum(weight * slopes[value] for weight, value in terms))
+    return np.array(slopes[-1])
+
+
+def run(answer: Any, graph: Graph, once: bool = False) -> Array:
+    nodes, called = [Node()], set()
+
+    def vjp_of(index: int, weights: list[int]) -> Callable[[Array], Sequence[Array]]:
+        def vjp(grad: Array) -> Sequence[Array]:
+            if once and index in called:
+                raise Mistake(
+                    "A node's vjp ran twice. The result is right, but the work doubles with each "
+                    "fork in the graph. Let a node wait until its gradient is complete."
+                )
+            called.add(index)
+            return [weight * grad for weight in weights]
+
+        return vjp
+
+    for index, terms in enumerate(graph.terms()):
+        nodes.append(Node([nodes[x] for _, x in terms], vjp_of(index, [w for w, _ in terms])))
+    grads = answer(nodes[-1], np.array(1.0))
+    if not (isinstance(grads, dict) and nodes[0] in grads):
+        raise Mistake(f"It returned {kind_of(grads)}. Expected a dict that has each leaf as a key.")
+    return np.asarray(grads[nodes[0]], float)
+
+
+def backward_with(answer: Any, loss: Tensor) -> None:
+    """Hand the tape's records to `answer` as Nodes, and store the gradients that it returns."""
+    nodes: dict[Any, Node] = {}
+
+    def node_of(source: Any) -> Node:
+        if source not in nodes:
+            nodes[source] = Node() if isinstance(source, Tensor) else result_of(source[0])
+        return nodes[source]
+
+    def result_of(record: Record) -> Node:
+        wanted = [source is not None for source in record.sources]
+
+        def vjp(grad: Array) -> list[Array]:
+            grads = record.vjp([Tensor.wrap(np.asarray(grad))], wanted)
+            return [x.data for x in itertools.compress(grads, wanted) if x is not None]
+
+        return Node([node_of(x) for x in itertools.compress(record.sources, wanted)], vjp)
+
+    root = node_of(loss.node)
+    with no_grad():
+        grads = answer(root, np.ones_like(loss.data))
+    for source, node in nodes.items():
+        if isinstance(source, Tensor):
+            source.grad = Tensor(grads[node])
+
+
+RULE = "A value that was used several times gets the sum, and only then passes its gradient on."
+KNOBS = {"graph": small_graphs()}
+BACKPROPAGATE = Exercise(
+    "backpropagate",
+    None,
+    ["backpropagate"],
+    [
+        Check("the gradient for x", RULE, KNOBS, dict, derivative, run),
+        Check("one turn for each node", RULE, KNOBS, dict, derivative, partial(run, once=True)),
+    ],
+    lambda answer: {"backward": partial(backward_with, answer)},
+)

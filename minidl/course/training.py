@@ -1,0 +1,94 @@
+"""Trains a small CNN on the built-in sample, with the learner's answer doing its part."""
+
+import collections
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import minidl
+from minidl import nn, optim
+from minidl.course.exercise import Exercise
+from minidl.data import DataLoader, Dataset
+from minidl.nn import functional as F
+from minidl.tensor import Tensor
+
+EPOCHS = 2
+PATIENCE = 30  # seconds; a right answer made of Python loops could take an hour
+
+
+class Outcome(NamedTuple):
+    accuracy: float | None  # None if patience ran out
+    steps: int
+    calls: dict[str, int]  # how often each of the learner's methods ran
+
+
+@dataclass
+class Parts:
+    """What the training is made of. Each exercise puts the learner's answer in one place."""
+
+    backend: minidl.Backend = field(default_factory=minidl.Backend)
+    activation: Callable[[int], nn.Module] = lambda channels: nn.ReLU()
+    classifier: Callable[[int, int], nn.Module] = nn.Linear
+    initialise: Callable[[nn.Sequential], None] = lambda model: None
+    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy
+    backward: Callable[[Tensor], None] = Tensor.backward
+    optimizer: Callable[..., optim.Optimizer] = optim.Adam
+    finish: Callable[[nn.Sequential], None] = lambda model: None
+
+
+def train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> Outcome:
+    """Train for two epochs, and test."""
+    calls: dict[str, int] = collections.Counter()
+    parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
+    with minidl.use_backend(parts.backend):
+        minidl.manual_seed(0)
+        model = network(parts)
+        parts.initialise(model)
+        optimizer = parts.optimizer(model.parameters(), lr=0.01)
+        steps, deadline = 0, time.monotonic() + PATIENCE
+        for _ in range(EPOCHS):
+            for x, y in DataLoader(train_set, batch_size=50, shuffle=True):
+                model.zero_grad()
+                parts.backward(parts.loss(model(x), y))
+                optimizer.step()
+                steps += 1
+                if time.monotonic() >= deadline:
+                    return Outcome(None, steps, calls)
+        parts.finish(model)
+        return Outcome(_accuracy(model.eval(), test_set), steps, calls)
+
+
+def network(parts: Parts) -> nn.Sequential:
+    """It has a stride, padding, overlapping windows and a pool, so that every answer matters."""
+    return nn.Sequential(
+        nn.Conv2D(1, 8, 5, stride=2, padding=2),  # (N, 8, 14, 14)
+        nn.MaxPool2D(2),  # (N, 8, 7, 7)
+        parts.activation(8),
+        nn.Conv2D(8, 16, 3),  # (N, 16, 5, 5)
+        parts.activation(16),
+        nn.Flatten(),
+        parts.classifier(400, 10),
+    )
+
+
+def _accuracy(model: nn.Module, test_set: Dataset) -> float:
+    with minidl.no_grad():
+        right = sum(int((model(x).argmax(1) == y).sum()) for x, y in DataLoader(test_set, 100))
+    return right / len(test_set)
+
+
+def _counted(answer: Any, exercise: Exercise, calls: dict[str, int]) -> Any:
+    """Like `answer`, and counts the calls of the functions that the learner wrote."""
+
+    def counting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*args: Any, **options: Any) -> Any:
+            calls[name] += 1
+            return function(*args, **options)
+
+        return counted
+
+    if exercise.base is None:
+        return counting(exercise.answer_name, answer)
+    methods = {name: counting(name, getattr(answer, name)) for name in exercise.methods}
+    return type(answer.__name__, (answer,), methods)
