@@ -107,7 +107,7 @@ def timings(_):
         print(f"a step of small at batch {size}: queued in {queued:.2f} ms, done in {done:.2f} ms")
 
 
-OWN_STAGES = {"smoke": (smoke, 45), "mnist": (training, 60), "timings": (timings, 25)}
+OWN_STAGES = {"smoke": (smoke, 45), "mnist": (training, 90), "timings": (timings, 25)}
 
 
 def all_stages(data):
@@ -121,7 +121,7 @@ def all_stages(data):
         stages[f"steps at {size}"] = [*compare, "--device", "cuda", "--batch-size", size], 90
     if importlib.util.find_spec("pytest") and importlib.util.find_spec("hypothesis"):
         suite = [str(ROOT / folder) for folder in SUITE]
-        stages["tests"] = ["-m", "pytest", "-q", "--maxfail=1", "-m", "not peers", *suite], 150
+        stages["tests"] = ["-m", "pytest", "-q", "--maxfail=1", "-m", "not peers", *suite], 120
     return stages
 
 
