@@ -106,7 +106,8 @@ def test_a_frozen_resnet_trains_only_its_last_layer(train):
     Path("start.safetensors").unlink()
     model = load_run("run").model
     after = model[2].state_dict()
-    assert all((after[key] == before[key]).all() for key in before if not key.startswith("fc"))
+    frozen = [key for key in before if not key.startswith("fc")]
+    assert all(np.array_equal(after[key].numpy(), before[key].numpy()) for key in frozen)
     assert model[1].mean.flatten().tolist() == pytest.approx([0.485, 0.456, 0.406])
     assert train("--resume --out run")[0] == 0
 
