@@ -40,6 +40,7 @@ from minidl.window import Window
 
 MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
+LONGEST_PAIRWISE = 2**16
 
 
 class NumpyBackend(Backend):
@@ -141,11 +142,12 @@ class NumpyBackend(Backend):
         if _is_large(x) and axes == other_axes(x) and layout.is_batch_last(x):
             return channels.sums(batch_last(x))
         is_trailing = axes == tuple(range(x.ndim - len(axes), x.ndim))
-        is_short = _is_large(x) and math.prod(x.shape[i] for i in axes) <= softmax.MOST_CLASSES
-        if is_short or (is_trailing and x.flags.c_contiguous and _is_supported(x)):
-            return x.sum(
-                axis=axes
-            )  # along memory NumPy sums pairwise, and a short sum cannot drift
+        terms = math.prod(x.shape[i] for i in axes)
+        is_short = _is_large(x) and terms <= softmax.MOST_CLASSES  # so it cannot drift
+        # Along memory NumPy sums pairwise, though older versions only within one buffer.
+        is_pairwise = is_trailing and x.flags.c_contiguous and terms <= LONGEST_PAIRWISE
+        if is_short or (is_pairwise and _is_supported(x)):
+            return x.sum(axis=axes)
         return super().sum(x, axes)
 
     def relu(self, x: Array) -> Array:

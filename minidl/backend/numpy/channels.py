@@ -92,11 +92,14 @@ def _centred(lines: Array, mean: Array, channels: slice, out: Array = None) -> A
 
 def _sums(a: Array, b: Array = None) -> Array:
     """Each channel's sum of `a`, or of `a * b`, for `(H, c, L)`. The rows are added in float64."""
-    if a.shape[2] > LONGEST_DOT:
-        by_row = (a if b is None else a * b).sum(axis=2)  # pairwise
-    else:
-        by_row = np.vecdot(a, np.ones(a.shape[2], a.dtype) if b is None else b)
-    return by_row.sum(axis=0, dtype=np.float64)
+    total = np.zeros(a.shape[1])
+    for start in range(0, a.shape[2], LONGEST_DOT):
+        piece = a[:, :, start : start + LONGEST_DOT]
+        other = (
+            np.ones(piece.shape[2], a.dtype) if b is None else b[:, :, start : start + LONGEST_DOT]
+        )
+        total += np.vecdot(piece, other).sum(axis=0, dtype=np.float64)
+    return total
 
 
 def _in_blocks(block: Callable[[slice], None], x: Array, arrays: int) -> None:
