@@ -5,9 +5,8 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import NamedTuple
 
-import numpy as np
-
 from minidl.explain.entries import Entry
+from minidl.explain.readings import as_text
 from minidl.explain.tables import printable
 from minidl.tape import BackwardPass, Node, Record, Step
 from minidl.tape.backward_pass import accumulate, free
@@ -92,9 +91,5 @@ def step_backward(
 
 
 def _shown(grad: Tensor) -> str:
-    """A small gradient's elements, or a large one's shape and range."""
-    values = grad.numpy()
-    if values.size > _MOST_ELEMENTS_SHOWN:
-        return f"shape {values.shape}, from {values.min():.4g} to {values.max():.4g}"
-    text = np.array2string(values, separator=", ", formatter={"float_kind": "{:.4g}".format})
-    return " ".join(text.split())
+    shape = f"shape {grad.shape}, " if grad.size > _MOST_ELEMENTS_SHOWN else ""
+    return shape + as_text(grad, _MOST_ELEMENTS_SHOWN)

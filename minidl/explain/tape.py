@@ -1,12 +1,14 @@
 """A tape that can be read, drawn and stepped."""
 
+import base64
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Self, overload
 
-from minidl.explain import diagrams
+from minidl.explain import diagrams, drawing
 from minidl.explain.entries import Entry
 from minidl.explain.memory import Memory, saved_arrays
+from minidl.explain.readings import Readings
 from minidl.explain.stepping import BackwardStep, step_backward
 from minidl.explain.tables import Report, Table, in_bytes
 from minidl.graph import Tracer
@@ -39,6 +41,7 @@ class Tape(Tracer, Report):
         self.saved_bytes = 0
         self._entries: dict[Record, Entry] = {}
         self._memory = Memory()
+        self._readings = Readings()
         self._unnamed_inputs = itertools.count()
         self.name(names, **more)
 
@@ -74,6 +77,8 @@ class Tape(Tracer, Report):
         made = [self.value_of(y) for y in results[: len(record.result_types)]]
         for position, value in enumerate(made):
             value.name = f"t{len(self)}" + (f".{position}" if len(made) > 1 else "")
+        if len(self) < drawing.MOST_RECORDS:
+            self._readings.note(record, made, [*inputs, *results])
         arrays = saved_arrays(record, results[0])
         self.saved_bytes += self._memory.add(arrays)
         self._entries[record] = Entry(record, made, Memory().add(arrays), users_line())
@@ -114,6 +119,16 @@ class Tape(Tracer, Report):
         records = "1 record" if len(self) == 1 else f"{len(self)} records"
         total = f"{records}, {in_bytes(self.saved_bytes)} saved (shared memory counted once)"
         return Table(["record", "inputs", "result", "saved", "source"], rows, ["saved"], [total])
+
+    def _repr_html_(self) -> str:
+        # As an image, the drawing also shows in a notebook that is not trusted.
+        source = "data:image/svg+xml;base64," + base64.b64encode(self.to_svg().encode()).decode()
+        picture = f'<img src="{source}" alt="The records, with their values and gradients">'
+        return picture + super()._repr_html_()
+
+    def to_svg(self) -> str:
+        """A picture of the first 60 records, with their values and the latest gradients."""
+        return drawing.to_svg(list(self), self._readings)
 
     def to_dot(self) -> str:
         """The graph for Graphviz. Gradients flow back along the solid arrows."""

@@ -37,6 +37,9 @@ class BackwardPass:
             if wanted is None or any(wanted):
                 self.wanted[record] = wanted
                 _check_not_freed(record)
+        self._followers = observers.followers(self.wanted)
+        for follower in self._followers:
+            follower.on_start()
 
     def _leads_to_target(self, node: Node | None) -> bool:
         return node in self.targets or (isinstance(node, tuple) and node[0] in self.wanted)
@@ -56,11 +59,13 @@ class BackwardPass:
         with self._modes():
             for node, grad in self.grads.items():
                 self.totals[node] = self._complete(node, grad)
+        for follower in self._followers:
+            follower.on_finish(self.totals)
         return self.totals
 
     def on_step(self, step: observers.Step) -> None:
         """Show one record's turn to the observers."""
-        for observer in self._observers:
+        for observer in (*self._observers, *self._followers):
             observer.on_backward(step)
 
     def _vjp(self, record: Record, result_grads: Grads) -> Grads:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Sequence
+import weakref
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from minidl.tape.engine import Grads, Record
+from minidl.tape.engine import Grads, Node, Record
 
 if TYPE_CHECKING:
     from minidl.tape.op import Op
@@ -40,6 +41,16 @@ class Observer:
     def on_backward(self, step: Step) -> None:
         """Called after each record's turn in a backward pass."""
 
+    def on_start(self) -> None:
+        """Called before a backward pass through a record that this observer follows."""
+
+    def on_finish(self, totals: Mapping[Node, Tensor]) -> None:
+        """Called after such a pass, with the gradients of its targets."""
+
+    def follow(self, record: Record) -> None:
+        """See the backward passes through `record` from now on, without any `with` block."""
+        vars(record).setdefault("_followers", []).append(weakref.ref(self))
+
     def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
         """Called before anything but an op uses `tensor`'s elements, or `+=` stores an `update`."""
 
@@ -68,6 +79,12 @@ def notify(op: Op, inputs: Sequence[Tensor], output: Tensor | tuple[Tensor, ...]
     record = next((y.record for y in results if y.record), None) or Record(op, inputs, results)
     for observer in state.active:
         observer.on_call(record, inputs, results)
+
+
+def followers(records: Iterable[Record]) -> set[Observer]:
+    """The observers that follow any of `records`, and are still alive."""
+    found = {follower() for record in records for follower in getattr(record, "_followers", ())}
+    return found - {None}
 
 
 def access(tensor: Tensor, update: Tensor | None = None) -> None:

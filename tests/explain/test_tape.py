@@ -206,7 +206,7 @@ def test_html_holds_names_as_text():
     parser.handle_starttag = lambda tag, _: tags.add(tag)
     parser.handle_data = texts.append
     parser.feed(named_tape()._repr_html_())
-    assert tags == {"div", "table", "thead", "tbody", "tr", "th", "td", "p"}
+    assert tags == {"img", "div", "table", "thead", "tbody", "tr", "th", "td", "p"}
     for index, name in enumerate(AWKWARD_NAMES):
         assert f"t{index} = Exp({name})" in texts
 
@@ -220,3 +220,53 @@ def test_control_characters_are_spelt_out():
 
 def test_an_empty_tape_prints():
     assert "0 records, 0 B saved" in str(Tape())
+
+
+def drawn(tape):
+    return [node.text for node in ElementTree.fromstring(tape.to_svg()).findall(".//{*}text")]
+
+
+def test_the_drawing_has_the_values_and_the_gradients_of_the_latest_pass():
+    x, w = minidl.tensor(3.0, requires_grad=True), minidl.tensor(4.0, requires_grad=True)
+    with Tape(x=x, w=w) as tape:
+        product = w * x
+        loss = (product + x) ** 2
+    assert {"value 3", "value 12", "value 15", "value 225"} <= set(drawn(tape))
+    assert not any("grad" in text or "gets" in text for text in drawn(tape))
+
+    loss.backward(retain_graph=True)
+    gradients = {"t1 gets 30", "sends x: 30", "sends x: 120", "grad  150", "grad  90"}
+    assert gradients <= set(drawn(tape))
+    (5 * x).backward()  # not through this tape
+    assert gradients <= set(drawn(tape))
+    minidl.grad(product, [x])
+    assert [text for text in drawn(tape) if re.search("grad|gets|sends", text)] == [
+        "grad  4",
+        "t0 gets 1",
+        "sends x: 4",
+    ]
+
+
+def test_the_drawing_follows_the_steps():
+    x = minidl.tensor(2.0, requires_grad=True)
+    with Tape(x=x) as tape:
+        loss = 3 * (x * x)
+    steps = tape.steps(loss)
+    next(steps)
+    assert "sends t0: 3" in drawn(tape) and "t0 gets 3" not in drawn(tape)
+    list(steps)
+    assert {"t0 gets 3", "grad  12"} <= set(drawn(tape))
+
+
+def test_the_drawing_of_a_large_tape_has_ranges_and_a_limit():
+    x = minidl.arange(100.0)
+    with Tape() as tape:
+        for _ in range(70):
+            x = x + 1
+    assert {"value from 60 to 159", "10 more records"} <= set(drawn(tape))
+    assert "value from 61 to 160" not in drawn(tape)
+
+
+def test_the_drawing_holds_names_as_text():
+    assert set(AWKWARD_NAMES) <= set(drawn(named_tape()))
+    assert drawn(Tape()) == []
