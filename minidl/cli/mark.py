@@ -1,4 +1,4 @@
-"""Mark the course's exercises in FOLDER/STUDENT/EXERCISE.py, and write the marks as CSV.
+"""Mark the course's exercises, files or notebooks in FOLDER/STUDENT, and write the marks as CSV.
 
 This runs the students' code with your rights, so use a container or a spare account.
 """
@@ -33,7 +33,7 @@ def run(args: argparse.Namespace) -> None:
 
     rows: list[list[object]] = [["student", *names, "total", "remarks"]]
     for student in students:
-        verdicts = {x: marking.mark(x, _answer(student, x), args.seconds) for x in names}
+        verdicts = {x: marking.mark_student(x, student, args.seconds) for x in names}
         marks = [int(verdict == "right") for verdict in verdicts.values()]
         remarks = "; ".join(f"{name}: {x}" for name, x in verdicts.items() if x != "right")
         rows.append([printable(student.name), *marks, sum(marks), remarks])
@@ -41,11 +41,3 @@ def run(args: argparse.Namespace) -> None:
     with atomic_write(args.out) as file:
         file.write(as_csv(rows).encode("utf-8-sig"))  # the mark tells Excel the encoding
     print(f"Wrote {args.out}")
-
-
-def _answer(student: Path, name: str) -> Path:
-    """The file may lie in a subfolder, as after unpacking. The course's solutions never count."""
-    files = [
-        x for x in student.rglob(f"{name}.py") if "solutions" not in x.relative_to(student).parts
-    ]
-    return min(files, key=lambda file: (len(file.parts), file), default=student / f"{name}.py")

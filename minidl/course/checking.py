@@ -11,11 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import minidl
-from minidl.course import engine, kernels, learning, ops, report, search, training
+from minidl.course import descent, engine, kernels, learning, network, ops, report, search, training
 from minidl.course.exercise import Check, Exercise, Mistake, copies, judge
 from minidl.course.watching import Stopped, watched
+from minidl.data import Dataset
 
-_BY_NAME = {
+BY_NAME = {
+    "descend": descent.DESCEND,
     "softsign": ops.SOFTSIGN,
     "scale": ops.SCALE,
     "im2col": kernels.IM2COL,
@@ -29,26 +31,29 @@ _BY_NAME = {
     "batch_norm": learning.BATCH_NORM,
     "adam": learning.ADAM,
     "fold": learning.FOLD,
+    "network": network.NETWORK,
 }
-EXERCISES = tuple(_BY_NAME)
+EXERCISES = tuple(BY_NAME)
 
 
-def check(name: str, answer: Any, *, train: bool = True) -> bool:
+def check(name: str, answer: Any, *, train: bool = True, data: str | Path = "sample") -> bool:
     """Check an `answer` to the exercise `name`, print how it went, and return whether it is right.
 
     `name` is one of `EXERCISES`. `answer` is the class or the function that the exercise asks for,
-    or the path of a file that defines it. With `train`, a right answer then trains a CNN.
+    or the path of a file that defines it. With `train`, a right answer then trains a CNN on
+    `data`: "mnist", or any source of `minidl.data.load` with ten classes of 28x28 grey images.
     """
     if name not in EXERCISES:
         raise ValueError(f"check: the exercises are {', '.join(EXERCISES)}, got {name!r}")
-    exercise = _BY_NAME[name]
+    exercise = BY_NAME[name]
+    digits = _digits(data) if train else None
     try:
         answer = _accepted(exercise, answer)
         with minidl.use_backend(minidl.Backend()):
             if not all(_passes(exercise, each, answer) for each in exercise.checks):
                 return False
-        if train:
-            _train(exercise, answer)
+        if digits:
+            _train(exercise, answer, *digits)
     except (Exception, Stopped, SystemExit) as error:
         print(report.describe_error(error))
         return False
@@ -67,9 +72,10 @@ def _accepted(exercise: Exercise, answer: Any) -> Any:
         return answer
     if not (isinstance(answer, type) and issubclass(answer, base)):
         module = "minidl" if base.__name__ in minidl.__all__ else "minidl.optim"
-        raise Mistake(f"{where} `class {name}({module}.{base.__name__})`.")
+        parent = "" if base is object else f"({module}.{base.__name__})"
+        raise Mistake(f"{where} `class {name}{parent}`.")
     for method in exercise.methods:
-        if getattr(answer, method) is getattr(base, method):
+        if getattr(answer, method, None) is getattr(base, method, None):
             raise Mistake(f"Not started: {answer.__name__} has no method {method} of its own.")
     return answer
 
@@ -96,9 +102,14 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
     return fault is None
 
 
-def _train(exercise: Exercise, answer: Any) -> None:
-    train_set, test_set = minidl.data.load("sample")
-    assert test_set is not None
+def _digits(source: str | Path) -> tuple[Dataset, Dataset]:
+    train_set, test_set = minidl.data.load(source)
+    if train_set.input_shape != (1, 28, 28) or train_set.num_classes > 10:
+        raise ValueError(f"check: expected ten classes of 28x28 grey images, got {train_set}")
+    return train_set.split(0.1) if test_set is None else (train_set, test_set)
+
+
+def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> None:
     print(f"Training a CNN on {len(train_set):,} digits with your code...", flush=True)
     with _silence():
         accuracy, steps, calls = training.train(exercise, answer, train_set, test_set)
@@ -106,9 +117,8 @@ def _train(exercise: Exercise, answer: Any) -> None:
         print(f"Your {method} ran {calls[method]:,} time{'s' * (calls[method] != 1)}.")
     if accuracy is None:
         print(
-            f"It is right, but too slow to train with: stopped at step {steps}, after "
-            f"{training.PATIENCE} seconds.\nLoop over the kernel offsets only, and let slices "
-            "cover the batch, the channels and the windows."
+            f"It is right, but too slow to train with: stopped at step {steps}.\nLoop over the "
+            "kernel offsets only, and let slices cover the batch, the channels and the windows."
         )
     else:
         print(f"Accuracy on {len(test_set):,} unseen digits: {accuracy:.1%}")

@@ -1,9 +1,12 @@
 """Marks submissions. Each answer runs in a process of its own, with a time limit."""
 
+import json
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+CELL_TITLE = "# Exercise {}. Keep this line, and your whole answer, in this cell."
 
 # The status is an unusual one, so that an answer that merely exits does not pass.
 _RIGHT = 42
@@ -11,10 +14,43 @@ _PROGRAM = f"""import sys, minidl.course
 sys.exit({_RIGHT} if minidl.course.check(sys.argv[1], sys.argv[2], train=False) else 1)"""
 
 
+def mark_student(name: str, folder: Path, seconds: float) -> str:
+    """`mark` for the answer in a student's folder: a file `NAME.py`, or a notebook's cell.
+
+    Beside an untouched file there may be a finished notebook, so any of them that is right counts.
+    """
+    verdicts = [mark(name, file, seconds) for file in _handed_in(folder, f"{name}.py")[:1]]
+    for notebook in _handed_in(folder, "*.ipynb"):
+        try:
+            cells = _answer_cells(name, notebook)
+        except (ValueError, LookupError, TypeError):
+            verdicts.append(f"{notebook.name} is no readable notebook")
+            continue
+        with tempfile.TemporaryDirectory() as scratch:
+            for cell in cells[-1:]:
+                (file := Path(scratch, f"{name}.py")).write_text(cell, "utf-8")
+                verdicts.append(mark(name, file, seconds))
+    return min(verdicts, key=lambda x: (x != "right", not x.startswith("Wrong")), default="missing")
+
+
+def _handed_in(folder: Path, pattern: str) -> list[Path]:
+    """They may lie in subfolders, as after unpacking. Solutions and hidden copies never count."""
+
+    def counts(file: Path) -> bool:
+        parts = file.relative_to(folder).parts
+        return file.is_file() and not any(x == "solutions" or x.startswith(".") for x in parts)
+
+    return sorted(filter(counts, folder.rglob(pattern)), key=lambda file: (len(file.parts), file))
+
+
+def _answer_cells(name: str, notebook: Path) -> list[str]:
+    cells = json.loads(notebook.read_bytes())["cells"]
+    sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    return [source for source in sources if CELL_TITLE.format(name) in source]
+
+
 def mark(name: str, file: Path, seconds: float) -> str:
     """What is wrong with the answer to the exercise `name` in `file`, or the word "right"."""
-    if not file.is_file():
-        return "missing"
     command = [sys.executable, "-X", "utf8", "-c", _PROGRAM, name, str(file.resolve())]
     with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryFile() as output:
         try:

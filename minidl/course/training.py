@@ -1,10 +1,11 @@
-"""Trains a small CNN on the built-in sample, with the learner's answer doing its part."""
+"""Trains a small CNN on digits, with the learner's answer doing its part."""
 
 import collections
+import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import minidl
 from minidl import nn, optim
@@ -13,14 +14,35 @@ from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.tensor import Tensor
 
-EPOCHS = 2
-PATIENCE = 30  # seconds; a right answer made of Python loops could take an hour
+EPOCHS, BATCH_SIZE = 2, 50
+# Seconds for 200 steps, since a right answer made of Python loops could take an hour.
+PATIENCE = 300 if sys.platform == "emscripten" else 30
+
+Batches: TypeAlias = Iterable[tuple[Tensor, Tensor]]
+Classifier: TypeAlias = Callable[[Tensor], Tensor]  # from images to logits
 
 
 class Outcome(NamedTuple):
     accuracy: float | None  # None if patience ran out
     steps: int
     calls: dict[str, int]  # how often each of the learner's methods ran
+
+
+class _TooSlow(BaseException):
+    """It is no Exception, because it passes through the learner's code."""
+
+
+def learn(parts: "Parts", batches: Batches) -> Classifier:
+    """The usual training loop."""
+    model = network(parts)
+    parts.initialise(model)
+    optimizer = parts.optimizer(model.parameters(), lr=0.01)
+    for x, y in batches:
+        model.zero_grad()
+        parts.backward(parts.loss(model(x), y))
+        optimizer.step()
+    parts.finish(model)
+    return model.eval()
 
 
 @dataclass
@@ -35,28 +57,33 @@ class Parts:
     backward: Callable[[Tensor], None] = Tensor.backward
     optimizer: Callable[..., optim.Optimizer] = optim.Adam
     finish: Callable[[nn.Sequential], None] = lambda model: None
+    learn: Callable[["Parts", Batches], Classifier] = learn
 
 
 def train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> Outcome:
     """Train for two epochs, and test."""
     calls: dict[str, int] = collections.Counter()
     parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
-    with minidl.use_backend(parts.backend):
-        minidl.manual_seed(0)
-        model = network(parts)
-        parts.initialise(model)
-        optimizer = parts.optimizer(model.parameters(), lr=0.01)
-        steps, deadline = 0, time.monotonic() + PATIENCE
+    steps = 0
+
+    def batches() -> Iterator[tuple[Tensor, Tensor]]:
+        nonlocal steps
+        loader = DataLoader(train_set, BATCH_SIZE, shuffle=True)
+        deadline = time.monotonic() + PATIENCE * max(1, EPOCHS * len(loader) / 200)
         for _ in range(EPOCHS):
-            for x, y in DataLoader(train_set, batch_size=50, shuffle=True):
-                model.zero_grad()
-                parts.backward(parts.loss(model(x), y))
-                optimizer.step()
+            for batch in loader:
+                yield batch
                 steps += 1
                 if time.monotonic() >= deadline:
-                    return Outcome(None, steps, calls)
-        parts.finish(model)
-        return Outcome(_accuracy(model.eval(), test_set), steps, calls)
+                    raise _TooSlow
+
+    with minidl.use_backend(parts.backend):
+        minidl.manual_seed(0)
+        try:
+            classifier = parts.learn(parts, batches())
+        except _TooSlow:
+            return Outcome(None, steps, calls)
+        return Outcome(_accuracy(classifier, test_set), steps, calls)
 
 
 def network(parts: Parts) -> nn.Sequential:
@@ -72,7 +99,7 @@ def network(parts: Parts) -> nn.Sequential:
     )
 
 
-def _accuracy(model: nn.Module, test_set: Dataset) -> float:
+def _accuracy(model: Classifier, test_set: Dataset) -> float:
     with minidl.no_grad():
         right = sum(int((model(x).argmax(1) == y).sum()) for x, y in DataLoader(test_set, 100))
     return right / len(test_set)

@@ -14,7 +14,9 @@ from typing import Any
 import numpy as np
 
 SECONDS = 5  # for one call on one small input
+ANYTHING = ("*",)  # for an exercise that may borrow nothing
 _OURS = str(Path(__file__).parents[1]) + os.sep
+_CHECKER = str(Path(__file__).parent) + os.sep
 _LIBRARIES = _OURS, str(Path(np.__file__).parent), sysconfig.get_path("stdlib"), "<frozen"
 
 
@@ -38,7 +40,8 @@ def watched(borrowed: Collection[str] = ()) -> Iterator[None]:
 
     def on_call(frame: FrameType, *_: Any) -> Any:
         code = frame.f_code
-        if code.co_name in borrowed and code.co_filename.startswith(_OURS):
+        is_ours = code.co_filename.startswith(_OURS) and not code.co_filename.startswith(_CHECKER)
+        if is_ours and (borrowed is ANYTHING or code.co_name in borrowed):
             raise Stopped(f"This calls minidl's own {code.co_qualname}. Write that part yourself.")
         if not is_learners(code.co_filename):
             return None

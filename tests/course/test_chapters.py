@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 DOCS = Path(__file__).resolve().parents[2] / "docs" / "course"
-CHAPTERS = sorted(DOCS.glob("[1-9]*.md"), key=lambda path: int(path.name.split("-")[0]))
+CHAPTERS = sorted(DOCS.glob("[0-9]*.md"), key=lambda path: int(path.name.split("-")[0]))
 each_chapter = pytest.mark.parametrize("chapter", CHAPTERS, ids=lambda path: path.stem)
 
 

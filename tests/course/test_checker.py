@@ -281,13 +281,31 @@ def test_an_endless_loop_is_stopped(place, run, edited, monkeypatch):
     assert status == 1 and "while True: pass" in output and "never end" in output
 
 
+@pytest.mark.parametrize(
+    ("name", "old", "new", "message"),
+    [
+        ("descend", "w = w - lr", "w -= lr", "It changed its input w"),
+        ("descend", "in batches", "in list(batches)[:1]", "Wrong: the weights after"),
+        ("network", "np.maximum(x.data, 0)", "x.data", "Wrong: the logits"),
+        ("network", "grad.sum(axis=(0, 2))", "grad.mean(axis=(0, 2))", "of         b0"),
+        ("network", ") / len(labels)])", ")])", "Wrong: the gradients"),
+        ("network", "self.t += 1", "self.t = 1", "Wrong: the weights after Adam"),
+        ("network", "np.maximum(", "__import__('minidl').maximum(", "calls minidl's own"),
+        ("network", "def step(", "def steps(", "has no method step of its own"),
+    ],
+)
+def test_mistakes_in_the_first_and_the_last_exercise(name, old, new, message, run, edited):
+    status, output = run(name, edited(name, old, new))
+    assert status == 1 and message in output
+
+
 def test_an_answer_may_be_a_class_or_a_function(course, capsys):
     for name, defined in [("im2col", "MyBackend"), ("kaiming", "kaiming_std")]:
         answer = runpy.run_path(str(course / "solutions" / f"{name}.py"))[defined]
         assert minidl.course.check(name, answer, train=False) is True
     assert minidl.course.check("im2col", minidl.Backend()) is False
     assert "must be `class MyBackend(minidl.Backend)`" in capsys.readouterr().out
-    with pytest.raises(ValueError, match=r"exercises are softsign, .*got 'im2cols'"):
+    with pytest.raises(ValueError, match=r"exercises are descend, .*got 'im2cols'"):
         minidl.course.check("im2cols", answer)
 
 

@@ -5,13 +5,15 @@ import runpy
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 
 import minidl
-from minidl.course import engine, kernels, learning, training
+from minidl.course import descent, engine, kernels, learning, network, training
 from minidl.data import Dataset
 
 METHODS = {
+    "descend": ["descend"],
     "softsign": ["forward", "backward"],
     "scale": ["forward", "backward"],
     "im2col": ["im2col"],
@@ -25,6 +27,7 @@ METHODS = {
     "batch_norm": ["forward", "backward"],
     "adam": ["update"],
     "fold": ["fold"],
+    "network": ["step"],
 }
 
 
@@ -52,7 +55,9 @@ def test_a_solution_passes_and_trains(name, run, course, few_digits):
     assert status == 0, output
     assert accuracy_in(output) > 65
     for method in METHODS[name]:
-        least = {"kaiming": 3, "fold": 1}.get(name, 24)  # once a layer, or once a step
+        least = {"descend": 1, "kaiming": 3, "fold": 1}.get(
+            name, 24
+        )  # once a layer, or once a step
         assert int(re.search(rf"Your {method} ran (\d+) time", output)[1]) >= least
 
 
@@ -67,6 +72,8 @@ def test_a_prepared_file_is_not_started(name, run):
 @pytest.mark.parametrize(
     ("exercise", "name", "old", "new"),
     [
+        (descent.DESCEND, "descend", "return w", "return 0 * w"),
+        (network.NETWORK, "network", "weight -= self.lr", "weight += self.lr"),
         (kernels.IM2COL, "im2col", "return cols", "return np.zeros_like(cols)"),
         (engine.BACKPROPAGATE, "backpropagate", "{loss: grad}", "{loss: -grad}"),
         (learning.MATMUL, "matmul", "grad @ w.T, x.T @ grad", "0 * x, 0 * w"),
@@ -101,3 +108,27 @@ def test_the_command_needs_no_extra_and_prints_what_the_course_shows(course, tmp
     readme = (course.parents[1] / "docs" / "course" / "README.md").read_text("utf-8")
     assert output[: output.index("Accuracy")] in readme
     assert accuracy_in(output) == pytest.approx(accuracy_in(readme), abs=2)
+
+
+def test_the_last_solution_runs_without_minidl(course, tmp_path):
+    program = f"""import runpy, sys, numpy as np
+sys.modules["minidl"] = None
+rng = np.random.default_rng(0)
+weights = [rng.normal(size=shape) for shape in [(4, 1, 3, 3), 4, (3, 16), 3]]
+model = runpy.run_path({str(course / "solutions" / "network.py")!r})["Network"](weights, 0.1)
+images, labels = rng.normal(size=(6, 1, 6, 6)), np.arange(6) % 3
+for _ in range(50):
+    model.step(images, labels)
+assert (model.logits(images).argmax(1) == labels).all()"""
+    subprocess.run([sys.executable, "-c", program], cwd=tmp_path, check=True)
+
+
+def test_other_digits_can_be_trained_on(run, course, tmp_path, capsys):
+    digits = minidl.data.load("sample")[0]
+    np.savez(tmp_path / "few.npz", images=digits.images[:500], labels=digits.labels[:500])
+    np.savez(tmp_path / "cut.npz", images=digits.images[:50, :20], labels=digits.labels[:50])
+    solution = course / "solutions" / "kaiming.py"
+    assert "on 450 digits" in run("kaiming", solution, "--data", tmp_path / "few.npz")[1]
+    with pytest.raises(SystemExit):
+        run("kaiming", solution, "--data", tmp_path / "cut.npz")
+    assert "28x28 grey images" in capsys.readouterr().err

@@ -61,6 +61,11 @@ class Canvas:
             f'stroke="{strong}" {paint}/>'
         )
 
+    def dot(self, x: float, y: float, colour: str) -> None:
+        self.parts.append(
+            f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3.5" fill="{COLOURS[colour][0]}"/>'
+        )
+
     def rule(self, x: float, top: float, bottom: float) -> None:
         """A thin upright line between two panels."""
         self.parts.append(f'<path d="M{x:g} {top:g}V{bottom:g}" stroke="{RULE}"/>')

@@ -7,7 +7,7 @@ import numpy as np
 
 import minidl
 from canvas import Canvas
-from learning import depth, normalise, order, passes, softmax, valley
+from learning import assembly, depth, descent, normalise, order, passes, softmax, valley
 from minidl.explain import Tape
 from minidl.nn import functional as F
 
@@ -224,8 +224,8 @@ def memory() -> Canvas:
     return c
 
 
-PICTURES = [tape, broadcasting, im2col, col2im, pooling, memory]
-PICTURES += [order, softmax, depth, normalise, valley, passes]
+PICTURES = [descent, tape, broadcasting, im2col, col2im, pooling, memory]
+PICTURES += [order, softmax, depth, normalise, valley, passes, assembly]
 COURSE = Path(__file__).resolve().parents[3] / "docs" / "course"
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""The pictures of chapters 7 to 12."""
+"""The pictures of chapter 0, and of chapters 7 to 13."""
 
 import numpy as np
 
@@ -6,6 +6,29 @@ import minidl
 from canvas import Canvas
 from minidl import nn, optim
 from minidl.nn import functional as F
+
+
+def descent() -> Canvas:
+    points = np.random.default_rng(0).normal(size=(200, 2))
+    labels = np.sign(points[:, 1] - 2 * points[:, 0])
+    w = nn.Parameter(minidl.tensor([1.0, 0.5], dtype="float64"))
+    optimizer = optim.SGD([w], 0.2)
+    c = Canvas(300, "Gradient descent turns a line until it parts two kinds of points")
+    for step in range(11):
+        loss = ((points @ w - labels) ** 2).mean()
+        if step in (0, 2, 3, 10):
+            centre = np.array([115 + 210 * (0, 2, 3, 10).index(step), 150])
+            for point, label in zip(points[:80], labels, strict=False):
+                c.dot(*(centre + 36 * point * [1, -1]), "orange" if label > 0 else "blue")
+            normal = w.numpy() / np.linalg.norm(w.numpy()) * [1, -1]  # the picture's y points down
+            c.line([centre + side * 98 * normal[::-1] * [1, -1] for side in (1, -1)], "ink")
+            c.arrow(*centre, *(centre + 48 * normal).round(), "ink")
+            c.text(centre[0], 28, f"step {step}: loss {loss.item():.2f}", style="bold")
+        optimizer.zero_grad()
+        loss.backward()
+        optimizer.step()
+    c.text(430, 276, "The arrow is the direction of w. On its side, the model says orange", "grey")
+    return c
 
 
 def order() -> Canvas:
@@ -135,4 +158,33 @@ def passes() -> Canvas:
     c.text(
         480, 114, "Each arrow writes the whole result to memory, and reads it back", "grey", "small"
     )
+    return c
+
+
+def assembly() -> Canvas:
+    c = Canvas(290, "The network, with the chapter from which each part comes")
+    x, parts = minidl.zeros(1, 1, 28, 28), []
+    for channels in (8, 16):
+        x = nn.Conv2D(x.shape[1], channels, 5)(x)
+        parts.append(("conv", "chapters 2 to 4", str(x.shape[1:])))
+        x = F.max_pool(x, 2)
+        parts.append(("pool, relu", "chapter 5", str(x.shape[1:])))
+    parts += [("dense", "chapter 8", "(10,)"), ("loss", "chapter 8", "()")]
+    for index, (name, chapter, shape) in enumerate(parts):
+        left = 20 + 140 * index
+        c.box(left, 24, 118, 96, "blue")
+        c.text(left + 59, 46, name, style="bold")
+        c.text(left + 59, 73, shape)
+        c.text(left + 59, 100, chapter, "grey", "small")
+        if index:
+            c.arrow(left - 20, 72, left - 2, 72, "blue")
+    c.arrow(779, 126, 779, 194, "orange")
+    c.box(440, 200, 398, 64, "orange")
+    c.text(639, 221, "backpropagate", style="bold")
+    c.text(639, 245, "chapter 7: a gradient for each weight", "grey", "small")
+    c.arrow(434, 232, 344, 232, "orange")
+    c.box(20, 200, 318, 64, "green")
+    c.text(179, 221, "Adam", style="bold")
+    c.text(179, 245, "chapter 11: new weights for the next batch", "grey", "small")
+    c.arrow(79, 194, 79, 126, "green")
     return c
