@@ -1,5 +1,7 @@
 """Fixtures that every test can use."""
 
+import shutil
+
 import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
@@ -56,7 +58,23 @@ def rng():
     return np.random.default_rng(0)
 
 
+@pytest.fixture(scope="module")
+def chromium():
+    """A headless browser that makes no requests of its own."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    names = ("chromium", "chromium-browser", "google-chrome")
+    path = next(filter(None, map(shutil.which, names)), None)
+    if path is None:
+        pytest.skip("Chromium is not on PATH")
+    features = ["background-networking", "component-update", "gpu", "quic", "sync"]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(
+            executable_path=path, args=[f"--disable-{x}" for x in features]
+        )
+
+
 def pytest_addoption(parser):
+    parser.addoption("--site", help="the folder that examples/course/build_site.py has built")
     parser.addoption("--no-skips", action="store_true", help="fail if any test is skipped")
 
 

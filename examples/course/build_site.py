@@ -28,7 +28,7 @@ def build_site(site: Path, answers: str = "exercises") -> None:
     """Build in a scratch folder, so that a failure leaves an earlier site whole."""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        write_notebooks(scratch / "files", answers)
+        write_notebooks(scratch / "files", answers, kernel="python")
         pyodide = scratch / "static" / "pyodide"
         fetch_pyodide(pyodide)
         kernel = {
@@ -37,7 +37,7 @@ def build_site(site: Path, answers: str = "exercises") -> None:
         }
         settings = {
             "appName": "Inside minidl",
-            "appUrl": "./lab?path=README.ipynb",
+            "disabledExtensions": ["jupyterlab-jupytext"],  # it needs a server
             "litePluginSettings": {PYODIDE_KERNEL_PLUGIN_ID: kernel},
         }
         _write_json(scratch / "jupyter-lite.json", {"jupyter-config-data": settings})
@@ -116,3 +116,4 @@ if __name__ == "__main__":
         parser.error(f"{site} holds something other than an earlier site. Name a new folder")
     build_site(site, "solutions" if options.solutions else "exercises")
     print(f"Serve it with: python -m http.server --bind 127.0.0.1 --directory {site}")
+    print("Then open http://127.0.0.1:8000/lab/index.html?path=README.ipynb")

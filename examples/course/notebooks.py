@@ -13,7 +13,6 @@ from minidl.course.marking import CELL_TITLE
 HERE = Path(__file__).resolve().parent
 ROOT = HERE.parents[1]
 CHAPTERS = ROOT / "docs" / "course"
-KERNEL = {"name": "python3", "display_name": "Python 3", "language": "python"}
 INTRODUCTION = """# Inside minidl
 
 Open a chapter, and run its cells in order with Shift+Enter. Each ends with an exercise: fill in its
@@ -22,7 +21,7 @@ cell and run it. The cell below it checks your answer, and then trains a network
 """
 
 
-def write_notebooks(folder: Path, answers: str = "exercises") -> list[str]:
+def write_notebooks(folder: Path, answers: str = "exercises", kernel: str = "python3") -> list[str]:
     """Returns the names of the notebooks that were already there. They may hold work, and stay."""
     folder.mkdir(parents=True, exist_ok=True)
     table = re.search(r"^\| chapter .*?\n\n", _read(CHAPTERS / "README.md"), re.S | re.M)
@@ -32,7 +31,9 @@ def write_notebooks(folder: Path, answers: str = "exercises") -> list[str]:
     kept = []
     for name, text in sorted(pages.items()):
         notebook = jupytext.reads(_as_cells(_with_local_links(text, folder), answers), fmt="md")
-        notebook.metadata = {"kernelspec": KERNEL}
+        notebook.metadata = {
+            "kernelspec": {"name": kernel, "display_name": "Python", "language": "python"}
+        }
         path = folder / f"{name}.ipynb"
         if path.exists():
             kept.append(path.name)

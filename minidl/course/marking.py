@@ -1,10 +1,13 @@
 """Marks submissions. Each answer runs in a process of its own, with a time limit."""
 
 import json
+import re
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+
+from minidl.course.checking import BY_NAME
 
 CELL_TITLE = "# Exercise {}. Keep this line, and your whole answer, in this cell."
 
@@ -19,7 +22,7 @@ def mark_student(name: str, folder: Path, seconds: float) -> str:
 
     Beside an untouched file there may be a finished notebook, so any of them that is right counts.
     """
-    verdicts = [mark(name, file, seconds) for file in _handed_in(folder, f"{name}.py")[:1]]
+    verdicts = []
     for notebook in _handed_in(folder, "*.ipynb"):
         try:
             cells = _answer_cells(name, notebook)
@@ -30,6 +33,11 @@ def mark_student(name: str, folder: Path, seconds: float) -> str:
             for cell in cells[-1:]:
                 (file := Path(scratch, f"{name}.py")).write_text(cell, "utf-8")
                 verdicts.append(mark(name, file, seconds))
+    # A whole checkout has other files of the same name, such as minidl/optim/adam.py.
+    definition = re.compile(rf"(class|def) {BY_NAME[name].answer_name}\b".encode())
+    files = _handed_in(folder, f"{name}.py")
+    files.sort(key=lambda file: not definition.search(file.read_bytes()))
+    verdicts += [mark(name, file, seconds) for file in files[:1]]
     return min(verdicts, key=lambda x: (x != "right", not x.startswith("Wrong")), default="missing")
 
 

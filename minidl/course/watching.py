@@ -4,7 +4,6 @@ import contextlib
 import functools
 import os
 import sys
-import sysconfig
 import time
 from collections.abc import Collection, Iterator
 from pathlib import Path
@@ -17,7 +16,7 @@ SECONDS = 5  # for one call on one small input
 ANYTHING = ("*",)  # for an exercise that may borrow nothing
 _OURS = str(Path(__file__).parents[1]) + os.sep
 _CHECKER = str(Path(__file__).parent) + os.sep
-_LIBRARIES = _OURS, str(Path(np.__file__).parent), sysconfig.get_path("stdlib"), "<frozen"
+_LIBRARIES = _OURS, *(str(Path(x.__file__ or "").parent) for x in (np, contextlib)), "<frozen"
 
 
 class Stopped(BaseException):

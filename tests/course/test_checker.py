@@ -312,11 +312,12 @@ def test_an_answer_may_be_a_class_or_a_function(course, capsys):
 def test_marking_a_folder(course, tmp_path):
     answers = {
         "=1+1/unpacked/kaiming.py": (course / "solutions" / "kaiming.py").read_text(),
+        "=1+1/kaiming.py": "# Another file of this name",
         "Zoë/kaiming.py": "def kaiming_std(shape): return 1.0",
         "exits/kaiming.py": "import os; print('Right: all.', flush=True); os._exit(0)",
     }
     for name, text in answers.items():
-        (path := tmp_path / "class" / name).parent.mkdir(parents=True)
+        (path := tmp_path / "class" / name).parent.mkdir(parents=True, exist_ok=True)
         path.write_text(text)
     shutil.copytree(course / "solutions", tmp_path / "class" / "idle" / "solutions")
     out = tmp_path / "marks.csv"

@@ -224,3 +224,20 @@ def test_a_run_without_its_data_asks_for_an_image(run, capsys):
     pillow.fromarray(np.eye(40, dtype=np.uint8) * 255).save("mine.png")
     assert main(["explain", "run", "--image", "mine.png"]) == 0
     assert "on mine.png</h1>" in (run / "explain.html").read_text("utf-8")
+
+
+@pytest.mark.parametrize("data_format", ["NCHW", "NHWC"])
+def test_class_activation_maps_sum_all_channels(data_format, rng):
+    conv = nn.Conv2D(1, 70, 2, data_format=data_format)
+    model = nn.Sequential(conv, nn.Flatten(), nn.Linear(70 * 12, 3))
+    image = rng.random((1, 4, 5) if data_format == "NCHW" else (4, 5, 1), dtype=np.float32)
+    layers = data_of(pages.model(model, image, target=2).html)["layers"]
+    maps = conv(image[None]).numpy()[0]
+    grads, axes = model[2].weight.numpy()[2].reshape(maps.shape), data_format[1:].lower()
+    expected = {
+        "Grad-CAM": np.einsum(f"{axes},c->hw", maps, np.einsum(f"{axes}->c", grads) / 12),
+        "HiResCAM": np.einsum(f"{axes},{axes}->hw", maps, grads),
+    }
+    for name, evidence in expected.items():
+        np.testing.assert_allclose(array(layers[1]["cams"][name])[0], evidence.clip(0), atol=1e-6)
+    assert layers[2]["cams"] == {}

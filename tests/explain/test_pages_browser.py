@@ -1,6 +1,6 @@
 """The pages in headless Chromium. Every test also fails on a console error or a request."""
 
-import shutil
+import re
 
 import numpy as np
 import pytest
@@ -10,46 +10,32 @@ from minidl import nn
 from minidl.explain import pages
 from minidl.nn import functional as F
 
-playwright = pytest.importorskip("playwright.sync_api")
-
-OFFLINE_FLAGS = [
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-gpu",
-    "--disable-quic",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def window():
-    names = ("chromium", "chromium-browser", "google-chrome")
-    path = next(filter(None, map(shutil.which, names)), None)
-    if path is None:
-        pytest.skip("Chromium is not on PATH")
-    with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=path, args=OFFLINE_FLAGS)
-        yield browser.new_context(viewport={"width": 1280, "height": 900}, offline=True)
+PROJECTOR = {"viewport": {"width": 1280, "height": 720}}
+PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 
 
 @pytest.fixture
-def show(window, tmp_path):
-    tab = window.new_page()
-    tab.set_default_timeout(10_000)
-    complaints, requests, path = [], [], tmp_path / "page.html"
-    tab.on("console", lambda message: complaints.append(message.text))
-    tab.on("pageerror", lambda error: complaints.append(str(error)))
-    tab.on("request", lambda request: requests.append(request.url))
+def show(chromium, tmp_path):
+    complaints, requests, path = [], set(), tmp_path / "page.html"
 
-    def show(page):
-        page.save(path)
+    def show(page, screen=PROJECTOR):
+        tab = chromium.new_page(offline=True, **screen)
+        tab.set_default_timeout(10_000)
+        tab.on("console", lambda message: complaints.append(message.text))
+        tab.on("pageerror", lambda error: complaints.append(str(error)))
+        tab.on("request", lambda request: requests.add(request.url))
+        if isinstance(page, str):
+            path.write_text(f"<!doctype html><meta charset=utf-8>{page}", "utf-8")
+        else:
+            page.save(path)
         tab.goto(path.as_uri())
         return tab
 
     yield show
-    tab.close()
+    for context in chromium.contexts:
+        context.close()
     assert complaints == []
-    assert requests == [path.as_uri()]
+    assert requests == {path.as_uri()}
 
 
 def choose(tab, **settings):
@@ -200,11 +186,175 @@ def test_nan_and_infinity_are_shown(show):
     assert tab.locator('.pictures td[data-name="y"]').all_text_contents() == ["NaN", "−∞"]  # noqa: RUF001
 
 
-def test_a_page_works_in_a_notebooks_frame(show):
-    tab = show(pages.Page("notebook", pages.upsample()._repr_html_()))
-    frame = tab.frame_locator("iframe")
-    cell(frame, "y", 0).hover()
-    assert readout(frame).startswith("y[0, 0, 0] = 1·16")
+@pytest.mark.parametrize("width", [500, 900])
+def test_a_notebooks_frame_fits_its_page(show, width):
+    tab = show(f'<div style="width: {width}px">{pages.conv()._repr_html_()}</div>')
+    frame = tab.frames[1]
+    for stride in (1, 3):
+        choose(frame, stride=stride)
+        frame.wait_for_function("() => Math.abs(innerHeight - document.body.offsetHeight) <= 2")
+    assert readout(frame).startswith("y[0, 0, 0] = ")
+    assert tab.locator("body").inner_text() == ""
+
+
+def test_a_line_of_text_stays_where_a_notebook_removes_the_frame(show):
+    tab = show(re.sub("<iframe.*</iframe>", "", pages.pool()._repr_html_(), flags=re.S))
+    assert "run this cell to see the page" in tab.locator("body").inner_text()
+
+
+ON_ONE_SCREEN = """() => {
+  const faults = [];
+  for (const radio of [...document.querySelectorAll("input")].reverse()) {
+    const before = document.querySelector(`input[name=${radio.name}]:checked`);
+    radio.click();
+    for (const view of document.querySelectorAll("input[name=view]")) {
+      view.click();
+      const { scrollWidth, scrollHeight } = document.documentElement;
+      const setting = document.querySelector("code").textContent;
+      if (scrollWidth > 1280 || scrollHeight > 720) faults.push(setting);
+    }
+    before.click();
+  }
+  return faults;
+}"""
+
+
+@pytest.mark.parametrize("function", [pages.conv, pages.pool, pages.upsample])
+def test_switches_and_product_share_a_projectors_screen(show, function):
+    assert show(function()).evaluate(ON_ONE_SCREEN) == []
+
+
+OUT_OF_REACH = """() => {
+  const faults = [];
+  for (const part of document.querySelectorAll("td, label, p.note, .frame")) {
+    part.scrollIntoView({ block: "center", inline: "center" });
+    const { left, right, width } = part.getBoundingClientRect();
+    const scrolls = part.matches(".chart .frame");
+    if (width < 20 || (!scrolls && (left < 0 || right > 390))) faults.push(part.outerHTML);
+  }
+  return document.documentElement.scrollWidth > 390 ? ["too wide"] : faults;
+}"""
+
+
+@pytest.mark.parametrize(
+    ("function", "settings"),
+    [
+        (pages.conv, {"bias": [1, 2], "padding": 2}),
+        (pages.pool, {"mode": "average", "x": np.arange(128).reshape(2, 8, 8)}),
+        (pages.upsample, {"mode": "bilinear", "scale_factor": 3}),
+    ],
+)
+def test_a_phone_reaches_every_cell(show, function, settings):
+    tab = show(function(**settings), PHONE)
+    for view, name in [("Forward", "y"), ("Backward", "dy")]:
+        choose(tab, view=view)
+        assert tab.evaluate(OUT_OF_REACH) == []
+        cell(tab, name, 1).tap()
+        assert readout(tab).startswith(f"{name}[0, 0, 1] = ")
+
+
+def small_model_page():
+    layers = nn.Conv2D(1, 32, 3), nn.ReLU(), nn.Flatten(), nn.Linear(32 * 36, 3)
+    return pages.model(nn.Sequential(*layers), minidl.rand(1, 8, 8))
+
+
+def test_a_phone_shows_the_models_pictures_and_reads_the_tapped_element(show):
+    tab = show(small_model_page(), PHONE)
+    for layer in ["All layers", "2: Flatten", "3: Linear", "0: Conv2D"]:
+        choose(tab, layer=layer)
+        assert tab.evaluate(OUT_OF_REACH) == []
+    picture = tab.locator(".card").nth(2).locator(".frame").nth(1)
+    side = picture.bounding_box()["width"] / 6
+    picture.tap(position={"x": 4.5 * side, "y": 3.5 * side})
+    assert readout(tab).startswith("value[2, 3, 4] = ")
+
+
+@pytest.mark.parametrize("screen", [PROJECTOR, PHONE])
+def test_another_layer_is_shown_from_its_top(show, screen):
+    tab = show(small_model_page(), screen)
+    choose(tab, layer="0: Conv2D")
+    tab.locator(".card").last.scroll_into_view_if_needed()
+    choose(tab, layer="1: ReLU")
+    assert 0 < tab.locator("h2.call").bounding_box()["y"] < 200
+    choose(tab, layer="3: Linear")
+    assert tab.locator(".chart h2").first.inner_text().startswith("Class scores")
+
+
+def test_the_back_button_restores_the_switches_and_the_numbers(show):
+    tab = show(pages.conv())
+    choose(tab, stride=2, view="Backward")
+    before = tab.locator("main").inner_text()
+    tab.goto("about:blank")
+    tab.go_back()
+    checked = tab.locator("label:has(:checked)").all_inner_texts()
+    assert checked == ["Backward", "3", "2", "1", "1"]
+    assert tab.locator("main").inner_text() == before
+
+
+def test_the_back_button_restores_the_layer(show):
+    tab = show(small_model_page())
+    choose(tab, layer="1: ReLU")
+    tab.goto("about:blank")
+    tab.go_back()
+    assert tab.locator("label:has(:checked)").inner_text() == "1: ReLU"
+    assert tab.locator("h2.call").inner_text() == "ReLU()"
+
+
+def test_a_column_keeps_the_filter_or_the_channel(show):
+    tab = show(pages.conv())
+    cell(tab, "y", 31).hover()
+    cell(tab, "cols", 6).hover()
+    assert readout(tab).startswith("y[1, 1, 1] = ")
+    tab = show(pages.upsample(np.arange(8).reshape(2, 2, 2)))
+    cell(tab, "y", 21).hover()
+    cell(tab, "shares", 5).hover()
+    assert readout(tab).startswith("y[1, 1, 1] = ")
+
+
+def test_a_click_holds_a_cell_until_another_click_or_a_key(show):
+    tab = show(pages.conv())
+
+    def after_pointing():
+        cell(tab, "y", 1).hover()
+        cell(tab, "y", 0).hover()
+        return readout(tab).split(" = ")[0]
+
+    cell(tab, "y", 31).click()
+    assert after_pointing() == "y[1, 1, 1]"
+    cell(tab, "y", 32).click()
+    assert after_pointing() == "y[1, 1, 2]"
+    cell(tab, "y", 32).click()
+    assert after_pointing() == "y[0, 0, 0]"
+    cell(tab, "y", 31).click()
+    tab.keyboard.press("Escape")
+    assert after_pointing() == "y[0, 0, 0]"
+
+
+def test_the_bias_and_the_inputs_of_a_weights_gradient_are_drawn(show):
+    x = np.arange(1, 13).reshape(3, 4)
+    tab = show(pages.conv(x, np.ones((2, 1, 2, 2)), [5, -7], padding=0))
+    cell(tab, "y", 6).hover()
+    assert (shown(tab, "b"), shown(tab, "b", ".partner")) == ([5, -7], [-7])
+    choose(tab, view="Backward")
+    assert shown(tab, "db") == np.reshape(shown(tab, "dy"), (2, 6)).sum(1).tolist()
+    cell(tab, "dw", 7).hover()
+    met = shown(tab, "x", ".window")
+    assert met == x[1:, 1:].ravel().tolist()
+    assert [np.dot(met, shown(tab, "dy", ".partner"))] == shown(tab, "dw", ".picked")
+
+
+def test_grad_cam_of_the_last_feature_maps_opens_the_page(show):
+    model = nn.Sequential(nn.Conv2D(1, 3, 3), nn.ReLU(), nn.GlobalAvgPool2D(), nn.Linear(3, 2))
+    nn.init.constant_(model[0].bias, 1.0)
+    model[3].weight = nn.Parameter(minidl.tensor([[0, 0, 0], [1, 2, -0.25]]))
+    image = minidl.rand(1, 5, 5)
+    tab = show(pages.model(model, image, target=1))
+    assert "1: ReLU" in tab.locator(".cams h2").inner_text()
+    tab.locator(".cams .frame").first.hover()
+    name, number = readout(tab).split(" = ")
+    expected = model[:2](image[None])[0, :, 1, 1] @ model[3].weight[1] / 9
+    assert name == "Grad-CAM[0, 1, 1]"
+    assert 0 < float(number) == pytest.approx(expected.item(), abs=1e-4)
 
 
 def test_model_page_reads_out_the_models_numbers(show, rng):

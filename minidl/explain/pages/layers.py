@@ -1,4 +1,4 @@
-"""The page that follows one image through a model: filters, feature maps and gradients."""
+"""The page that follows one image through a model: filters, feature maps, gradients, Grad-CAM."""
 
 import base64
 import functools
@@ -48,7 +48,7 @@ def model(
     target: int | None = None,
     title: str = "Inside the model",
 ) -> Page:
-    """A page with a classifier's filters, and one image's feature maps and gradients.
+    """A page with a classifier's filters, and one image's feature maps, gradients and Grad-CAM.
 
     `image` is uint8 `(H, W)` or `(H, W, C)`, or floats as the model takes them, less the batch
     axis: `(C, H, W)`. A side is at most 256. `label` is its true class, if known. The gradients are
@@ -75,6 +75,7 @@ def model(
                 "kind": type(module).__name__,
                 "call": repr(module) if isinstance(module, nn.Layer) else None,
                 "filters": _filters(module, picture["values"]["fullShape"]),
+                "cams": _class_activation_maps(output, gradient, channels_last),
                 **_maps(output, gradient, channels_last, budget),
             }
         )
@@ -155,6 +156,25 @@ def _maps(x: Tensor, gradient: Tensor, channels_last: bool, budget: int | None) 
         return _packed(array, min(max(affordable, 1), MAX_CHANNELS))
 
     return {"shape": x.shape, "values": packed(x.numpy()), "gradient": packed(gradient.numpy())}
+
+
+def _class_activation_maps(maps: Tensor, gradient: Tensor, channels_last: bool) -> dict[str, Any]:
+    """Where the feature maps speak for the class, as `(1, H, W)`. Empty for a layer without places.
+
+    Grad-CAM (Selvaraju et al., 2017) weights each map by its mean gradient. That mean loses what a
+    dense layer makes of each place, so HiResCAM (Draelos and Carin, 2020) leaves it out.
+    """
+    if maps.ndim != 4 or len(maps) != 1:
+        return {}
+    channel_axis = -1 if channels_last else 0
+    values, grads = (np.moveaxis(x.numpy()[0], channel_axis, 0) for x in (maps, gradient))
+    if values[0].size == 1:
+        return {}
+    weights = {"Grad-CAM": grads.mean(axis=(1, 2), keepdims=True), "HiResCAM": grads}
+    return {
+        name: _packed(np.maximum((weight * values).sum(axis=0, keepdims=True), 0))
+        for name, weight in weights.items()
+    }
 
 
 def _filters(module: nn.Module, image_shape: tuple[int, ...]) -> dict[str, Any] | None:

@@ -25,10 +25,13 @@ class Page:
             file.write(self.html.encode(errors="replace"))
 
     def _repr_html_(self) -> str:
-        # The frame keeps our styles and scripts apart from the notebook's.
+        # The frame keeps our styles and scripts apart from the notebook's. A notebook that is not
+        # trusted removes it, and then the line of text stays.
         return (
+            f"<div><p>{html.escape(self.title)}: run this cell to see the page.</p>"
             f'<iframe title="{html.escape(self.title)}" srcdoc="{html.escape(self.html)}" '
-            'sandbox="allow-scripts" style="width: 100%; height: 880px; border: 0"></iframe>'
+            f'sandbox="allow-scripts" onload="{html.escape(_asset("frame.js"))}" '
+            'style="width: 100%; height: 640px; border: 0"></iframe></div>'
         )
 
 

@@ -34,7 +34,7 @@ def conv(
     weight = weight_for(kernel_size)
     y = F.conv(x, weight, bias, stride, padding, dilation)
     dy = _example_gradient(y, [-2, -1, 1, 2, 3])
-    dx, dw = grad(y, [x, weight], gradient=dy)
+    dx, dw, *db = grad(y, [x, weight] if bias is None else [x, weight, bias], gradient=dy)
 
     window = windows.sliding("conv", x.shape[2:], kernel_size, stride, padding, dilation)
     filters = len(weight)
@@ -53,6 +53,7 @@ def conv(
         "dcols": _array(dcols),
         "dx": _array(_padded(dx, window)),
         "dw": _array(dw),
+        "db": _array(db[0]) if db else None,
     }
 
 

@@ -10,6 +10,8 @@ class Board {
     this.onPoint = onPoint;
     this.cells = new Map();
     this.marked = [];
+    this.pointed = null;
+    this.held = null;
   }
 
   /** An array's last two axes as images, side by side. `words` name the axes before them. */
@@ -28,6 +30,13 @@ class Board {
     if (outer[1] > 1) planes.style.gridTemplateColumns = `repeat(${outer[1]}, auto)`;
     planes.classList.toggle("by-filter", outer[1] > 1);
     return evenColumns(element("section", element("h2", title), planes))[0];
+  }
+
+  /** An array of one axis, as a column. */
+  vector(name, title) {
+    const rows = this.indices(name).map((index) => [index]);
+    const table = element("div.planes", this.table(name, title, rows));
+    return evenColumns(element("section", element("h2", title), table))[0];
   }
 
   /** An array with all axes but the first flattened. */
@@ -75,11 +84,25 @@ class Board {
     cell.tabIndex = -1;
     Object.assign(cell.dataset, { name, index });
     cell.classList.toggle("zero", this.value(name, index) === 0);
-    for (const type of ["pointermove", "focus"]) {
-      cell.addEventListener(type, () => this.onPoint(name, index));
-    }
+    const point = () => {
+      this.pointed = cell;
+      this.onPoint(name, index);
+    };
+    cell.addEventListener("pointermove", () => this.held || point());
+    cell.addEventListener("focus", point);
+    cell.addEventListener("click", () => {
+      this.hold(this.held === cell ? null : cell);
+      point();
+    });
     this.cells.set(`${name} ${index}`, [...this.find(name, [index]), cell]);
     return cell;
+  }
+
+  /** Keep to `cell` wherever the pointer goes. Null lets go. */
+  hold(cell) {
+    this.held?.classList.remove("held");
+    this.held = cell;
+    cell?.classList.add("held");
   }
 
   find(name, indices) {

@@ -7,6 +7,7 @@ const views = {
       board.images("x", "Input x", ["channel"]),
       "∗",
       board.images("w", "Filters w", ["filter", "channel"]),
+      ...(board.scene.b ? ["+", board.vector("b", "Bias b")] : []),
       "=",
       board.images("y", "Output y", ["filter"]),
     );
@@ -19,12 +20,16 @@ const views = {
     );
     windows.showPadding("x", "cols", []);
 
+    let lastFilter = 0; // a column of cols belongs to every filter
+
     function explainProduct(filter, window) {
+      lastFilter = filter;
       const output = filter * windows.count + window;
       const weights = range(windows.rows, filter * windows.rows);
       const entries = windows.column(window);
       board.mark("picked", "y", [output]);
       board.mark("partner", "w", weights);
+      board.mark("partner", "b", [filter]);
       board.mark("window", "cols", entries);
       board.mark("window", "x", windows.cellsOf(entries));
       const terms = weights.map(
@@ -38,19 +43,28 @@ const views = {
 
     function explainWeight(weight) {
       const entries = windows.row(weight % windows.rows);
+      lastFilter = Math.floor(weight / windows.rows);
       board.mark("picked", "w", [weight]);
       board.mark("window", "cols", entries);
       board.mark("window", "x", windows.cellsOf(entries));
-      board.mark("partner", "y", windows.row(Math.floor(weight / windows.rows)));
+      board.mark("partner", "y", windows.row(lastFilter));
       return [
         board.equation("w", weight, ""),
         "Every window shares this weight. It meets one row of cols.",
       ];
     }
 
+    function explainBias(filter) {
+      lastFilter = filter;
+      board.mark("picked", "b", [filter]);
+      board.mark("partner", "y", windows.row(filter));
+      return [board.equation("b", filter, ""), "It is added to every output of its filter."];
+    }
+
     const explain = {
+      b: explainBias,
       y: (output) => explainProduct(Math.floor(output / windows.count), output % windows.count),
-      cols: (entry) => explainProduct(0, entry % windows.count),
+      cols: (entry) => explainProduct(lastFilter, entry % windows.count),
       x: (cell) => windows.explainCopies(cell, (entry) => outputsAt(board, entry % windows.count)),
       w: explainWeight,
     };
@@ -60,9 +74,12 @@ const views = {
   backward(board) {
     const windows = new Windows(board);
     const pictures = picturesRow(
+      board.images("x", "Input x", ["channel"]),
+      "",
       board.images("dx", "dx = col2im(dcols)", ["channel"]),
       "",
       board.images("dw", "dw = dy @ cols.T", ["filter", "channel"]),
+      ...(board.scene.db ? ["", board.vector("db", "db")] : []),
       "←",
       board.images("dy", "Incoming gradient dy", ["filter"]),
     );
@@ -72,6 +89,7 @@ const views = {
       board.matrix("dy", "dy as rows"),
       board.matrix("dcols", "dcols = w.T @ dy"),
     );
+    windows.showPadding("x", "cols", []);
     windows.showPadding("dx", "dcols", ["dx"]);
 
     function explainColumn(output) {
@@ -109,6 +127,7 @@ const views = {
       const outputs = windows.row(Math.floor(weight / windows.rows));
       board.mark("picked", "dw", [weight]);
       board.mark("window", "w", [weight]);
+      board.mark("window", "x", windows.cellsOf(entries));
       board.mark("partner", "dy", outputs);
       const terms = outputs.map(
         (dy, i) => `${board.term("dy", dy)}·${board.term("cols", entries[i])}`,
@@ -118,9 +137,24 @@ const views = {
       return [board.equation("dw", weight, terms.join(" + ")), note];
     }
 
+    function explainBias(filter) {
+      const outputs = windows.row(filter);
+      board.mark("picked", "db", [filter]);
+      board.mark("partner", "dy", outputs);
+      const sum = outputs.map((dy) => board.term("dy", dy)).join(" + ");
+      const note = "A bias was added to every output of its filter, so its gradient is their sum.";
+      return [board.equation("db", filter, sum), note];
+    }
+
+    function explainInput(cell) {
+      board.mark("window", "x", [cell]);
+      return windows.explainOverlap(cell, (entry) => outputsAt(board, entry % windows.count));
+    }
+
     const explain = {
-      dx: (cell) =>
-        windows.explainOverlap(cell, (entry) => outputsAt(board, entry % windows.count)),
+      x: explainInput,
+      dx: explainInput,
+      db: explainBias,
       dy: explainColumn,
       dcols: explainEntry,
       dw: explainWeight,

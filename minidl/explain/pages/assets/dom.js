@@ -1,6 +1,8 @@
 // What every page uses. Strings only ever become text nodes, so no label is read as markup.
 
 const data = JSON.parse(document.getElementById("data").textContent);
+const isFramed = window.parent !== window; // as in a notebook
+const narrowScreen = matchMedia("(max-width: 700px)");
 
 /** `element("p.note", "some text", child)` makes `<p class="note">`. Nulls are left out. */
 function element(selector, ...children) {
@@ -38,6 +40,12 @@ function numberText(value, decimals = 4) {
   return text.replace("Infinity", "∞").replaceAll("-", "−");
 }
 
+/** The choice that the switch `name` had before the Back button led here, or else `start`. */
+function restored(name, start) {
+  const isReturn = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
+  return (isReturn ? history.state?.[name] : null) ?? start;
+}
+
 /** A group of radio buttons. `labels` are strings or elements. `onChange` gets an index. */
 function choices(name, labels, start, onChange) {
   const buttons = labels.map((label, index) => {
@@ -45,8 +53,12 @@ function choices(name, labels, start, onChange) {
       type: "radio",
       name,
       checked: index === start,
+      autocomplete: "off", // or the browser restores the button, and tells no script
     });
-    input.addEventListener("change", () => onChange(index));
+    input.addEventListener("change", () => {
+      if (!isFramed) history.replaceState({ ...history.state, [name]: index }, "");
+      onChange(index);
+    });
     return element("label", input, label);
   });
   const group = element("div.choices", buttons);

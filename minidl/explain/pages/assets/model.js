@@ -1,7 +1,7 @@
 // The page of a model: the image and the prediction, a list of layers, and the chosen layer.
 
 const OVERVIEW_CHANNELS = 6;
-const HINT = "Point at a picture, or use Tab and the arrow keys, to read a number.";
+const HINT = "Point at a picture or tap it to read a number, or use the keys.";
 
 const readout = element("p.readout", HINT);
 readout.setAttribute("role", "status");
@@ -11,6 +11,7 @@ const layers = data.layers.map((layer) => ({
   values: new Picture("value", layer.values),
   gradient: new Picture("gradient", layer.gradient),
   filters: layer.filters ? new Picture("weight", layer.filters) : null,
+  cams: Object.entries(layer.cams ?? {}).map(([name, packed]) => new Picture(name, packed)),
 }));
 const targetName = data.classes[data.target];
 
@@ -62,6 +63,23 @@ function prediction() {
   );
 }
 
+function classActivationMaps(layer) {
+  if (!layer?.cams.length) return [];
+  const figures = layer.cams.map((cam) =>
+    element(
+      "figure",
+      element("figcaption.note", cam.high ? cam.name : `${cam.name}: none`),
+      cam.over(photograph()),
+    ),
+  );
+  const note =
+    "Orange marks evidence: the sum of the layer's feature maps, each weighted by its gradient. " +
+    "Grad-CAM takes each map's mean gradient. HiResCAM takes that of each place, which is more " +
+    "faithful if a dense layer reads the places.";
+  const title = element("h2", `Evidence for “${targetName}” in `, ...layerTitle(layer));
+  return [element("section.cams", figures, element("div", title, element("p.note", note)))];
+}
+
 function overview() {
   const sample = (layer, picture) => {
     if (!isMaps(layer)) return picture.bars();
@@ -81,6 +99,7 @@ function overview() {
     "Lighter is higher, and among colours grey is zero. " +
     "Choose a layer for its filters and all its channels.";
   return [
+    ...classActivationMaps(layers.findLast((layer) => layer.cams.length)),
     element("p.note", note),
     element(
       "div.overview",
@@ -130,7 +149,7 @@ function unitCharts({ values, gradient, filters }, isLast) {
       data.classes.map((name) => element("span", name)),
     );
   const charts = [
-    ["Values", values],
+    [hasNames ? "Class scores" : "Values", values],
     ["Gradients", gradient],
   ].map(([title, picture]) =>
     element(
@@ -173,14 +192,22 @@ function detail(layer) {
     values.legend(`${filters ? "Middle" : "Left"}: feature map`),
     gradient.legend("Right: gradient, by its square root"),
   );
-  return [...head, legends, ...channelCards(layer)];
+  return [...head, ...classActivationMaps(layer), legends, ...channelCards(layer)];
 }
 
-const stage = element("div.stage", overview());
-const menu = choices("layer", ["All layers", ...layers.map(layerTitle)], 0, (index) => {
+function show(index) {
   readout.textContent = HINT;
   stage.replaceChildren(...(index ? detail(layers[index - 1]) : overview()));
+}
+
+const stage = element("div.stage");
+const column = element("div", readout, stage);
+const first = restored("layer", 0);
+const menu = choices("layer", ["All layers", ...layers.map(layerTitle)], first, (index) => {
+  show(index);
+  // A new layer is read from its top. On a narrow screen that lies below the menu.
+  const { top } = column.getBoundingClientRect();
+  if (top < 0 || narrowScreen.matches) scrollBy(0, top);
 });
-document.body.append(
-  element("main", element("aside", prediction(), menu), element("div", readout, stage)),
-);
+show(first);
+document.body.append(element("main", element("aside", prediction(), menu), column));

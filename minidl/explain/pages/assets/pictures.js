@@ -22,7 +22,7 @@ class Picture {
     this.values = new Float32Array(bytes.buffer);
     const finite = this.values.filter(Number.isFinite);
     this.high = finite.reduce((most, value) => Math.max(most, Math.abs(value)), 0);
-    this.isSigned = name !== "value" || finite.some((value) => value < 0);
+    this.isSigned = ["weight", "gradient"].includes(name) || finite.some((value) => value < 0);
     this.low = this.isSigned ? -this.high : 0;
     this.colours = this.isSigned ? SIGNED : GREYS;
   }
@@ -65,6 +65,15 @@ class Picture {
     return this.readable(canvas, height, width, start);
   }
 
+  /** The array as a glow over `photograph`, a canvas, to whose size it is stretched. */
+  over(photograph) {
+    const [height, width] = this.shape.slice(-2);
+    const opacity = (cell) => (210 * this.values[cell]) / (this.high || 1);
+    const glow = paint(height, width, (cell) => [255, 110, 0, opacity(cell)]);
+    glow.dataset.name = this.name;
+    return this.readable(element("div.glow", photograph, glow), height, width, 0);
+  }
+
   /** A one-axis array as bars that rise or fall from zero. */
   bars() {
     const bars = [...this.values].map((value) => {
@@ -77,7 +86,9 @@ class Picture {
     });
     const chart = element(this.low < 0 ? "div.bars.signed" : "div.bars", bars);
     chart.dataset.name = this.name;
-    return this.readable(chart, 1, bars.length, 0);
+    const frame = this.readable(chart, 1, bars.length, 0);
+    frame.style.setProperty("--units", bars.length);
+    return frame;
   }
 
   /** Wrap a drawing so that the pointer or the arrow keys read out its cells. */
@@ -98,23 +109,26 @@ class Picture {
     frame.addEventListener("keydown", (event) =>
       move(...(arrowTarget(event, ...here, rows, columns) ?? here)),
     );
-    frame.addEventListener("pointermove", ({ clientX, clientY }) => {
+    const follow = ({ clientX, clientY }) => {
       const box = frame.getBoundingClientRect();
       const cell = (share, count) => Math.max(0, Math.min(Math.floor(share * count), count - 1));
       move(
         cell((clientY - box.top) / box.height, rows),
         cell((clientX - box.left) / box.width, columns),
       );
-    });
+    };
+    frame.addEventListener("pointermove", follow);
+    frame.addEventListener("pointerdown", follow); // a finger does not move before it taps
     return frame;
   }
 }
 
-/** A canvas with one pixel a cell. `colourOf(cell)` gives red, green and blue from 0 to 255. */
+/** A canvas with one pixel a cell. `colourOf(cell)` gives RGB or RGBA, from 0 to 255. */
 function paint(height, width, colourOf) {
   const canvas = Object.assign(element("canvas"), { width, height });
   const pixels = new ImageData(width, height);
-  for (const cell of range(height * width)) pixels.data.set([...colourOf(cell), 255], 4 * cell);
+  pixels.data.fill(255);
+  for (const cell of range(height * width)) pixels.data.set(colourOf(cell), 4 * cell);
   canvas.getContext("2d").putImageData(pixels, 0, 0);
   return canvas;
 }

@@ -5,17 +5,20 @@ class Shares {
   constructor(board) {
     this.board = board;
     [this.inputs, this.outputs] = board.scene.shares.shape;
+    this.channel = 0; // the last one that was pointed at, since the matrix serves them all
   }
 
   /** The links of an output cell: each is an entry of the matrix and an input cell. */
   ofOutput(output) {
-    const cells = range(this.inputs, Math.floor(output / this.outputs) * this.inputs);
+    this.channel = Math.floor(output / this.outputs);
+    const cells = range(this.inputs, this.channel * this.inputs);
     return this.links(range(this.inputs, output % this.outputs, this.outputs), cells);
   }
 
   /** The links of an input cell. */
   ofInput(input) {
-    const cells = range(this.outputs, Math.floor(input / this.inputs) * this.outputs);
+    this.channel = Math.floor(input / this.inputs);
+    const cells = range(this.outputs, this.channel * this.outputs);
     return this.links(range(this.outputs, (input % this.inputs) * this.outputs), cells);
   }
 
@@ -75,7 +78,7 @@ const views = {
 
     const explain = {
       y: explainOutput,
-      shares: (entry) => explainOutput(entry % shares.outputs),
+      shares: (entry) => explainOutput(shares.channel * shares.outputs + (entry % shares.outputs)),
       x: explainInput,
     };
     return { pictures, matrices, explain, start: ["y", board.middle("y")] };
@@ -112,7 +115,8 @@ const views = {
 
     const explain = {
       dx: explainInput,
-      shares: (entry) => explainInput(Math.floor(entry / shares.outputs)),
+      shares: (entry) =>
+        explainInput(shares.channel * shares.inputs + Math.floor(entry / shares.outputs)),
       dy: explainOutput,
     };
     return { pictures, matrices, explain, start: ["dx", board.middle("dx")] };
