@@ -16,7 +16,7 @@ from minidl.tensor import Tensor
 
 EPOCHS, BATCH_SIZE = 2, 50
 # Seconds for 200 steps, since a right answer made of Python loops could take an hour.
-PATIENCE = 300 if sys.platform == "emscripten" else 30
+PATIENCE = 120 if sys.platform == "emscripten" else 30
 
 Batches: TypeAlias = Iterable[tuple[Tensor, Tensor]]
 Classifier: TypeAlias = Callable[[Tensor], Tensor]  # from images to logits

@@ -34,7 +34,8 @@ class Canvas:
         ]
 
     def svg(self) -> str:
-        return "\n".join([*self.parts, "</svg>\n"])
+        """In ASCII, because JupyterLite shows no picture that has other characters."""
+        return "\n".join([*self.parts, "</svg>\n"]).encode("ascii", "xmlcharrefreplace").decode()
 
     def text(self, x: float, y: float, words: str, colour: str = "ink", style: str = "") -> None:
         """Words centred on `(x, y)`. `style` may hold "bold", "small", "left" and "right"."""
