@@ -57,7 +57,7 @@ def _with_local_links(text: str, folder: Path) -> str:
         copy = re.sub("^docs/course/", "pictures/", re.sub("^minidl/", "source/", place))
         (folder / copy).parent.mkdir(parents=True, exist_ok=True)
         shutil.copyfile(target, folder / copy)
-        return f"[{words}]({copy})"
+        return f"[{words.strip('`')}]({copy})"  # JupyterLab does not colour code as a link
 
     # Only outside code blocks, where `f[i](x)` would look like a link.
     parts = re.split(r"(^```.*?^```\n)", text, flags=re.S | re.M)
