@@ -9,11 +9,15 @@ def is_terminal() -> bool:
     return bool(sys.stderr and sys.stderr.isatty())
 
 
+def is_notebook() -> bool:
+    """Whether this runs in a Jupyter kernel. Having imported one's modules is not enough."""
+    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+
+
 def progress_bar(title: str, batches: int, wanted: bool, done: int = 0) -> Any:
     """A tqdm bar that clears itself when it closes."""
     from tqdm import tqdm  # here, because importing it takes time
 
-    is_notebook = "ipykernel" in sys.modules or "pyodide_kernel" in sys.modules
     if sys.platform == "emscripten":
         tqdm.monitor_interval = 0  # a browser has no threads
     return tqdm(
@@ -22,7 +26,7 @@ def progress_bar(title: str, batches: int, wanted: bool, done: int = 0) -> Any:
         initial=done,
         leave=False,
         dynamic_ncols=True,
-        disable=not (wanted and (is_notebook or is_terminal())),
+        disable=not (wanted and (is_notebook() or is_terminal())),
         bar_format="{l_bar}{bar}| {n_fmt}/{total_fmt} [{remaining} left{postfix}]",
     )
 

@@ -15,6 +15,7 @@ train, test = minidl.data.load("sample")
 layers = nn.Conv2D(1, 8, 5), nn.MaxPool2D(4), nn.ReLU(), nn.Flatten(), nn.Linear(288, 10)
 model = nn.Sequential(*layers)
 minidl.fit(model, train, minidl.optim.Adam(model.parameters(), 0.01))
+assert minidl.training.progress.is_notebook()  # or it would show no bar
 print(f"Fitted: {minidl.evaluate(model, test).accuracy:.1%}")"""
 
 

@@ -2,7 +2,6 @@
 
 import csv
 import functools
-import sys
 from pathlib import Path
 
 import numpy as np
@@ -200,7 +199,7 @@ def test_tensorboard_gets_each_step_once():
 
 
 def test_a_notebook_gets_a_bar(monkeypatch, capsys):
-    monkeypatch.setitem(sys.modules, "ipykernel", sys)
+    monkeypatch.setattr("minidl.training.progress.is_notebook", lambda: True)
     fit(nn.Linear(2, 2), DATA)
     assert "%|" in capsys.readouterr().err
 
