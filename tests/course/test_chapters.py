@@ -30,3 +30,4 @@ def test_the_pictures_are_what_minidl_computes_today(course, monkeypatch):
         name = f"{picture.__name__}.svg"
         assert f"]({name})" in chapter.read_text("utf-8")
         assert (DOCS / name).read_text("utf-8") == picture().svg(), "run pictures/draw.py"
+        assert (DOCS / name).read_bytes().isascii()  # or JupyterLite does not show it

@@ -8,7 +8,9 @@ from pathlib import Path
 
 import pytest
 
-CHAPTERS = sorted((Path(__file__).resolve().parents[2] / "docs" / "course").glob("[0-9]*.md"))
+DOCS = Path(__file__).resolve().parents[2] / "docs" / "course"
+# A kernel takes ten seconds to start. These have the tape, a page, BLAS, `health` and the compiler.
+CHAPTERS = [next(DOCS.glob(f"{number}-*.md")) for number in (1, 3, 6, 9, 12)]
 FIT = """import minidl
 from minidl import nn
 train, test = minidl.data.load("sample")
