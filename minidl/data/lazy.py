@@ -11,6 +11,8 @@ from typing import Any, Self, TypeVar
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from minidl.backend.cpu.threads import can_start_threads
+
 T = TypeVar("T")
 
 
@@ -78,6 +80,9 @@ def read_ahead(read: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
         threading.Thread(target=work, name="minidl-read", daemon=True).start()
         return answer
 
+    if not can_start_threads():
+        yield from map(read, items)
+        return
     pending = [start(item) for item in items[:2]]
     for following in range(2, len(items) + 2):
         result = pending.pop(0).get()

@@ -3,6 +3,8 @@
 import sys
 from typing import Any
 
+from minidl.backend.cpu.threads import can_start_threads
+
 
 def is_terminal() -> bool:
     """Whether standard error is one."""
@@ -18,8 +20,8 @@ def progress_bar(title: str, batches: int, wanted: bool, done: int = 0) -> Any:
     """A tqdm bar that clears itself when it closes."""
     from tqdm import tqdm  # here, because importing it takes time
 
-    if sys.platform == "emscripten":
-        tqdm.monitor_interval = 0  # a browser has no threads
+    if not can_start_threads():
+        tqdm.monitor_interval = 0  # or it warns
     return tqdm(
         desc=title,
         total=batches,

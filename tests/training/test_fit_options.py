@@ -2,6 +2,9 @@
 
 import csv
 import functools
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -224,3 +227,31 @@ def test_a_notebook_gets_a_bar(monkeypatch, capsys):
 def test_a_mistake_is_answered_with_its_fix(call, message):
     with pytest.raises((TypeError, ValueError), match=message):
         eval(call, globals() | {"model": nn.Linear(2, 2), "DataLoader": DataLoader})
+
+
+WITHOUT_THREADS = """import sys, threading
+
+def refuse(_):
+    raise RuntimeError("can't start new thread")
+
+threading.Thread.start, sys.modules["safetensors"] = refuse, None
+import minidl
+from minidl import nn
+
+minidl.manual_seed(0)
+minidl.set_num_threads(2)
+data = minidl.data.load("sample")[1]
+model = nn.Sequential(nn.Conv2D(1, 16, 5), nn.MaxPool2D(4), nn.Flatten(), nn.Linear(576, 10))
+minidl.fit(model, data, minidl.optim.Adam(model.parameters(), 0.01), epochs=2)
+assert minidl.evaluate(model, data).accuracy > 0.8
+assert list(minidl.data.lazy.read_ahead(str, [1, 2, 3])) == ["1", "2", "3"]
+"""
+
+
+@pytest.mark.parametrize("name", sorted({"numpy", "numba"} & set(minidl.available_backends())))
+def test_fit_needs_neither_threads_nor_safetensors(name):
+    environment = {**os.environ, "MINIDL_BACKEND": name}
+    result = subprocess.run(
+        [sys.executable, "-c", WITHOUT_THREADS], env=environment, capture_output=True, text=True
+    )
+    assert result.returncode == 0 and "Warning" not in result.stderr, result.stderr

@@ -41,8 +41,22 @@ def _default_count() -> int:
 
 
 def available_cores() -> int:
-    """The cores on which this process may run."""
+    """The cores on which this process may run. Without threads it can use only one."""
+    if not can_start_threads():
+        return 1
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+@functools.cache
+def can_start_threads() -> bool:
+    """Python in a browser cannot."""
+    thread = threading.Thread()
+    try:
+        thread.start()
+    except RuntimeError:
+        return False
+    thread.join()
+    return True
 
 
 def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
