@@ -25,14 +25,12 @@ def mark_student(name: str, folder: Path, seconds: float) -> str:
     verdicts = []
     for notebook in _handed_in(folder, "*.ipynb"):
         try:
-            cells = _answer_cells(name, notebook)
+            cell = _answer_cell(name, notebook)
         except (ValueError, LookupError, TypeError):
             verdicts.append(f"{notebook.name} is no readable notebook")
             continue
-        with tempfile.TemporaryDirectory() as scratch:
-            for cell in cells[-1:]:
-                (file := Path(scratch, f"{name}.py")).write_text(cell, "utf-8")
-                verdicts.append(mark(name, file, seconds))
+        if cell:
+            verdicts.append(_mark_cell(name, cell, seconds))
     # A whole checkout has other files of the same name, such as minidl/optim/adam.py.
     definition = re.compile(rf"(class|def) {BY_NAME[name].answer_name}\b".encode())
     files = _handed_in(folder, f"{name}.py")
@@ -51,10 +49,18 @@ def _handed_in(folder: Path, pattern: str) -> list[Path]:
     return sorted(filter(counts, folder.rglob(pattern)), key=lambda file: (len(file.parts), file))
 
 
-def _answer_cells(name: str, notebook: Path) -> list[str]:
+def _answer_cell(name: str, notebook: Path) -> str:
+    """The code of the last cell that has the exercise's title. Empty if there is none."""
     cells = json.loads(notebook.read_bytes())["cells"]
     sources = ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
-    return [source for source in sources if CELL_TITLE.format(name) in source]
+    return next((source for source in reversed(sources) if CELL_TITLE.format(name) in source), "")
+
+
+def _mark_cell(name: str, code: str, seconds: float) -> str:
+    with tempfile.TemporaryDirectory() as scratch:
+        file = Path(scratch, f"{name}.py")
+        file.write_text(code, "utf-8")
+        return mark(name, file, seconds)
 
 
 def mark(name: str, file: Path, seconds: float) -> str:

@@ -92,6 +92,7 @@ class Reference:
 
 
 def _built(network: type, weights: dict[str, Array]) -> Any:
+    """On copies, since a step may change its weights in place."""
     return network([weight.copy() for weight in weights.values()], LEARNING_RATE)
 
 

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, TypeAlias
 import minidl
 from minidl import nn, optim
 from minidl.course.exercise import Exercise
+from minidl.course.watching import Stopped
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.tensor import Tensor
@@ -26,10 +27,6 @@ class Outcome(NamedTuple):
     accuracy: float | None  # None if patience ran out
     steps: int
     calls: dict[str, int]  # how often each of the learner's methods ran
-
-
-class _TooSlow(BaseException):
-    """It is no Exception, because it passes through the learner's code."""
 
 
 def learn(parts: "Parts", batches: Batches) -> Classifier:
@@ -75,13 +72,13 @@ def train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset
                 yield batch
                 steps += 1
                 if time.monotonic() >= deadline:
-                    raise _TooSlow
+                    raise Stopped
 
     with minidl.use_backend(parts.backend):
         minidl.manual_seed(0)
         try:
             classifier = parts.learn(parts, batches())
-        except _TooSlow:
+        except Stopped:
             return Outcome(None, steps, calls)
         return Outcome(_accuracy(classifier, test_set), steps, calls)
 

@@ -20,7 +20,7 @@ _LIBRARIES = _OURS, *(str(Path(x.__file__ or "").parent) for x in (np, contextli
 
 
 class Stopped(BaseException):
-    """Ends a check at once. It is no Exception, so that an answer does not catch it by chance."""
+    """Ends a check or the training. It is no Exception, so that no answer catches it by chance."""
 
 
 @functools.cache

@@ -48,10 +48,11 @@ class _Box:
 
 def to_svg(entries: Sequence[Entry], readings: Readings) -> str:
     """The first `MOST_RECORDS` of the `entries`, from top to bottom."""
+    shown = entries[:MOST_RECORDS]
     leaves: dict[Value, _Box] = {}
     ops: dict[Value, _Box] = {}  # by each of the op's results
     gradients, bottom = [], float(TOP)
-    for entry in entries[:MOST_RECORDS]:
+    for entry in shown:
         new = [x for x in dict.fromkeys(entry.inputs) if x not in ops and x not in leaves]
         leaf_top = bottom
         for value in new:
@@ -63,7 +64,7 @@ def to_svg(entries: Sequence[Entry], readings: Readings) -> str:
         gradients += [backward] if backward.lines else []
         bottom = max(bottom + max(forward.height, backward.height) + ROW_GAP, leaf_top)
 
-    records = [ops[entry.result] for entry in entries[:MOST_RECORDS]]
+    records = [ops[entry.result] for entry in shown]
     columns = {"Inputs": list(leaves.values()), "Forward ↓": records, "Backward ↑": gradients}
     parts, left = [], 2.0 * MARGIN
     for title, boxes in columns.items():
@@ -73,7 +74,7 @@ def to_svg(entries: Sequence[Entry], readings: Readings) -> str:
                 box.left, box.width = left, letters * LETTER + 2 * MARGIN
             parts += [_text(left, TOP - 12, title, bold=True), *map(_rectangle, boxes)]
             left = boxes[0].right + COLUMN_GAP
-    parts += _arrows(entries[:MOST_RECORDS], leaves, ops)
+    parts += _arrows(shown, leaves, ops)
     if len(entries) > MOST_RECORDS:
         parts.append(_text(2 * MARGIN, bottom, f"{len(entries) - MOST_RECORDS} more records"))
         bottom += LINE

@@ -15,18 +15,18 @@ MOST_ELEMENTS = 6
 class Readings(Observer):
     """The `values` of the forward pass, and the `gradients` of the latest backward pass."""
 
-    def __init__(self) -> None:
+    def __init__(self, known: Notes[Value]) -> None:
+        self._known = known  # the tracer's value for each tensor
         self.values: dict[Value, str] = {}
         self.gradients: dict[Value, str] = {}
         self.sent: dict[Record, list[str | None]] = {}  # each input's gradient contribution
         self._results: dict[Record, Sequence[Value]] = {}
-        self._inputs: Notes[Value] = Notes()
 
     def note(self, record: Record, made: Sequence[Value], tensors: Sequence[Tensor]) -> None:
         """Read one call, whose `tensors` are its inputs and then its results."""
         for value, tensor in zip([*made[0].inputs, *made], tensors, strict=False):
             if value not in self.values:
-                self.values[value], self._inputs[tensor] = as_text(tensor), value
+                self.values[value] = as_text(tensor)
         self._results[record] = made
         self.follow(record)
 
@@ -49,8 +49,8 @@ class Readings(Observer):
             if isinstance(node, tuple):
                 value = self._results[node[0]][node[1]] if node[0] in self._results else None
             else:
-                value = self._inputs.get(node)
-            if value is not None:
+                value = self._known.get(node)
+            if value in self.values:
                 self.gradients[value] = as_text(grad)
 
 

@@ -41,7 +41,7 @@ class Tape(Tracer, Report):
         self.saved_bytes = 0
         self._entries: dict[Record, Entry] = {}
         self._memory = Memory()
-        self._readings = Readings()
+        self._readings = Readings(self._known)
         self._unnamed_inputs = itertools.count()
         self.name(names, **more)
 

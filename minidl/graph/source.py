@@ -6,7 +6,7 @@ import linecache
 import os
 import sys
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 # contextlib's frame lies between two of ours wherever `no_grad` is a decorator.
 _NOT_THE_USERS = (str(Path(__file__).parents[1]) + os.sep, contextlib.__file__)
@@ -22,7 +22,7 @@ class Source(NamedTuple):
     @property
     def cell(self) -> str:
         """In a notebook the cell's name, as in "In[3]", and otherwise ""."""
-        shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+        shell = ipython_shell()
         kind_and_name = None if shell is None else shell.compile.format_code_name(self.file)
         return str(kind_and_name[1]) if kind_and_name else ""
 
@@ -33,6 +33,11 @@ class Source(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.place}  {self.code}".rstrip()
+
+
+def ipython_shell() -> Any:
+    """The IPython shell that runs the user's code, or None. This never imports IPython."""
+    return sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
 
 
 def users_line() -> Source:

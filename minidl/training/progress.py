@@ -4,6 +4,7 @@ import sys
 from typing import Any
 
 from minidl.backend.cpu.threads import can_start_threads
+from minidl.graph.source import ipython_shell
 
 
 def is_terminal() -> bool:
@@ -13,7 +14,7 @@ def is_terminal() -> bool:
 
 def is_notebook() -> bool:
     """Whether this runs in a Jupyter kernel. Having imported one's modules is not enough."""
-    return "IPython" in sys.modules and hasattr(sys.modules["IPython"].get_ipython(), "kernel")
+    return hasattr(ipython_shell(), "kernel")
 
 
 def progress_bar(title: str, batches: int, wanted: bool, done: int = 0) -> Any:

@@ -63,9 +63,10 @@ def run_all(tab, until):
     """All that the cells print, once the last one's output matches `until`."""
     command = tab.get_by_role("menuitem", name="Run All Cells", exact=True)
     for _ in range(20):  # a notebook that is still loading can take the focus from the menu
-        if not command.is_visible():
-            tab.get_by_role("menuitem", name="Run", exact=True).click()
-            tab.wait_for_timeout(500)
+        if command.is_visible():
+            break
+        tab.get_by_role("menuitem", name="Run", exact=True).click()
+        tab.wait_for_timeout(500)
     command.click()
     last, errors = tab.locator(".jp-OutputArea").last, tab.get_by_text("Traceback (most recent")
     last.filter(has_text=re.compile(until)).or_(errors).first.wait_for()

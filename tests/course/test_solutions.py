@@ -54,10 +54,8 @@ def test_a_solution_passes_and_trains(name, run, course, few_digits):
     status, output = run(name, course / "solutions" / f"{name}.py")
     assert status == 0, output
     assert accuracy_in(output) > 65
+    least = {"descend": 1, "kaiming": 3, "fold": 1}.get(name, 24)  # once a layer, or once a step
     for method in METHODS[name]:
-        least = {"descend": 1, "kaiming": 3, "fold": 1}.get(
-            name, 24
-        )  # once a layer, or once a step
         assert int(re.search(rf"Your {method} ran (\d+) time", output)[1]) >= least
 
 

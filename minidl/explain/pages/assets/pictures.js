@@ -70,7 +70,6 @@ class Picture {
     const [height, width] = this.shape.slice(-2);
     const opacity = (cell) => (210 * this.values[cell]) / (this.high || 1);
     const glow = paint(height, width, (cell) => [255, 110, 0, opacity(cell)]);
-    glow.dataset.name = this.name;
     return this.readable(element("div.glow", photograph, glow), height, width, 0);
   }
 
