@@ -159,10 +159,10 @@ def _maps(x: Tensor, gradient: Tensor, channels_last: bool, budget: int | None) 
 
 
 def _class_activation_maps(maps: Tensor, gradient: Tensor, channels_last: bool) -> dict[str, Any]:
-    """Where the feature maps speak for the class, as `(1, H, W)`. Empty for a layer without places.
+    """The evidence for the class at each position, as `(1, H, W)`. Empty without spatial axes.
 
     Grad-CAM (Selvaraju et al., 2017) weights each map by its mean gradient. That mean loses what a
-    dense layer makes of each place, so HiResCAM (Draelos and Carin, 2020) leaves it out.
+    dense layer makes of each position, so HiResCAM (Draelos and Carin, 2020) leaves it out.
     """
     if maps.ndim != 4 or len(maps) != 1:
         return {}

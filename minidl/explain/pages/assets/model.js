@@ -74,8 +74,8 @@ function classActivationMaps(layer) {
   );
   const note =
     "Orange marks evidence: the sum of the layer's feature maps, each weighted by its gradient. " +
-    "Grad-CAM takes each map's mean gradient. HiResCAM takes that of each place, which is more " +
-    "faithful if a dense layer reads the places.";
+    "Grad-CAM takes each map's mean gradient. HiResCAM takes that at each position, which is " +
+    "more faithful if the maps are flattened into a dense layer.";
   const title = element("h2", `Evidence for “${targetName}” in `, ...layerTitle(layer));
   return [element("section.cams", figures, element("div", title, element("p.note", note)))];
 }
