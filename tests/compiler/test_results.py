@@ -1,6 +1,7 @@
 """A compiled model computes what the model does."""
 
 import copy
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -191,3 +192,47 @@ def test_weights_that_were_written_without_notice_are_used():
         assert "fold_batch_norm" in str(fast.plan)
         assert_allclose(fast(x).numpy(), fast.forward(x).numpy(), atol=1e-5)
         assert not np.allclose(fast(x).numpy(), before.numpy(), atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(200, 280))
+def test_a_random_network_on_one_image_after_another(seed):
+    model = RandomNetwork(seed).eval()
+    fast, exact = minidl.compile(model), copy.deepcopy(model).astype("float64")
+    images = minidl.randn(3, 1, *model.input_shape[1:])
+
+    def outputs(run, x):
+        minidl.manual_seed(seed)  # for dropout
+        with minidl.no_grad():
+            return run(x)
+
+    found = [outputs(fast, x) for x in images]  # all are held before any is compared
+    assert not fast.plan.reason
+    for x, results in zip(images, found, strict=True):
+        with minidl.use_backend("plain"):
+            singles, expected = outputs(model, x), outputs(exact, x.astype("float64"))
+        for ours, single, y in zip(results, singles, expected, strict=True):
+            rounding = 8 * abs(single - y).max().item() + 1e-6
+            assert_allclose(ours.numpy(), y.numpy(), 0, 1e-5 * abs(y).max().item() + rounding)
+
+
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_one_image_that_is_not_finite_leaves_no_trace_in_the_next(value):
+    model = nn.Sequential(nn.Conv2D(1, 4, 3, padding=1), nn.MaxPool2D(3, 2, 1), nn.ReLU())
+    fast, (bad, good) = minidl.compile(model), minidl.randn(2, 1, 1, 9, 9)
+    bad[0, 0, 0, 0] = value
+    with minidl.no_grad(), np.errstate(invalid="ignore"):
+        for x in (bad, good):
+            assert_allclose(fast(x).numpy(), model(x).numpy(), atol=1e-5)
+
+
+def test_threads_that_each_predict_their_own_images():
+    fast, images = minidl.compile(cnn().eval()), minidl.randn(200, 1, 2, 10, 10)
+    backend = minidl.get_backend()
+
+    def predict(x):
+        with minidl.use_backend(backend), minidl.no_grad():
+            return fast(x).numpy()
+
+    expected = [predict(x) for x in images]
+    with ThreadPoolExecutor(4) as pool:
+        assert_array_equal(list(pool.map(predict, images)), expected)

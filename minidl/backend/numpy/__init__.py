@@ -25,6 +25,7 @@ from minidl.backend.numpy import (
     elementwise,
     layout,
     mirror,
+    one_image,
     pooling,
     resampling,
     runner,
@@ -56,6 +57,8 @@ class NumpyBackend(Backend):
 
     def link(self, program: Program, dtype: Any) -> Linked:
         """`program`, ready to run on arrays of `dtype`."""
+        if one_image.is_supported(program):
+            return one_image.OneImage(program, NumpyBackend(), dtype)
         return runner.Runner(program, NumpyBackend())
 
     def copy(self, x: Array) -> Array:

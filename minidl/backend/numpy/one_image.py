@@ -1,0 +1,247 @@
+"""Runs a program on one image, where Python would take longer than the arithmetic.
+
+Every buffer and every view is made once, so a kernel is only a few calls into NumPy. With no batch
+to put last, memory is row-major, `(1, C, *size)`, and convolution is the textbook's.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from minidl.backend.base import Array, Backend
+from minidl.backend.cpu.threads import get_num_threads
+from minidl.backend.numpy import blas, layout
+from minidl.backend.numpy.pooling import LONGEST_SUM
+from minidl.backend.numpy.steps import Steps
+from minidl.backend.program import Call, Program, Variable
+from minidl.window import Window, span
+
+MOST_ELEMENTS = 1 << 22  # of all the results, or of one layer's columns
+LEAST_SHARED = 1 << 25  # multiply-adds. For fewer, BLAS's threads wait more than they work
+
+_KERNELS = (  # the others run as they do for a batch
+    *("conv", "conv_input_grad", "linear", "max_pool", "sum_pool"),
+    *("batch_norm", "add", "add_bias", "reshape"),
+)
+
+
+def is_supported(program: Program) -> bool:
+    """Whether `program` has one small image, and exchanges nothing with another program."""
+    images = [x for call in program.calls for x in (*call.inputs, *call.outputs) if x.per_image]
+    elements = max(sum(x.size for x in set(images)), _most_columns(program))
+    return not program.private and images[0].shape[0] == 1 and elements <= MOST_ELEMENTS
+
+
+def _most_columns(program: Program) -> int:
+    """The elements of the largest im2col matrix."""
+    sizes = [0]
+    for call in program.calls:
+        if window := call.settings.get("window"):
+            image = call.outputs[0] if call.kernel == "conv_input_grad" else call.inputs[0]
+            sizes.append(image.shape[1] * window.channel_cells)
+    return max(sizes)
+
+
+class OneImage:
+    """Threads that call at the same time each get a workspace of their own."""
+
+    def __init__(self, program: Program, backend: Backend, dtype: Any) -> None:
+        self._new = partial(_Workspace, program, backend, dtype)
+        self._idle = [self._new()]
+        self.nbytes = self._idle[0].nbytes
+        self._is_small = all(call.multiply_adds < LEAST_SHARED for call in program.calls)
+
+    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = self._new()
+        with blas.limited(1 if self._is_small else get_num_threads()):
+            outputs = workspace.run(inputs)
+        self._idle.append(workspace)
+        return outputs
+
+
+class _Workspace:
+    """A program's buffers, and the `steps` that fill them. Each kernel's method adds its steps."""
+
+    def __init__(self, program: Program, backend: Backend, dtype: Any) -> None:
+        self.program, self.dtype, self.nbytes = program, dtype, 0
+        self.steps: list[Callable[[], Any]] = []
+        self.shared: dict[Variable, Array] = {}  # the weights, and what is computed from them
+        variables = [*program.inputs, *(y for call in program.calls for y in call.outputs)]
+        self.images = {x: self._full(x.shape) for x in variables if x.per_image}
+        self.scratch = self._full([_most_columns(program)])
+        general = Steps(backend, batch=1)
+        for call in program.calls:
+            window = call.settings.get("window")
+            if call.kernel in _KERNELS and not (window and max(window.kernel_size) > LONGEST_SUM):
+                operands = [self.images.get(x, x) for x in (call.outputs[0], *call.inputs)]
+                getattr(self, call.kernel)(*operands, **call.settings)
+            else:
+                self._add(self._run_general, getattr(general, call.kernel), call)
+
+    def run(self, inputs: Sequence[Array]) -> list[Array]:
+        for x, array in zip(self.program.inputs, inputs, strict=True):
+            self._store(x, array)
+        for step in self.steps:
+            step()
+        outputs = [self._find(y).copy().reshape(y.shape) for y in self.program.outputs]
+        self.shared.clear()
+        return outputs
+
+    def _find(self, x: Variable) -> Array:
+        return self.images[x] if x.per_image else self.shared[x]
+
+    def _store(self, x: Variable, array: Array) -> None:
+        if x.per_image:
+            self.images[x][...] = array
+        else:
+            self.shared[x] = array
+
+    def _run_general(self, kernel: Callable[..., Any], call: Call) -> None:
+        results = kernel(*map(self._find, call.inputs), **call.settings)
+        results = results if isinstance(results, tuple) else [results]
+        for y, array in zip(call.outputs, results, strict=True):
+            self._store(y, array)
+
+    def _full(self, shape: Sequence[int], value: float = 0) -> Array:
+        array = np.full(shape, value, self.dtype)
+        self.nbytes += array.nbytes
+        return array
+
+    def _add(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+        self.steps.append(partial(function, *arguments, **options))
+
+    def _copy(self, target: Array, source: Array) -> None:
+        self._add(np.copyto, *layout.as_runs(target, source))
+
+    def _padded(self, x: Array, window: Window, value: float) -> Array:
+        """`(1, C, *I)` as `(C, *I)` within its margins, which are filled only once."""
+        if not window.is_padded:
+            return x[0]
+        sides = list(zip(window.input_size, window.margins, strict=True))
+        padded = self._full([x.shape[1], *(n + sum(pair) for n, pair in sides)], value)
+        self._copy(padded[:, *[slice(before, before + n) for n, (before, _) in sides]], x[0])
+        return padded
+
+    def _columns(self, channels: int, window: Window) -> Array:
+        """Room for `(C, *kernel, *O)`."""
+        shape = channels, *window.kernel_size, *window.output_size
+        return self.scratch[: math.prod(shape)].reshape(shape)
+
+    def _per_channel(self, function: np.ufunc, y: Array, x: Array, values: Variable) -> None:
+        out, rows = y.reshape(y.shape[1], -1), x.reshape(x.shape[1], -1)
+        self._add(lambda: function(rows, self.shared[values].reshape(-1, 1), out=out))
+
+    def _finish(self, y: Array, bias: Variable | None, relu: bool) -> None:
+        if bias is not None:
+            self._per_channel(np.add, y, y, bias)
+        if relu:  # NumPy's maximum is vectorised for two arrays, not for a number
+            self._add(np.maximum, y, self._full(y.shape), out=y)
+
+    # The kernels, as `Steps` defines them
+
+    def conv(
+        self,
+        y: Array,
+        x: Array,
+        weight: Variable,
+        bias: Variable | None = None,
+        *,
+        window: Window,
+        groups: int,
+        relu: bool = False,
+    ) -> None:
+        axes = tuple(range(1, window.rank + 1))
+        spans = tuple(map(span, window.kernel_size, window.dilation))
+        view = sliding_window_view(self._padded(x, window, 0), spans, axes)  # (C, *O, *kernel)
+        view = view[:, *[slice(0, a.windows * a.stride, a.stride) for a in window.axes]]
+        view = view[..., *[slice(None, None, a.dilation) for a in window.axes]]
+        columns = np.moveaxis(view, range(-window.rank, 0), axes)
+        if not columns.flags.c_contiguous:  # as it is for a kernel of one pixel
+            columns, view = self._columns(x.shape[1], window), columns
+            self._copy(columns, view)
+        out = y.reshape(groups, y.shape[1] // groups, -1)  # (G, F, L)
+        columns = columns.reshape(groups, -1, out.shape[2])  # (G, C*K, L)
+        shape = *out.shape[:2], -1
+        self._add(lambda: np.matmul(self.shared[weight].reshape(shape), columns, out=out))
+        self._finish(y, bias, relu)
+
+    def conv_input_grad(
+        self, x: Array, grad: Array, weight: Variable, window: Window, groups: int, **_: Any
+    ) -> None:
+        grads = grad.reshape(groups, grad.shape[1] // groups, -1)  # (G, F, L)
+        columns = self._columns(x.shape[1], window).reshape(-1, window.cells, *window.output_size)
+        out, shape = columns.reshape(groups, -1, grads.shape[2]), (*grads.shape[:2], -1)
+        self._add(lambda: np.matmul(self.shared[weight].reshape(shape).mT, grads, out=out))
+        self._add(x.fill, 0)
+        for offset, (windows, positions) in enumerate(window.overlaps):
+            covered = x[0, :, *positions]
+            self._add(np.add, covered, columns[:, offset, *windows], out=covered)
+
+    def linear(
+        self, y: Array, x: Array, weight: Variable, bias: Variable | None = None, relu: bool = False
+    ) -> None:
+        self._add(lambda: np.matmul(self.shared[weight], x[0], out=y[0]))
+        self._finish(y, bias, relu)
+
+    def max_pool(
+        self,
+        y: Array,
+        x: Array,
+        bias: Variable | None = None,
+        *,
+        window: Window,
+        relu: bool = False,
+    ) -> None:
+        """Only a backward program would read the argmax."""
+        self._pool(np.maximum, y, self._padded(x, window, -math.inf), window)
+        self._finish(y, bias, relu)
+
+    def sum_pool(self, y: Array, x: Array, window: Window, scale: float = 1) -> None:
+        self._pool(np.add, y, self._padded(x, window, 0), window)
+        self._add(np.multiply, y, scale, out=y)
+
+    def _pool(self, combine: np.ufunc, y: Array, x: Array, window: Window) -> None:
+        """Along one axis after the other, which takes kH + kW passes in place of kH * kW."""
+        for number, axis in enumerate(window.axes, start=1):
+            positions = axis.windows * axis.stride
+            so_far, *others = [
+                x[*[slice(None)] * number, start : start + positions : axis.stride]
+                for start in range(0, axis.kernel * axis.dilation, axis.dilation)
+            ]
+            x = y[0] if number == window.rank else self._full(so_far.shape)
+            if not others:
+                self._copy(x, so_far)
+            for other in others:
+                self._add(combine, so_far, other, out=x)
+                so_far = x
+
+    def batch_norm(
+        self,
+        y: Array,
+        x: Array,
+        mean: Variable,
+        scale: Variable,
+        bias: Variable,
+        relu: bool = False,
+    ) -> None:
+        self._per_channel(np.subtract, y, x, mean)
+        self._per_channel(np.multiply, y, y, scale)
+        self._finish(y, bias, relu)
+
+    def add(self, y: Array, a: Array, b: Array, relu: bool = False) -> None:
+        self._add(np.add, a, b, out=y)
+        self._finish(y, None, relu)
+
+    def add_bias(self, y: Array, x: Array, bias: Variable, relu: bool = False) -> None:
+        self._per_channel(np.add, y, x, bias)
+        self._finish(y, None, relu)
+
+    def reshape(self, y: Array, x: Array, shape: Sequence[int]) -> None:
+        self._copy(y, x.reshape(shape))
