@@ -71,8 +71,10 @@ def mode(relu: bool) -> int:
 
 def tile_shape(width: int) -> tuple[int, int]:
     """The rows and the lanes of the tile that suits a product whose result has `width` columns."""
-    lanes = strip_width(width, REGISTERS // 8)
-    return 8 if 9 * lanes // WIDTH < REGISTERS else 6, lanes
+    strips = [strip_width(width, most) for most in (REGISTERS // 8, 3)]
+    lanes = min(strips, key=lambda lanes: -width % lanes)  # the fewest idle lanes
+    # Registers hold the tile, a row of the right matrix, and one value of the left.
+    return next(rows for rows in (8, 6, 4) if (rows + 1) * lanes // WIDTH < REGISTERS), lanes
 
 
 def strip_width(width: int, most_registers: int) -> int:
