@@ -227,6 +227,10 @@ class Backend:
         total = self.sum(self.xp.exp(shifted), (axis,))
         return shifted - self.xp.log(total).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
 
+    def softmax(self, x: Array, axis: int) -> Array:
+        """Those probabilities."""
+        return self.xp.exp(self.log_softmax(x, axis))
+
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
         """Labels `(N,)` as `(N, classes)`: a one in each label's place, and otherwise zeros."""
         return (labels[:, None] == self.xp.arange(classes)).astype(dtype)

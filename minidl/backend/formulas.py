@@ -1,7 +1,7 @@
 """Formulas that are written once, and run on whatever has NumPy's arithmetic.
 
 Arrays give a result. Tensors give one that can be differentiated again. `symbols.py` gives the
-steps of an activation, which the `numba` backend compiles.
+steps of an activation, which the tuned backends run in their own ways.
 """
 
 import math
@@ -32,6 +32,8 @@ class Math(NamedTuple):
 
 class Formula(Protocol):
     """A function of each element. Two that are equal compute the same."""
+
+    def __hash__(self) -> int: ...
 
     def value(self, m: Math, x: Any) -> Any:
         """The function at `x`."""
@@ -80,3 +82,13 @@ def approximate_erf(x: Any, tanh: Callable[[Any], Any]) -> Any:
     series += _ERF[0]
     series *= near
     return tanh(series)
+
+
+def erf_by_exp(exp: Callable[[Any], Any], x: Any) -> Any:
+    """The same where `exp` is all there is, or is faster than a tanh."""
+    return approximate_erf(x, lambda u: 1 - 2 / (1 + exp(u + u)))
+
+
+def sigmoid_by_exp(exp: Callable[[Any], Any], x: Any) -> Any:
+    """Where the exponential overflows, this rightly gives zero."""
+    return 1 / (1 + exp(-x))

@@ -108,7 +108,7 @@ def _after(op: Op, inputs: list[Boxes], shape: Shape) -> Boxes | None:
             return _around(x, op.axes).reshape(len(x), *shape)
         case reduction.ArgExtreme():
             return _around(x, [op.axis]).reshape(len(x), *shape)
-        case reduction.LogSoftmax():
+        case reduction.Softmax() | reduction.LogSoftmax():
             return _around(x, [op.axis])
         case scans.CumSum() | scans.CumProd():
             return np.maximum.accumulate(x, op.axis + 1)

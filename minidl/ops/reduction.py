@@ -76,3 +76,15 @@ class LogSoftmax(Op):
 
     def backward(self, grad: Tensor, result: Tensor) -> Tensor:
         return grad - result.exp() * grad.sum(self.axis, keepdims=True)
+
+
+@dataclass(eq=False)
+class Softmax(Op):
+    saves = "result"
+    axis: int
+
+    def forward(self, x: Array) -> Array:
+        return self.backend.softmax(x, self.axis)
+
+    def backward(self, grad: Tensor, result: Tensor) -> Tensor:
+        return result * (grad - (grad * result).sum(self.axis, keepdims=True))

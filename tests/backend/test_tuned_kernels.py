@@ -10,6 +10,7 @@ import minidl
 from minidl import window as windows
 from minidl.backend.numpy import blocks, convolution
 from minidl.backend.selection import load_backend
+from minidl.ops import activations
 
 PLAIN = minidl.Backend()
 TUNED = [name for name in ("numpy", "numba") if name in minidl.available_backends()]
@@ -19,6 +20,7 @@ each_backend = pytest.mark.parametrize("name", TUNED)
 @pytest.fixture(autouse=True)
 def _small_blocks(monkeypatch, small_chunks):
     monkeypatch.setattr(blocks, "BLOCK_BYTES", 1 << 15)
+    monkeypatch.setattr(blocks, "THREAD_BYTES", 1 << 13)
     minidl.set_num_threads(3)
 
 
@@ -193,7 +195,8 @@ def test_batch_norm_sums_and_relu(name, rng, shape):
 
 @each_backend
 @pytest.mark.parametrize(
-    "sizes", [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500), (9, 5000, 3)]
+    "sizes",
+    [(64, 3000, 40), (900, 70, 90), (90, 70, 900), (1, 5000, 500), (9, 5000, 3), (700, 40, 24)],
 )
 def test_matrix_products_split_along_each_axis(name, rng, sizes):
     a, b = normal(rng, *sizes[:2]), normal(rng, *sizes[1:])
@@ -211,3 +214,62 @@ def test_optimiser_steps(name, rng):
         backend.optimizer_steps("sgd_step", [list(state[:3])], 0.1, 0.9, 0.8)
         results.append(state)
     assert_close(*results)
+
+
+SETTINGS = {"LeakyReLU": [0.2], "ELU": [1.5], "Softplus": [2.0, 3.0], "Huber": [0.7]}
+
+
+@each_backend
+@pytest.mark.parametrize("kind", activations.Activation.__subclasses__())
+@pytest.mark.parametrize(("dtype", "error"), [("f4", 2e-6), ("f8", 1e-14)])
+def test_activations(name, rng, kind, dtype, error):
+    formula, backend = kind(*SETTINGS.get(kind.__name__, [])), load_backend(name)
+    x, grad = (3 * normal(rng, 2, 7, 31, 33)).astype(dtype).swapaxes(1, 3)
+    x[0, 0] = np.nan, 0, 3, -3, 6, 200, -200
+    for kernel, arrays in [("activation", [x]), ("activation_grad", [grad, x])]:
+        ours = getattr(backend, kernel)(*arrays, formula)
+        expected = getattr(PLAIN, kernel)(*[a.astype("f8") for a in arrays], formula)
+        assert ours.dtype == dtype
+        assert_allclose(ours, expected, rtol=error, atol=10 * error)
+
+
+@each_backend
+@pytest.mark.parametrize("order", [(0, 1, 2, 3), (0, 2, 3, 1), (2, 1, 3, 0)])
+@pytest.mark.parametrize("shape", [(11, 6, 9, 13), (3, 6, 50, 50), (200, 6, 1, 2)])
+def test_group_norm(name, rng, shape, order):
+    x, grad = (
+        normal(rng, *shape).transpose(order).copy().transpose(np.argsort(order)) for _ in "xg"
+    )
+    weight, bias = normal(rng, 2, 6)
+    assert_kernel_agrees(name, "group_norm", x + 5, weight, bias, 2, 1e-5)
+    assert_kernel_agrees(name, "group_norm_grad", grad, x + 5, weight, 2, 1e-5)
+
+
+def scores(rng, samples, classes):
+    """The first rows are far from zero, rule a class out, or have no softmax at all."""
+    x = 4 * normal(rng, samples, classes)
+    x[0] += 1e4
+    x[1] -= 1e4
+    x[2:5, -1], x[5] = (-np.inf, np.inf, np.nan), -np.inf
+    return x
+
+
+@each_backend
+@pytest.mark.parametrize("length", [1, 3, 8, 16, 49, 2048, 2049])
+def test_softmax(name, rng, length):
+    x = scores(rng, 6 + 9000 // length, length)
+    for array, axis in [(x, 1), (x[None], -1), (x.T, 0), (np.asfortranarray(x), 1)]:
+        assert_kernel_agrees(name, "softmax", array, axis)
+
+
+@each_backend
+@pytest.mark.parametrize("shape", [(9, 1), (13, 10), (64, 64), (64, 65), (5003, 4)])
+@pytest.mark.parametrize("has_labels", [True, False])
+def test_cross_entropy(name, rng, shape, has_labels):
+    logits, labels = scores(rng, *shape), np.arange(shape[0]) % 2
+    targets = PLAIN.one_hot(labels, shape[1], "f4") if has_labels else abs(normal(rng, *shape))
+    targets[6], logits[6, 0] = 0, np.nan  # an ignored sample
+    for rows in (slice(None), slice(7, None)):  # the others are finite
+        arrays = logits[rows], targets[rows]
+        assert_kernel_agrees(name, "cross_entropy", *arrays)
+        assert_kernel_agrees(name, "cross_entropy_grad", normal(rng, len(arrays[0])), *arrays)

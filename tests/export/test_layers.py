@@ -48,7 +48,7 @@ NATIVE = [
     (nn.SiLU, "Sigmoid"),
     (nn.Sigmoid, "Sigmoid"),
     (nn.Tanh, "Tanh"),
-    (lambda: nn.Softmax(1), "LogSoftmax"),
+    (lambda: nn.Softmax(1), "Softmax"),
     (lambda: nn.LogSoftmax(0), "LogSoftmax"),
 ]
 

@@ -18,6 +18,7 @@ from minidl.backend.memoizing import Cache
 from minidl.backend.numba import layout
 from minidl.backend.numpy import NumpyBackend
 from minidl.backend.numpy.layout import dense, flat_map
+from minidl.backend.numpy.softmax import MOST_CLASSES
 from minidl.backend.program import Call, Linked, Program, Variable
 from minidl.extras import require
 from minidl.shapes import Shape
@@ -26,6 +27,7 @@ from minidl.window import Window
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
 LARGEST_TABLE = 1 << 24  # a pool or a depthwise convolution has an entry for each window's offset
 THIN = 256  # a product with a side this short is a layer's. BLAS is better at the others
+LONGEST_SOFTMAX = 2048  # a longer sum in float32 lanes would drift
 DENSEST = 0.3  # beyond this fraction of values that are not zero, the dense product is faster
 
 
@@ -170,32 +172,55 @@ class NumbaBackend(NumpyBackend):
         return super().sum(x, axes) if total is None else total
 
     def relu(self, x: Array) -> Array:
-        y = self._run("relu", [x], [], [x.shape], True) if _is_image(x) else None
-        return super().relu(x) if y is None else y
+        return self._flat("relu", x) if self._are_large(x) else super().relu(x)
 
     def relu_grad(self, grad: Array, y: Array) -> Array:
-        is_ours = _is_image(y) and grad.shape == y.shape
-        x = self._run("relu_grad", [grad, y], [], [y.shape], True) if is_ours else None
-        return super().relu_grad(grad, y) if x is None else x
+        if not self._are_large(grad, y):
+            return super().relu_grad(grad, y)
+        return self._flat("relu_grad", grad, y)
 
     def activation(self, x: Array, formula: Formula) -> Array:
-        if not self._is_worth_a_formula(x):
+        if not self._are_large(x):
             return super().activation(x, formula)
-        return self._flat("activation", formula, x)
+        return self._flat("activation", x, formula=formula)
 
     def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
-        if not self._is_worth_a_formula(x) or (grad.shape, grad.dtype) != (x.shape, x.dtype):
+        if not self._are_large(grad, x):
             return super().activation_grad(grad, x, formula)
-        return self._flat("activation_grad", formula, grad, x)
+        return self._flat("activation_grad", grad, x, formula=formula)
 
-    def _is_worth_a_formula(self, x: Array) -> bool:
-        return x.size >= 4096 and self._compiles(x.dtype, [])
+    def _are_large(self, *arrays: Array) -> bool:
+        """Whether they are float32 of one shape, and repay the microseconds of a call."""
+        shape = arrays[0].shape
+        are_alike = all(x.shape == shape and x.dtype.char == "f" for x in arrays)
+        return are_alike and arrays[0].size >= 4096 and self._compiles(np.float32, [])
 
-    def _flat(self, kernel: str, formula: Formula, *arrays: Array) -> Array:
+    def _flat(self, kernel: str, *arrays: Array, **settings: Any) -> Array:
         def run(*flat: Array) -> Array:
-            return self._run(kernel, [], list(flat), [flat[0].shape], False, formula=formula)
+            return self._run(kernel, [], list(flat), [flat[0].shape], False, **settings)
 
         return flat_map(run, *arrays)
+
+    def softmax(self, x: Array, axis: int) -> Array:
+        length = x.shape[axis]
+        if not (self._are_large(x) and axis % x.ndim == x.ndim - 1 and length <= LONGEST_SOFTMAX):
+            return super().softmax(x, axis)
+        rows = x.reshape(-1, length)
+        return self._run("softmax", [rows], [], [rows.shape], True).reshape(x.shape)
+
+    def cross_entropy(self, logits: Array, targets: Array) -> Array:
+        losses = self._cross_entropy(logits.shape[:1], logits, targets)
+        return super().cross_entropy(logits, targets) if losses is None else losses
+
+    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
+        out = self._cross_entropy(logits.shape[::-1], logits, targets, grad)
+        return super().cross_entropy_grad(grad, logits, targets) if out is None else out.T
+
+    def _cross_entropy(self, shape: Shape, logits: Array, targets: Array, *grad: Array) -> Any:
+        fits = targets.shape == logits.shape and all(x.shape == logits.shape[:1] for x in grad)
+        if not fits or logits.shape[1] > MOST_CLASSES:
+            return None
+        return self._run("cross_entropy", [], [logits.T, targets.T, *grad], [shape], False)
 
     def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
         y = self._groups("group_norm", [x], [weight, bias], [], groups=groups, eps=eps)
@@ -235,7 +260,8 @@ class NumbaBackend(NumpyBackend):
         y = None
         if a.ndim == b.ndim == 2 and a.shape[1] == len(b) and min(*a.shape, b.shape[1]) <= THIN:
             shapes = [(len(a), b.shape[1])]
-            if a.flags.c_contiguous and b.flags.c_contiguous:
+            is_tall = len(a) >= 4 * len(b)  # so that a transposed copy of `b` soon pays
+            if a.flags.c_contiguous and (b.flags.c_contiguous or is_tall):
                 y = self._run("linear_input_grad", [a], [b], shapes, True)
             elif a.flags.c_contiguous and b.flags.f_contiguous:
                 y = self._run("linear", [a], [b.T], shapes, True)

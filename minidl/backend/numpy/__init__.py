@@ -23,6 +23,7 @@ from minidl.backend.numpy import (
     channels,
     convolution,
     elementwise,
+    formulas,
     layout,
     mirror,
     one_image,
@@ -166,12 +167,12 @@ class NumpyBackend(Backend):
     def activation(self, x: Array, formula: Formula) -> Array:
         if not _is_large(x):
             return super().activation(x, formula)
-        return _elementwise(functools.partial(elementwise.activation, formula), x)
+        return _elementwise(functools.partial(formulas.activation, formula), x)
 
     def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
         if not (_is_large(x) and _is_supported(x, grad) and grad.shape == x.shape):
             return super().activation_grad(grad, x, formula)
-        return _elementwise(functools.partial(elementwise.activation_grad, formula), grad, x)
+        return _elementwise(functools.partial(formulas.activation_grad, formula), grad, x)
 
     def erf(self, x: Array) -> Array:
         return elementwise.erf(x)
@@ -220,8 +221,8 @@ class NumpyBackend(Backend):
         if a.size * b.shape[-1] <= SMALL_PRODUCT and b.ndim == 2:
             return super().matmul(a, b)
         with blas.limited(get_num_threads()):
-            if a.ndim == b.ndim == 2 and _is_supported(a, b):
-                return np.matmul(a, b, out=empty((len(a), b.shape[1]), a.dtype))
+            if a.ndim == b.ndim >= 2 and a.shape[:-2] == b.shape[:-2] and _is_supported(a, b):
+                return np.matmul(a, b, out=empty((*a.shape[:-1], b.shape[-1]), a.dtype))
             return super().matmul(a, b)
 
     def adam_step(

@@ -3,9 +3,11 @@
 from collections.abc import Callable
 
 from minidl.backend.base import Array
+from minidl.backend.cpu.threads import get_num_threads, run_parts
 from minidl.shapes import ceil_div
 
 BLOCK_BYTES = 1 << 22
+THREAD_BYTES = 1 << 20  # with less, a thread would spend its time waiting for the GIL
 
 
 def in_blocks(
@@ -21,3 +23,16 @@ def in_blocks(
         if (term := work(slice(first, min(first + size, count)))) is not None:
             total += term
     return total
+
+
+def in_threads(work: Callable[[slice], None], count: int, item_bytes: int) -> None:
+    """Call `work(items)` on such slices, which the threads divide among them."""
+    size = ceil_div(count, ceil_div(count, max(1, THREAD_BYTES // item_bytes)))
+    starts = range(0, count, size)
+    threads = min(get_num_threads(), len(starts))
+
+    def take_turns(thread: int) -> None:
+        for first in starts[thread::threads]:
+            work(slice(first, first + size))
+
+    run_parts(take_turns, threads)

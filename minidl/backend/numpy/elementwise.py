@@ -1,4 +1,4 @@
-"""Activations and the Adam step, on flat arrays, in place where that saves a pass."""
+"""ReLU, erf and the Adam step, on flat arrays, in place where that saves a pass."""
 
 from collections.abc import Sequence
 
@@ -6,11 +6,10 @@ import numpy as np
 
 from minidl.backend.base import Array, Backend
 from minidl.backend.cpu.memory import empty
-from minidl.backend.formulas import Formula, Math, approximate_erf
+from minidl.backend.formulas import approximate_erf
 from minidl.backend.numpy.blocks import in_blocks
 
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
-FORMULA_BYTES = 120 << 10  # under the size from which malloc asks the system for each array
 _ZEROS = np.zeros(1 << 20, np.uint8)
 
 
@@ -67,35 +66,8 @@ def adam_step(
     in_blocks(block, len(param), 5 * param.itemsize, STEP_BYTES)
 
 
-def activation(formula: Formula, x: Array, out: Array) -> None:
-    """Fill `out` with the formula's values. Its temporary arrays are small, and stay in cache."""
-
-    def block(part: slice) -> None:
-        out[part] = formula.value(_MATH, x[part])
-
-    in_blocks(block, len(x), x.itemsize, FORMULA_BYTES)
-
-
-def activation_grad(formula: Formula, grad: Array, x: Array, out: Array) -> None:
-    """Fill `out` with `grad` times the formula's derivative."""
-
-    def block(part: slice) -> None:
-        np.multiply(grad[part], formula.derivative(_MATH, x[part]), out=out[part])
-
-    in_blocks(block, len(x), x.itemsize, FORMULA_BYTES)
-
-
-def sigmoid(x: Array) -> Array:
-    """`1 / (1 + exp(-x))`. Where the exponential overflows, that rightly gives zero."""
-    with np.errstate(over="ignore"):
-        return 1 / (1 + np.exp(-x))
-
-
 def erf(x: Array) -> Array:
     """The error function: exact in float64, and otherwise as exact as float32 can show."""
     if x.dtype == np.float64:
         return Backend().erf(x)
     return approximate_erf(x.astype(np.float32, copy=False), np.tanh).astype(x.dtype, copy=False)
-
-
-_MATH = Math(np.exp, np.log1p, erf, sigmoid, np.where)

@@ -1,20 +1,29 @@
 """Group normalisation of `(N, C, *size)`, whose memory is row-major or batch-last."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
+from minidl.backend.numpy.blocks import in_threads
 from minidl.backend.numpy.channels import LONGEST_DOT
 
 
 def group_norm(x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
     """`Backend.group_norm`."""
-    with layout.unbuffered():
-        y, inverse_std = _centred(_like(x, x), groups, eps)
+    x = _like(x, x)
+    out = _new_like(x)
+
+    def block(images: slice) -> None:
+        y = out[images]
+        inverse_std = _centre(y, x[images], groups, eps)
         y *= _per_pixel(inverse_std * weight, y)
-        y += _per_pixel(np.broadcast_to(bias, x.shape[:2]), y)
-    return y
+        y += _per_pixel(np.broadcast_to(bias, y.shape[:2]), y)
+
+    _in_blocks(block, x)
+    return out
 
 
 def group_norm_grad(
@@ -22,24 +31,36 @@ def group_norm_grad(
 ) -> tuple[Array, ...]:
     """`Backend.group_norm_grad`."""
     x, pixels = _like(x, x), x[0, 0].size
-    grad = _like(grad, x)
-    with layout.unbuffered():
-        x_grad, inverse_std = _centred(x, groups, eps)
-        weight_grad, bias_grad = _sums(grad, x_grad) * inverse_std, _sums(grad)
+    grads, out = _like(grad, x), _new_like(x)
+    sums = np.empty((2, *x.shape[:2]), x.dtype)
+
+    def block(images: slice) -> None:
+        grad, x_grad = grads[images], out[images]
+        inverse_std = _centre(x_grad, x[images], groups, eps)
+        sums[:, images] = weight_grad, bias_grad = _sums(grad, x_grad) * inverse_std, _sums(grad)
         through_variance = _group_means(weight_grad * weight, groups) / pixels
         through_mean = _group_means(bias_grad * weight, groups) / pixels
-        x_grad *= _per_pixel(-through_variance * inverse_std**2, x)
-        x_grad -= _per_pixel(through_mean * inverse_std, x)
-        x_grad += np.multiply(grad, _per_pixel(inverse_std * weight, x), out=_new_like(x))
-    return x_grad, weight_grad.astype(x.dtype), bias_grad.astype(x.dtype)
+        x_grad *= _per_pixel(-through_variance * inverse_std**2, grad)
+        x_grad -= _per_pixel(through_mean * inverse_std, grad)
+        x_grad += np.multiply(grad, _per_pixel(inverse_std * weight, grad), out=_new_like(grad))
+
+    _in_blocks(block, x)
+    return out, *sums
 
 
-def _centred(x: Array, groups: int, eps: float) -> tuple[Array, Array]:
-    """`x` less its group's mean, in new memory, and the group's `1 / std` for each `(N, C)`."""
+def _in_blocks(block: Callable[[slice], None], x: Array) -> None:
+    with layout.unbuffered():
+        if x.flags.c_contiguous:
+            in_threads(block, len(x), x[0].nbytes)
+        else:  # some of the images would be short runs
+            block(slice(None))
+
+
+def _centre(out: Array, x: Array, groups: int, eps: float) -> Array:
+    """Fill `out` with `x` less its group's mean. Returns the group's `1 / std` as `(N, C)`."""
     pixels = x[0, 0].size
-    mean = _group_means(_sums(x), groups) / pixels
-    centred = np.subtract(x, _per_pixel(mean, x), out=_new_like(x))
-    return centred, (_group_means(_sums(centred, centred), groups) / pixels + eps) ** -0.5
+    np.subtract(x, _per_pixel(_group_means(_sums(x), groups) / pixels, x), out=out)
+    return (_group_means(_sums(out, out), groups) / pixels + eps) ** -0.5
 
 
 def _group_means(values: Array, groups: int) -> Array:
@@ -56,8 +77,9 @@ def _sums(a: Array, b: Array = None) -> Array:
         row = np.einsum(f"{terms}->...", *map(layout.batch_last, factors))
         return row.reshape(len(row), -1, len(a)).sum(axis=1, dtype=np.float64).T
     planes = [x.reshape(*a.shape[:2], -1) for x in factors]
-    if b is not None and planes[0].shape[2] <= LONGEST_DOT:
-        return np.vecdot(*planes).astype(np.float64)
+    if (pixels := planes[0].shape[2]) <= LONGEST_DOT:
+        other = np.ones(pixels, a.dtype) if b is None else planes[1]
+        return np.vecdot(planes[0], other).astype(np.float64)
     return (planes[0] if b is None else planes[0] * planes[1]).sum(axis=2).astype(np.float64)
 
 

@@ -81,7 +81,7 @@ def flat_map(function: Callable[..., Array], *arrays: Array) -> Array:
 
 
 def copy_runs(target: Array, source: Array) -> None:
-    """`target[...] = source`, for arrays of one shape whose runs are as short as their last axis."""
+    """`target[...] = source`, for arrays of one shape whose runs may be short."""
     np.copyto(*as_runs(target, source))
 
 

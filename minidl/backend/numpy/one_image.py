@@ -159,7 +159,8 @@ class _Workspace:
     ) -> None:
         axes = tuple(range(1, window.rank + 1))
         spans = tuple(map(span, window.kernel_size, window.dilation))
-        view = sliding_window_view(self._padded(x, window, 0), spans, axes)  # (C, *O, *kernel)
+        image = self._padded(x, window, 0)
+        view: Array = sliding_window_view(image, spans, axes)  # (C, *O, *kernel)
         view = view[:, *[slice(0, a.windows * a.stride, a.stride) for a in window.axes]]
         view = view[..., *[slice(None, None, a.dilation) for a in window.axes]]
         columns = np.moveaxis(view, range(-window.rank, 0), axes)

@@ -95,8 +95,8 @@ def arg_extreme(graph: Graph, step: Step, op: reduction.ArgExtreme, x: str) -> s
     return graph.node("Arg" + op.kind.title(), x, axis=op.axis, keepdims=0)
 
 
-def log_softmax(graph: Graph, step: Step, op: reduction.LogSoftmax, x: str) -> str:
-    return graph.node("LogSoftmax", x, axis=op.axis)
+def softmax(graph: Graph, step: Step, op: reduction.Softmax | reduction.LogSoftmax, x: str) -> str:
+    return graph.node(type(op).__name__, x, axis=op.axis)
 
 
 def cross_entropy(graph: Graph, step: Step, op: Op, logits: str, targets: str) -> str:
@@ -187,7 +187,8 @@ RULES: dict[type, Callable[..., str]] = {
     reduction.Sum: total,
     reduction.Extreme: extreme,
     reduction.ArgExtreme: arg_extreme,
-    reduction.LogSoftmax: log_softmax,
+    reduction.Softmax: softmax,
+    reduction.LogSoftmax: softmax,
     losses.OneHot: one_hot,
     losses.CrossEntropy: cross_entropy,
     normalization.FixedBatchNorm: fixed_batch_norm,

@@ -94,7 +94,8 @@ def log_softmax(x: Operand, axis: int = -1) -> Tensor:
 
 def softmax(x: Operand, axis: int = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along `axis`: scores as probabilities that sum to one."""
-    return log_softmax(x, axis).exp()
+    x = as_float(x)
+    return x.apply(reduction.Softmax(normalize_axis_index(axis, x.ndim, "softmax")))
 
 
 def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:

@@ -14,11 +14,11 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from minidl.backend.formulas import Math, approximate_erf
+from minidl.backend.formulas import Math, erf_by_exp, sigmoid_by_exp
 from minidl.backend.numba.intrinsics import INT, first, intrinsic, is_given
 from minidl.backend.numba.jit import Floats, Kernel
 from minidl.backend.numba.lanes import WIDTH, load, repeated, store, zeros
-from minidl.backend.symbols import Symbol, operation
+from minidl.backend.symbols import operation, record
 
 LANES = 2 * WIDTH  # two registers at a time, since each operation waits for the one before
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's lowest bits
@@ -27,7 +27,6 @@ _BITS = ir.VectorType(ir.IntType(32), WIDTH)
 
 def write_code(function: Callable[[Math, Any], Any]) -> tuple[str, list[float]]:
     """The lines of `function`, and its numbers. Operands are "x", numbers "c0" and lines "0"."""
-    lines: list[str] = []
     numbers: list[float] = []
 
     def name_of(operand: str | float) -> str:
@@ -36,12 +35,12 @@ def write_code(function: Callable[[Math, Any], Any]) -> tuple[str, list[float]]:
         numbers.append(operand)
         return f"c{len(numbers) - 1}"
 
-    def emit(name: str, *operands: str | float) -> str:
-        lines.append(" ".join([name, *map(name_of, operands)]))
-        return str(len(lines) - 1)
-
-    function(Math(_exp, _log1p, _erf, _sigmoid, operation("Where")), Symbol("x", emit))
-    return "\n".join(lines), numbers
+    erf, sigmoid = functools.partial(erf_by_exp, _exp), functools.partial(sigmoid_by_exp, _exp)
+    lines = record(
+        functools.partial(function, Math(_exp, _log1p, erf, sigmoid, operation("Where")))
+    )
+    code = [" ".join([name, *map(name_of, operands)]) for name, operands in lines]
+    return "\n".join(code), numbers
 
 
 @functools.cache
@@ -52,7 +51,7 @@ def formula(code: str) -> Kernel:
         """`out = code(x)`, times `factor` if that is given."""
         zero = zeros(LANES)
         for i in range(0, count, LANES):
-            value = _run(load(zero, x, i, count - i), numbers, code)
+            value = run_code(load(zero, x, i, count - i), numbers, code)
             if is_given(factor):
                 value = value * load(zero, factor, i, count - i)
             store(value, out, i, count - i)
@@ -77,20 +76,12 @@ def _log1p(x: Any) -> Any:
     return s * _polynomial(s * s, [2 / k for k in range(1, 15, 2)])
 
 
-def _erf(x: Any) -> Any:
-    return approximate_erf(x, lambda u: 1 - 2 / (1 + _exp(u + u)))
-
-
-def _sigmoid(x: Any) -> Any:
-    return 1 / (1 + _exp(-x))
-
-
 def _polynomial(x: Any, coefficients: list[float]) -> Any:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
 @intrinsic(first)
-def _run(builder: Any, vector: Any, numbers: Any, code: str) -> Any:
+def run_code(builder: Any, vector: Any, numbers: Any, code: str) -> Any:
     """The result of the last line of `code`, for `x = vector`."""
 
     def run(x: Any) -> Any:

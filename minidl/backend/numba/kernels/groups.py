@@ -71,8 +71,10 @@ def plane_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles
             )
         for side in range(2):
             store_all(products if side else sums, lanes, 0)
+            total = 0.0
             for lane in range(WIDTH):
-                totals[side * channels + c] += lanes[lane]
+                total += lanes[lane]
+            totals[side * channels + c] += total
 
 
 def plane_affine(
@@ -91,9 +93,10 @@ def plane_affine(
     for c in range(channels):
         source, target = at(x, c * pixels), at(y, c * pixels)
         centre, factor, shift = mean[c], scale[c], bias[c]
-        for i in range(pixels):
-            target[i] = (source[i] - centre) * factor + shift
         if is_given(other):
-            source, factor = at(other, c * pixels), other_scale[c]
+            more, weight = at(other, c * pixels), other_scale[c]
             for i in range(pixels):
-                target[i] += source[i] * factor
+                target[i] = (source[i] - centre) * factor + shift + more[i] * weight
+        else:
+            for i in range(pixels):
+                target[i] = (source[i] - centre) * factor + shift

@@ -6,10 +6,18 @@ Each is handed the Assembler, the call's outputs, its inputs and its settings.
 from collections.abc import Callable
 
 from minidl.backend.numba.instructions import Assembler, Instruction
-from minidl.backend.numba.lowering import convolution, dense, flat, groups, normalization, pooling
+from minidl.backend.numba.lowering import (
+    convolution,
+    dense,
+    flat,
+    groups,
+    normalization,
+    pooling,
+    softmax,
+)
 from minidl.backend.program import Program
 
-_FAMILIES = convolution, dense, flat, groups, normalization, pooling
+_FAMILIES = convolution, dense, flat, groups, normalization, pooling, softmax
 
 
 def lower(program: Program, batch: int) -> list[Instruction]:

@@ -7,6 +7,7 @@ import numpy as np
 
 from minidl.backend.formulas import Formula
 from minidl.backend.numba.instructions import Assembler, At, Each, Partial, image_size, pixel_count
+from minidl.backend.numba.jit import Kernel
 from minidl.backend.numba.kernels import elementwise, formulas
 from minidl.backend.program import Variable
 from minidl.shapes import Shape, ceil_div
@@ -28,7 +29,7 @@ def relu(code: Assembler, y: Variable, x: Variable) -> None:
 
 
 def relu_grad(code: Assembler, out: Variable, grad: Variable, y: Variable) -> None:
-    code.emit(elementwise.gate, Each(image_size(y)), grad, y, out, writes=[out])
+    _each_element(code, elementwise.gate, [], grad, y, out=out)
 
 
 def activation(code: Assembler, y: Variable, x: Variable, formula: Formula) -> None:
@@ -45,13 +46,19 @@ def _formula(
     code: Assembler, out: Variable, x: Variable, factor: Variable | None, function: Any
 ) -> None:
     lines, numbers = formulas.write_code(function)
-    kernel, table = formulas.formula(lines), np.array(numbers)
-    if x.per_image:
-        code.emit(kernel, Each(image_size(x)), table, x, factor, out, writes=[out])
+    _each_element(code, formulas.formula(lines), [np.array(numbers)], x, factor, out=out)
+
+
+def _each_element(
+    code: Assembler, kernel: Kernel, tables: list[Any], *arrays: Variable | None, out: Variable
+) -> None:
+    """`kernel(count, *tables, *arrays, out)`, image by image or else block by block."""
+    if out.per_image:
+        code.emit(kernel, Each(image_size(out)), *tables, *arrays, out, writes=[out])
         return
-    blocks = [array and At(array, step=BLOCK) for array in (x, factor, out)]
-    items = ceil_div(x.size, BLOCK)
-    code.emit(kernel, Each(BLOCK, x.size), table, *blocks, writes=[out], items=items, work=x.size)
+    blocks, size = [x and At(x, step=BLOCK) for x in (*arrays, out)], out.size
+    items = ceil_div(size, BLOCK)
+    code.emit(kernel, Each(BLOCK, size), *tables, *blocks, writes=[out], items=items, work=size)
 
 
 def concatenate(code: Assembler, y: Variable, *parts: Variable) -> None:
