@@ -63,9 +63,8 @@ def test_blas_gets_its_threads_back_also_after_ctrl_c(name):
     def interrupt(part):
         raise KeyboardInterrupt
 
-    expected = gradients()
     with threadpool_limits(2, "blas"):
-        before = threadpool_info()
+        expected, before = gradients(), threadpool_info()
         with pytest.raises(KeyboardInterrupt), blas.limited(1):
             threads.run_parts(interrupt, 2)
         assert gradients() == expected
