@@ -132,6 +132,14 @@ def test_convolution_of_many_small_images(name, rng, density):
 
 
 @each_backend
+@pytest.mark.parametrize(("batch", "stride", "padding"), [(1, 1, 0), (5, 1, 1), (21, 2, 1)])
+def test_convolution_whose_weight_outweighs_its_images(name, rng, batch, stride, padding):
+    window = windows.sliding("conv", (5, 4), 3, stride, padding)
+    x, grad = normal(rng, batch, 130, 5, 4), normal(rng, batch, 117, *window.output_size)
+    assert_convolution_agrees(name, x, normal(rng, 117, 130, 3, 3), grad, window)
+
+
+@each_backend
 @pytest.mark.parametrize("filters", [5, 16, 21])
 def test_threads_share_the_convolution_of_one_image(name, rng, filters):
     window = windows.sliding("conv", (31, 29), 3, padding=1)

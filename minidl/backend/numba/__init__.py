@@ -159,7 +159,7 @@ class NumbaBackend(NumpyBackend):
     def batch_norm_grad(
         self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
-        images, scale = [grad, x], weight * inverse_std
+        images, scale = list(map(self._in_our_order, (grad, x))), weight * inverse_std
         sums = self._run("batch_norm_sums", images, [mean, inverse_std], [mean.shape] * 2, False)
         if sums is None or scale.dtype != x.dtype:
             return super().batch_norm_grad(grad, x, mean, inverse_std, weight)

@@ -4,6 +4,7 @@ A weight is rearranged as `(K, C, F)` where the lanes run over the filters, and 
 they run along the image. C counts one group's channels.
 """
 
+import math
 from typing import Any
 
 import numpy as np
@@ -22,6 +23,7 @@ from minidl.window import Window
 
 KERNELS = "conv", "conv_input_grad", "conv_weight_grad", "mix_offsets"
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
+CACHED_WEIGHTS = 1 << 17  # more come from memory, and need four times the windows
 SHORTEST_SPARSE_RUN = 3 * WIDTH  # a listed value has to serve a few whole vectors
 BY_OFFSET, BY_FILTER = (2, 1, 0), (0, 2, 1)  # from (F, C, K), and back
 
@@ -37,7 +39,8 @@ class _Geometry:
         self.channels, self.width = x.shape[1] // groups, self.filters // groups  # in one group
         self.weight_shape = self.filters, self.channels, window.cells
         self.is_depthwise = self.channels == self.width == 1 < groups
-        self.images = code.tile(x, y, least=ceil_div(FEWEST_WINDOWS, self.windows))
+        fewest = FEWEST_WINDOWS * (4 if math.prod(self.weight_shape) > CACHED_WEIGHTS else 1)
+        self.images = code.tile(x, y, least=ceil_div(fewest, self.windows))
         self.starts, self.column, self.runs = tables.offsets(
             window, self.images[1], x.shape[1], groups
         )
@@ -162,8 +165,13 @@ def conv_weight_grad(
     is_sparse: bool = False,
 ) -> None:
     """The windows are the depth. Each chunk has a total of its own, and those are added last."""
-    geo, total = _Geometry(code, x, grad, window, groups), accumulator(code, weight.size)
-    order = BY_OFFSET
+    geo = _Geometry(code, x, grad, window, groups)
+    has_few_filters = 3 * (geo.width + 1) * geo.by_runs < geo.by_filters
+    is_plain = groups == 1 and not has_few_filters and not geo.skips_zeros(is_sparse)
+    if is_plain and weight.size > 2 * grad.size:
+        _weight_grad_at_once(geo, weight, geo.padded(x), grad)
+        return
+    total, order = accumulator(code, weight.size), BY_OFFSET
     if geo.is_depthwise:
         kernel = pixels.depthwise_weight_grads(strip_width(groups, 2))
         table = tables.pixels_of_windows(window)
@@ -171,7 +179,7 @@ def conv_weight_grad(
     elif geo.skips_zeros(is_sparse):
         geo.sparse_product(False, grad, geo.padded(x), total)
         order = BY_FILTER
-    elif 3 * (geo.width + 1) * geo.by_runs < geo.by_filters:
+    elif has_few_filters:
         _weight_grad_by_runs(geo, total, geo.padded(x), grad)
         order = BY_FILTER
     else:
@@ -187,6 +195,22 @@ def conv_weight_grad(
                 images=geo.images,
             )
     permuted(code, total, tuple(geo.weight_shape[axis] for axis in order), order, weight)
+
+
+def _weight_grad_at_once(geo: _Geometry, weight: Variable, x: Variable, grad: Variable) -> None:
+    """For a weight that outweighs the images: the threads divide its filters, not the batch."""
+    starts = tables.offsets(geo.window, geo.code.batch, geo.channels, 1).starts
+    total, (height, lanes) = Variable(geo.weight_shape[::-1], False), tile_shape(geo.filters)
+    geo.code.emit(
+        products.outer_products(height, lanes),
+        *(x, geo.column, geo.depth, starts, len(starts)),
+        *(At(grad, step=lanes), np.arange(len(starts)) * geo.filters, Each(lanes, geo.filters)),
+        *(At(total, step=lanes), np.arange(geo.depth) * geo.filters, None, products.SET),
+        writes=[total],
+        items=ceil_div(geo.filters, lanes),
+        work=len(starts) * geo.by_filters,
+    )
+    permuted(geo.code, total, total.shape, BY_OFFSET, weight)
 
 
 def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Variable) -> None:
