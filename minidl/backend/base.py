@@ -221,14 +221,14 @@ class Backend:
         return self.asarray(np.vectorize(math.erf, otypes=[x.dtype])(self.to_host(x)))
 
     def log_softmax(self, x: Array, axis: int) -> Array:
-        """The logarithms of the probabilities that the scores along `axis` stand for."""
+        """The logarithm of the `softmax`."""
         axis %= x.ndim
         shifted = x - x.max(axis=axis, keepdims=True)  # so that exp cannot overflow
         total = self.sum(self.xp.exp(shifted), (axis,))
         return shifted - self.xp.log(total).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
 
     def softmax(self, x: Array, axis: int) -> Array:
-        """Those probabilities."""
+        """The probabilities that the scores along `axis` stand for."""
         return self.xp.exp(self.log_softmax(x, axis))
 
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:

@@ -199,6 +199,8 @@ class NumbaBackend(NumpyBackend):
         def run(*flat: Array) -> Array:
             return self._run(kernel, [], list(flat), [flat[0].shape], False, **settings)
 
+        if _is_image(arrays[-1]):
+            return self._run(kernel, list(arrays), [], [arrays[0].shape], True, **settings)
         return flat_map(run, *arrays)
 
     def softmax(self, x: Array, axis: int) -> Array:

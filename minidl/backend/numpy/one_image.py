@@ -76,6 +76,7 @@ class _Workspace:
         variables = [*program.inputs, *(y for call in program.calls for y in call.outputs)]
         self.images = {x: self._full(x.shape) for x in variables if x.per_image}
         self.scratch = self._full([_most_columns(program)])
+        self.zeros = self._full([max(x.size for x in self.images)])
         general = Steps(backend, batch=1)
         for call in program.calls:
             window = call.settings.get("window")
@@ -142,7 +143,7 @@ class _Workspace:
         if bias is not None:
             self._per_channel(np.add, y, y, bias)
         if relu:  # NumPy's maximum is vectorised for two arrays, not for a number
-            self._add(np.maximum, y, self._full(y.shape), out=y)
+            self._add(np.maximum, y, self.zeros[: y.size].reshape(y.shape), out=y)
 
     # The kernels, as `Steps` defines them
 
