@@ -80,6 +80,8 @@ class LogSoftmax(Op):
 
 @dataclass(eq=False)
 class Softmax(Op):
+    """`y = exp(x) / sum(exp(x))` along `axis`, whose Jacobian is `diag(y) - outer(y, y)`."""
+
     saves = "result"
     axis: int
 

@@ -172,22 +172,22 @@ class NumbaBackend(NumpyBackend):
         return super().sum(x, axes) if total is None else total
 
     def relu(self, x: Array) -> Array:
-        return self._flat("relu", x) if self._are_large(x) else super().relu(x)
+        return self._elementwise("relu", x) if self._are_large(x) else super().relu(x)
 
     def relu_grad(self, grad: Array, y: Array) -> Array:
         if not self._are_large(grad, y):
             return super().relu_grad(grad, y)
-        return self._flat("relu_grad", grad, y)
+        return self._elementwise("relu_grad", grad, y)
 
     def activation(self, x: Array, formula: Formula) -> Array:
         if not self._are_large(x):
             return super().activation(x, formula)
-        return self._flat("activation", x, formula=formula)
+        return self._elementwise("activation", x, formula=formula)
 
     def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
         if not self._are_large(grad, x):
             return super().activation_grad(grad, x, formula)
-        return self._flat("activation_grad", grad, x, formula=formula)
+        return self._elementwise("activation_grad", grad, x, formula=formula)
 
     def _are_large(self, *arrays: Array) -> bool:
         """Whether they are float32 of one shape, and repay the microseconds of a call."""
@@ -195,12 +195,14 @@ class NumbaBackend(NumpyBackend):
         are_alike = all(x.shape == shape and x.dtype.char == "f" for x in arrays)
         return are_alike and arrays[0].size >= 4096 and self._compiles(np.float32, [])
 
-    def _flat(self, kernel: str, *arrays: Array, **settings: Any) -> Array:
+    def _elementwise(self, kernel: str, *arrays: Array, **settings: Any) -> Array:
+        """Images in our order go as they are. Anything else is flattened in its own order."""
+        if _is_image(arrays[-1]):
+            return self._run(kernel, list(arrays), [], [arrays[0].shape], True, **settings)
+
         def run(*flat: Array) -> Array:
             return self._run(kernel, [], list(flat), [flat[0].shape], False, **settings)
 
-        if _is_image(arrays[-1]):
-            return self._run(kernel, list(arrays), [], [arrays[0].shape], True, **settings)
         return flat_map(run, *arrays)
 
     def softmax(self, x: Array, axis: int) -> Array:

@@ -17,22 +17,27 @@ def in_blocks(
 
     If `work` returns new arrays, the result is their sum.
     """
-    size = ceil_div(count, ceil_div(count, max(1, (block_bytes or BLOCK_BYTES) // item_bytes)))
-    total = work(slice(0, size))
-    for first in range(size, count, size):
-        if (term := work(slice(first, min(first + size, count)))) is not None:
+    first, *others = _even_slices(count, (block_bytes or BLOCK_BYTES) // item_bytes)
+    total = work(first)
+    for items in others:
+        if (term := work(items)) is not None:
             total += term
     return total
 
 
 def in_threads(work: Callable[[slice], None], count: int, item_bytes: int) -> None:
     """Call `work(items)` on such slices, which the threads divide among them."""
-    size = ceil_div(count, ceil_div(count, max(1, THREAD_BYTES // item_bytes)))
-    starts = range(0, count, size)
-    threads = min(get_num_threads(), len(starts))
+    slices = _even_slices(count, THREAD_BYTES // item_bytes)
+    threads = min(get_num_threads(), len(slices))
 
     def take_turns(thread: int) -> None:
-        for first in starts[thread::threads]:
-            work(slice(first, first + size))
+        for items in slices[thread::threads]:
+            work(items)
 
     run_parts(take_turns, threads)
+
+
+def _even_slices(count: int, most: int) -> list[slice]:
+    """The fewest slices of up to `most` items, but at least one item, that cover `count`."""
+    size = ceil_div(count, ceil_div(count, max(1, most)))
+    return [slice(first, min(first + size, count)) for first in range(0, count, size)]

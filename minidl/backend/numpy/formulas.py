@@ -33,6 +33,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
 
 
 def _where(mask: Array, a: Any, b: Any) -> Array:
+    """`Symbol.astype` asks for ones and zeros, which a mask here already holds."""
     is_cast = isinstance(a, float) and isinstance(b, float) and (a, b) == (1, 0)
     return mask if is_cast else np.where(mask, a, b)
 
@@ -57,7 +58,7 @@ def activation_grad(formula: Formula, grad: Array, x: Array, out: Array) -> None
 def _run(code: list[tuple[Line, int]], x: Array, out: Array) -> None:
     registers = [out, *empty((max(register for _, register in code), len(x)), x.dtype)]
     values: dict[str | float, Array] = {"x": x}
-    with np.errstate(over="ignore"):  # as a sigmoid's exponential may
+    with np.errstate(over="ignore"):  # an overflow in the sigmoid rightly gives zero
         for number, ((name, operands), register) in enumerate(code):
             _FUNCTIONS[name](
                 *[values.get(each, each) for each in operands], out=registers[register]

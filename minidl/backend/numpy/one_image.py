@@ -84,7 +84,7 @@ class _Workspace:
                 operands = [self.images.get(x, x) for x in (call.outputs[0], *call.inputs)]
                 getattr(self, call.kernel)(*operands, **call.settings)
             else:
-                self._add(self._run_general, getattr(general, call.kernel), call)
+                self._add_step(self._run_general, getattr(general, call.kernel), call)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         for x, array in zip(self.program.inputs, inputs, strict=True):
@@ -115,11 +115,11 @@ class _Workspace:
         self.nbytes += array.nbytes
         return array
 
-    def _add(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
+    def _add_step(self, function: Callable[..., Any], *arguments: Any, **options: Any) -> None:
         self.steps.append(partial(function, *arguments, **options))
 
     def _copy(self, target: Array, source: Array) -> None:
-        self._add(np.copyto, *layout.as_runs(target, source))
+        self._add_step(np.copyto, *layout.as_runs(target, source))
 
     def _padded(self, x: Array, window: Window, value: float) -> Array:
         """`(1, C, *I)` as `(C, *I)` within its margins, which are filled only once."""
@@ -137,13 +137,13 @@ class _Workspace:
 
     def _per_channel(self, function: np.ufunc, y: Array, x: Array, values: Variable) -> None:
         out, rows = y.reshape(y.shape[1], -1), x.reshape(x.shape[1], -1)
-        self._add(lambda: function(rows, self.shared[values].reshape(-1, 1), out=out))
+        self._add_step(lambda: function(rows, self.shared[values].reshape(-1, 1), out=out))
 
     def _finish(self, y: Array, bias: Variable | None, relu: bool) -> None:
         if bias is not None:
             self._per_channel(np.add, y, y, bias)
         if relu:  # NumPy's maximum is vectorised for two arrays, not for a number
-            self._add(np.maximum, y, self.zeros[: y.size].reshape(y.shape), out=y)
+            self._add_step(np.maximum, y, self.zeros[: y.size].reshape(y.shape), out=y)
 
     # The kernels, as `Steps` defines them
 
@@ -165,13 +165,13 @@ class _Workspace:
         view = view[:, *[slice(0, a.windows * a.stride, a.stride) for a in window.axes]]
         view = view[..., *[slice(None, None, a.dilation) for a in window.axes]]
         columns = np.moveaxis(view, range(-window.rank, 0), axes)
-        if not columns.flags.c_contiguous:  # as it is for a kernel of one pixel
+        if not columns.flags.c_contiguous:  # a 1 x 1 kernel at stride 1 needs no copy
             columns, view = self._columns(x.shape[1], window), columns
             self._copy(columns, view)
         out = y.reshape(groups, y.shape[1] // groups, -1)  # (G, F, L)
         columns = columns.reshape(groups, -1, out.shape[2])  # (G, C*K, L)
         shape = *out.shape[:2], -1
-        self._add(lambda: np.matmul(self.shared[weight].reshape(shape), columns, out=out))
+        self._add_step(lambda: np.matmul(self.shared[weight].reshape(shape), columns, out=out))
         self._finish(y, bias, relu)
 
     def conv_input_grad(
@@ -180,16 +180,16 @@ class _Workspace:
         grads = grad.reshape(groups, grad.shape[1] // groups, -1)  # (G, F, L)
         columns = self._columns(x.shape[1], window).reshape(-1, window.cells, *window.output_size)
         out, shape = columns.reshape(groups, -1, grads.shape[2]), (*grads.shape[:2], -1)
-        self._add(lambda: np.matmul(self.shared[weight].reshape(shape).mT, grads, out=out))
-        self._add(x.fill, 0)
+        self._add_step(lambda: np.matmul(self.shared[weight].reshape(shape).mT, grads, out=out))
+        self._add_step(x.fill, 0)
         for offset, (windows, positions) in enumerate(window.overlaps):
             covered = x[0, :, *positions]
-            self._add(np.add, covered, columns[:, offset, *windows], out=covered)
+            self._add_step(np.add, covered, columns[:, offset, *windows], out=covered)
 
     def linear(
         self, y: Array, x: Array, weight: Variable, bias: Variable | None = None, relu: bool = False
     ) -> None:
-        self._add(lambda: np.matmul(self.shared[weight], x[0], out=y[0]))
+        self._add_step(lambda: np.matmul(self.shared[weight], x[0], out=y[0]))
         self._finish(y, bias, relu)
 
     def max_pool(
@@ -207,7 +207,7 @@ class _Workspace:
 
     def sum_pool(self, y: Array, x: Array, window: Window, scale: float = 1) -> None:
         self._pool(np.add, y, self._padded(x, window, 0), window)
-        self._add(np.multiply, y, scale, out=y)
+        self._add_step(np.multiply, y, scale, out=y)
 
     def _pool(self, combine: np.ufunc, y: Array, x: Array, window: Window) -> None:
         """Along one axis after the other, which takes kH + kW passes in place of kH * kW."""
@@ -221,7 +221,7 @@ class _Workspace:
             if not others:
                 self._copy(x, so_far)
             for other in others:
-                self._add(combine, so_far, other, out=x)
+                self._add_step(combine, so_far, other, out=x)
                 so_far = x
 
     def batch_norm(
@@ -238,7 +238,7 @@ class _Workspace:
         self._finish(y, bias, relu)
 
     def add(self, y: Array, a: Array, b: Array, relu: bool = False) -> None:
-        self._add(np.add, a, b, out=y)
+        self._add_step(np.add, a, b, out=y)
         self._finish(y, None, relu)
 
     def add_bias(self, y: Array, x: Array, bias: Variable, relu: bool = False) -> None:

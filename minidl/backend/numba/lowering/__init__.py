@@ -1,4 +1,4 @@
-"""From the calls of a program to instructions: a function for each kernel in `numpy/steps.py`.
+"""From the calls of a program to instructions: a function for each kernel that a call can name.
 
 Each is handed the Assembler, the call's outputs, its inputs and its settings.
 """

@@ -14,7 +14,7 @@ from minidl.backend.numba import layout, tables
 from minidl.backend.numba.instructions import Assembler, At, Each, image_size, pixel_count
 from minidl.backend.numba.kernels import elementwise, pixels, products, sparse
 from minidl.backend.numba.lanes import WIDTH
-from minidl.backend.numba.lowering.dense import mode, strip_width, tile_shape
+from minidl.backend.numba.lowering.dense import mode, product, strip_width, tile_shape
 from minidl.backend.numba.lowering.flat import accumulator, permuted
 from minidl.backend.numba.lowering.pooling import reading, sum_pixels
 from minidl.backend.program import Variable
@@ -200,16 +200,8 @@ def conv_weight_grad(
 def _weight_grad_at_once(geo: _Geometry, weight: Variable, x: Variable, grad: Variable) -> None:
     """For a weight that outweighs the images: the threads divide its filters, not the batch."""
     starts = tables.offsets(geo.window, geo.code.batch, geo.channels, 1).starts
-    total, (height, lanes) = Variable(geo.weight_shape[::-1], False), tile_shape(geo.filters)
-    geo.code.emit(
-        products.outer_products(height, lanes),
-        *(x, geo.column, geo.depth, starts, len(starts)),
-        *(At(grad, step=lanes), np.arange(len(starts)) * geo.filters, Each(lanes, geo.filters)),
-        *(At(total, step=lanes), np.arange(geo.depth) * geo.filters, None, products.SET),
-        writes=[total],
-        items=ceil_div(geo.filters, lanes),
-        work=len(starts) * geo.by_filters,
-    )
+    total = Variable(geo.weight_shape[::-1], False)
+    product(geo.code, total, x, geo.column, starts, grad, work=len(starts) * geo.by_filters)
     permuted(geo.code, total, total.shape, BY_OFFSET, weight)
 
 

@@ -35,18 +35,21 @@ def linear(
 
 def linear_input_grad(code: Assembler, x: Variable, grad: Variable, weight: Variable) -> None:
     images, filters = np.arange(code.batch) * weight.shape[0], np.arange(weight.shape[0])
-    _product(code, x, grad, images, filters, weight, _work(code, weight))
+    product(code, x, grad, images, filters, weight, _work(code, weight))
 
 
 def linear_weight_grad(code: Assembler, weight: Variable, x: Variable, grad: Variable) -> None:
     images, filters = np.arange(code.batch) * weight.shape[0], np.arange(weight.shape[0])
-    _product(code, weight, grad, filters, images, x, _work(code, weight))
+    product(code, weight, grad, filters, images, x, _work(code, weight))
 
 
-def _product(
+def product(
     code: Assembler, out: Variable, a: Variable, rows: Array, columns: Array, b: Variable, work: int
 ) -> None:
-    """`out = a @ b`, for dense matrices `out` and `b`, a strip of their columns at a time."""
+    """`out = a @ b`, where `a` is read at `rows[i] + columns[k]`, and `out` and `b` are dense.
+
+    The threads divide the columns of `out`. Those of a batch of images `b` are its channels.
+    """
     width = b.shape[1]
     height, lanes = tile_shape(width)
     code.emit(
