@@ -17,7 +17,7 @@ PACKAGES = [
     "minidl",
     *("minidl.backend", "minidl.data", "minidl.explain", "minidl.explain.pages", "minidl.export"),
     *("minidl.models", "minidl.nn", "minidl.nn.functional", "minidl.optim", "minidl.training"),
-    "minidl.training.distributed",
+    *("minidl.course", "minidl.nn.init", "minidl.training.distributed"),
 ]
 # What the docs and the examples import from other modules.
 OTHER_NAMES = {
@@ -29,7 +29,8 @@ OTHER_NAMES = {
 }
 # Members that the API reference leaves out.
 INTERNAL = {"adopt", "known_range", "node", "overwritten", "seed_backward", "table", "has_room_for"}
-INTERNAL |= {"on_forward", "on_backward"}
+INTERNAL |= {"on_forward", "on_backward", "on_call", "memoize", "all_within", "optimizer_steps"}
+INTERNAL |= {"scalar", "update_running", "Backend.note_write"}
 
 
 def parameters(function):
@@ -49,6 +50,8 @@ def describe(name, value):
         return
     ours = [cls for cls in value.__mro__ if cls.__module__.startswith("minidl")]
     for member in sorted({member for cls in ours for member in vars(cls)} - INTERNAL):
+        if f"{value.__name__}.{member}" in INTERNAL or not hasattr(value, member):
+            continue  # the second is a hint for PyTorch's spelling
         found = getattr(value, member)
         is_operator = member.endswith("__") and inspect.isfunction(found)
         is_inherited = not is_operator and member not in vars(value)
@@ -63,7 +66,7 @@ def describe(name, value):
 def flags():
     """Each subcommand's options."""
     found = {}
-    for command in ("evaluate", "explain", "export", "info", "predict", "train"):
+    for command in sorted(cli.COMMANDS):
         parser = argparse.ArgumentParser()
         importlib.import_module(f"{cli.__name__}.{command}").add_arguments(parser)
         found[command] = sorted(_options(parser))

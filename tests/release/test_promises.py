@@ -74,8 +74,9 @@ def test_flags(released):
 
 
 @pytest.mark.usefixtures("on_cpu")
-def test_a_pickled_model_and_its_optimiser_go_on_training():
-    saved = pickle.loads((HERE / "8978a41.pickle").read_bytes())
+@pytest.mark.parametrize("commit", ["8978a41", "cf04b09"])
+def test_a_pickled_model_and_its_optimiser_go_on_training(commit):
+    saved = pickle.loads((HERE / f"{commit}.pickle").read_bytes())
     model, optimizer, x = saved["model"], saved["optimizer"], saved["x"]
     optimizer.zero_grad()
     F.cross_entropy(model(x), saved["y"]).backward()
@@ -85,3 +86,5 @@ def test_a_pickled_model_and_its_optimiser_go_on_training():
     assert saved["schedule"].get_last_lr() == [0.0025]
     names = [type(other).__name__ for other in saved["others"]]
     assert names == ["SGD", "Adam", "RMSprop", "Adadelta"]
+    names = [getattr(tool, "__name__", type(tool).__name__) for tool in saved.get("tools", [])]
+    assert names == saved.get("tool_names", [])

@@ -118,7 +118,7 @@ def test_bad_files_are_named_and_left_alone(train, harm, message):
 def test_version_1_opens_and_resumes(train):
     """Never write this fixture again. Ctrl-C stopped it in the third of five epochs."""
     Path("run").mkdir()
-    with tarfile.open(Path(__file__).with_name("version1.tar.xz")) as archive:
+    with tarfile.open(Path(__file__).parents[1] / "release/version1.tar.xz") as archive:
         for name in ("checkpoint.safetensors", "model.safetensors"):
             Path("run", name).write_bytes(archive.extractfile(name).read())
     document = json.loads(load_with_metadata(CHECKPOINT)[1]["minidl.checkpoint"])
