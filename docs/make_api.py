@@ -6,7 +6,7 @@ import re
 from functools import cached_property
 from pathlib import Path
 
-from minidl.habits import table
+from minidl.core import torch_hints
 
 PAGE = Path(__file__).with_name("api.md")
 HABITS_PAGE, HABITS_HEADER = PAGE.with_name("pytorch.md"), "| PyTorch's spelling | write |\n"
@@ -24,14 +24,14 @@ MODULES = [
     "minidl.explain.pages",
     "minidl.export",
     "minidl.course",
-    "minidl.window",
+    "minidl.core.window",
 ]
 # Members that other files of the package need, and users do not.
 INTERNAL = {"adopt", "node", "table", "has_room_for", "memoize", "all_within", "optimizer_steps"}
 INTERNAL |= {"Backend.note_write", "Tape.on_call", "scalar", "update_running"}
 NOT_MADE_BY_USERS = {"Trainer"}
 # What a kernel is handed. These modules also hold much that is not public.
-CLASSES = {"minidl.window": ["Window", "Axis"]}
+CLASSES = {"minidl.core.window": ["Window", "Axis"]}
 UNLISTED = {"minidl": ["abs", "round"]}  # public, but not in `__all__`
 HEADER = """# API reference
 
@@ -63,7 +63,7 @@ def prose(value):
 
 def members(cls):
     """The documented methods and properties that `cls` itself defines."""
-    parts = [base for base in cls.__bases__ if base.__module__.startswith("minidl.arraylike")]
+    parts = [base for base in cls.__bases__ if base.__module__.startswith("minidl.core.tensor_")]
     for name in [name for part in (cls, *parts) for name in vars(part)]:
         value = getattr(cls, name, None)
         is_code = inspect.isfunction(value) or isinstance(value, property | cached_property)
@@ -91,10 +91,10 @@ def render():
 
 def render_habits():
     """pytorch.md, with its last table made anew."""
-    rows = [("`x.size(0)`, `x.size()`", table.SIZE_ADVICE), ("`inplace=`", table.IN_PLACE_ADVICE)]
-    for theirs, ours in table.ARGUMENTS.items():
-        rows.append((f"`{theirs}=`", table.ADVICE.get(theirs, f"`{ours}=`")))
-    for owner, spellings in table.NAMES.items():
+    rows = [("`inplace=`", torch_hints.IN_PLACE_ADVICE)]
+    for theirs, ours in torch_hints.ARGUMENTS.items():
+        rows.append((f"`{theirs}=`", torch_hints.ADVICE.get(theirs, f"`{ours}=`")))
+    for owner, spellings in torch_hints.NAMES.items():
         for names, ours in spellings.items():
             first, *others = names.split()
             shown = [f"{owner.replace('minidl', 'torch')}.{first}", *others]

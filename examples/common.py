@@ -5,7 +5,7 @@ import sys
 
 import minidl
 from minidl import optim
-from minidl.extras import require
+from minidl._support.extras import require
 
 DIGIT = (1, 28, 28)
 CHECKPOINTS = [("--run", "")]  # a folder in which training is saved, and from which it goes on

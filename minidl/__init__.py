@@ -1,22 +1,16 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
-import sys
+import importlib
 from typing import TYPE_CHECKING, Any
 
-from minidl import _moved, data, nn, optim  # noqa: F401
-from minidl.autograd import grad, gradcheck, jvp
-from minidl.backend import (
-    Backend,
-    available_backends,
-    get_backend,
-    get_num_threads,
-    set_backend,
-    set_num_threads,
-    use_backend,
-)
-from minidl.extras import submodules_on_demand
-from minidl.functions import abs as abs
-from minidl.functions import (
+from minidl import nn, optim
+from minidl._support import moved as _moved  # noqa: F401
+from minidl._support.extras import submodules_on_demand
+from minidl.core import torch_hints
+from minidl.core.backends import available_backends, get_backend, set_backend, use_backend
+from minidl.core.engine import Op, enable_grad, no_grad
+from minidl.core.functions import abs as abs
+from minidl.core.functions import (
     allclose,
     arange,
     argsort,
@@ -69,17 +63,18 @@ from minidl.functions import (
     zeros,
     zeros_like,
 )
-from minidl.functions import round as round
-from minidl.habits import errors as _habits
-from minidl.rng import get_rng_state, manual_seed, set_rng_state
-from minidl.serialization import load, save
-from minidl.tape import Op, enable_grad, no_grad
-from minidl.tensor import Tensor
+from minidl.core.functions import round as round
+from minidl.core.grad import grad, jvp
+from minidl.core.rng import get_rng_state, manual_seed, set_rng_state
+from minidl.core.tensor import Tensor
+from minidl.nn.serialization import load, save
 
 if TYPE_CHECKING:
-    from minidl import explain, export, models, training
+    from minidl import data, explain, export, models, training
+    from minidl.backend import Backend, get_num_threads, set_num_threads
     from minidl.compiler import compile
     from minidl.explain import Tape, detect_anomaly
+    from minidl.explain.gradcheck import gradcheck
     from minidl.explain.summary import summary
     from minidl.training import evaluate, fit
 
@@ -172,24 +167,26 @@ __all__ = [
     "zeros_like",
 ]
 
-# The upper layers load on first use, which keeps `import minidl` quick.
+# The speed tier and the tools load on first use, so the framework runs without them.
 _submodule = submodules_on_demand(__name__)
 _HOMES = {
+    **dict.fromkeys(["Backend", "get_num_threads", "set_num_threads"], "backend"),
+    **dict.fromkeys(["Tape", "detect_anomaly", "summary"], "explain"),
+    **dict.fromkeys(["evaluate", "fit"], "training"),
     "compile": "compiler",
-    "Tape": "explain",
-    "detect_anomaly": "explain",
-    "summary": "explain",
-    "evaluate": "training",
-    "fit": "training",
+    "gradcheck": "explain.gradcheck",
 }
 
 
 def __getattr__(name: str) -> Any:
-    return getattr(_submodule(_HOMES[name]), name) if name in _HOMES else _submodule(name)
+    if name in _HOMES:
+        return getattr(importlib.import_module(f"minidl.{_HOMES[name]}"), name)
+    try:
+        return _submodule(name)
+    except AttributeError:
+        methods = [name for name, value in vars(Tensor).items() if callable(value)]
+        torch_hints.missing_name(__name__, name, "minidl", methods)
 
 
 def __dir__() -> list[str]:
     return sorted({*globals(), *__all__})
-
-
-_habits.install(sys.modules[__name__])

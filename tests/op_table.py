@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 import minidl
+from minidl.core.ops.elementwise import Move
 from minidl.nn import functional as F
-from minidl.ops.elementwise import Move
 
 TOLERANCE = {"float16": 4e-3, "float32": 2e-5, "float64": 1e-11}
 

@@ -14,7 +14,7 @@ import pytest
 
 import minidl
 from minidl import cli
-from minidl.extras import MissingExtraError
+from minidl._support.extras import MissingExtraError
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]

@@ -1,11 +1,12 @@
-"""Arrays in, arrays out. The only package that knows that CuPy, Numba or threads exist.
+"""The tuned backends. The only package that knows that CuPy, Numba or threads exist.
 
-`base.py` holds every kernel in its textbook form. The other backends only make some faster.
+`core/kernels.py` holds every kernel in its textbook form. These backends only make some faster.
 """
 
-from minidl.backend.base import Array, Backend
+from minidl._support.extras import submodules_on_demand
+from minidl.backend.base import Backend
 from minidl.backend.cpu.threads import get_num_threads, set_num_threads
-from minidl.backend.selection import (
+from minidl.core.backends import (
     available_backends,
     backend_for,
     backend_of,
@@ -14,7 +15,7 @@ from minidl.backend.selection import (
     set_backend,
     use_backend,
 )
-from minidl.extras import submodules_on_demand
+from minidl.core.kernels import Array
 
 __all__ = [
     "Array",

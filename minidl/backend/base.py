@@ -1,27 +1,21 @@
-"""The textbook backend: every kernel as short array code that NumPy and CuPy can both run.
-
-Shapes: N is the batch, C the input channels and F the filters (output channels). `*I` and `*O` are
-the input's and output's spatial sizes. A kernel has K offsets, and an image L windows.
-"""
+"""Backend: the textbook kernels, and what a backend that is made for speed may add to them."""
 
 import math
-from collections.abc import Callable, Sequence
-from typing import Any, TypeAlias, TypeVar
+import weakref
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
 
-import numpy as np
-from numpy.typing import DTypeLike
+from minidl.core.kernels import Array, Kernels
+from minidl.core.tensor import Tensor
+from minidl.optim import SGD, Adam, Optimizer
+from minidl.optim.optimizer import Group, gradient_of, with_weight_decay
 
-from minidl.backend import formulas
-from minidl.backend.formulas import Formula, Math
-from minidl.shapes import Shape
-from minidl.taps import Taps
-from minidl.window import Window
-
-Array: TypeAlias = Any  # a NumPy or a CuPy array
-Result = TypeVar("Result")
+# Gradients that a compiled program has just made, by id. Each can become a `.grad` without a copy.
+fresh: weakref.WeakValueDictionary[int, Array] = weakref.WeakValueDictionary()
 
 
-class Backend:
+class Backend(Kernels):
     """An array module, `xp`, and the kernels that the ops call. Arrays in, arrays out.
 
     To try a kernel of your own, subclass this, replace one method and hand an instance to
@@ -30,274 +24,38 @@ class Backend:
     """
 
     name = "plain"
-    device = "cpu"
-    xp: Any = np
 
     def __init_subclass__(cls) -> None:
         if "name" not in vars(cls):
             cls.name = cls.__name__
 
-    def __repr__(self) -> str:
-        return f"<{self.name} backend on {self.device}>"
-
-    # Moving and making arrays
-
-    def asarray(self, array: Array) -> Array:
-        """`array` on this backend's device; no copy if it is already there."""
-        return self.xp.asarray(array)
-
-    def to_host(self, array: Array) -> Array:
-        """One of this backend's arrays as a NumPy array; no copy if it already is one."""
-        return array
-
-    def table(self, array: Array) -> Array:
-        """Like `asarray`, for a host array that never changes, so that a device may keep it."""
-        return self.asarray(array)
-
-    def memoize(self, function: Callable[..., Result], *settings: Any) -> Result:
-        """`function(*settings)`, which depends on nothing else, so that a backend may cache it."""
-        return function(*settings)
-
-    def note_write(self, array: Array) -> None:
-        """Learn that `array` was changed in place. Only a backend that keeps notes needs this."""
+    def synchronize(self) -> None:
+        """Wait until the device has finished its work. Only timing needs this."""
 
     def has_room_for(self, nbytes: int) -> bool:
         """Whether a data set of this size can live on the device and leave room for training."""
         return True
 
-    def synchronize(self) -> None:
-        """Wait until the device has finished its work. Only timing needs this."""
+    def unshared(self, x: Array) -> Array:
+        return x if fresh.pop(id(x), None) is x else self.copy(x)
 
-    def copy(self, x: Array) -> Array:
-        """A copy of `x` in row-major order."""
-        return x.copy()
+    # Fused optimiser steps. They stand in for `optim`'s updates only where they are overridden.
 
-    def reshape(self, x: Array, shape: Shape) -> Array:
-        """`x` in another shape: a view if its strides allow that, otherwise a copy."""
-        return x.reshape(shape)
-
-    def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
-        """An array whose elements are `1 / keep` with probability `keep`, and otherwise zero."""
-        kept = np.random.default_rng(seed).random(shape, np.float32) < keep
-        return self.asarray(kept * np.asarray(1 / keep, dtype))
-
-    # Convolution
-
-    def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
-        """Copy every window of `x` into a column: `(N, C, *I)` to `(N, C, K, *O)`."""
-        cols = self.xp.full((*x.shape[:2], window.cells, *window.output_size), pad_value, x.dtype)
-        for offset, (windows, positions) in enumerate(window.overlaps):
-            cols[:, :, offset, *windows] = x[:, :, *positions]
-        return cols
-
-    def col2im(self, cols: Array, window: Window) -> Array:
-        """Add every column back where it came from: `(N, C, K, *O)` to `(N, C, *I)`."""
-        x = self.xp.zeros((*cols.shape[:2], *window.input_size), cols.dtype)
-        for offset, (windows, positions) in enumerate(window.overlaps):
-            x[:, :, *positions] += cols[:, :, offset, *windows]
-        return x
-
-    def conv(
-        self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
-    ) -> Array:
-        """Convolve `(N, C, *I)` with `(F, C / groups, *kernel)`, giving `(N, F, *O)`."""
-        cols = _image_matrices(self.im2col(x, window), window, groups)  # (N, groups, C*K, L)
-        filters = _filter_matrices(weight, groups)  # (groups, F, C*K), with C and F per group
-        y = self.matmul(filters, cols)  # (N, groups, F, L)
-        y = y.reshape(len(x), len(weight), *window.output_size)
-        return y if bias is None else y + per_channel(bias, y)
-
-    def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
-        """The gradient of `conv` for its input: `(N, F, *O)` to `(N, C, *I)`."""
-        filters = _filter_matrices(weight, groups).swapaxes(1, 2)  # (groups, C*K, F)
-        cols = self.matmul(filters, _image_matrices(grad, window, groups))  # (N, groups, C*K, L)
-        cols = cols.reshape(len(grad), weight.shape[1] * groups, window.cells, *window.output_size)
-        return self.col2im(cols, window)
-
-    def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
-        """The gradient of `conv` for its weight, `(F, C / groups, *kernel)`."""
-        rows = _image_matrices(self.im2col(x, window), window, groups).swapaxes(2, 3)
-        per_image = self.matmul(_image_matrices(grad, window, groups), rows)  # (N, groups, F, C*K)
-        shape = grad.shape[1], x.shape[1] // groups, *window.kernel_size
-        return self.sum(per_image, (0,)).reshape(shape)
-
-    # Pooling and resampling
-
-    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        """Each window's maximum and argmax, the first kernel offset that holds it: `(N, C, *O)`."""
-        lowest = -math.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-        cols = self.im2col(x, window, lowest)
-        # Padding can tie with a window that holds nothing but `lowest`. A real pixel must win.
-        is_real = self.im2col(self.xp.ones((1, 1, *window.input_size), np.uint8), window)
-        argmax = self.xp.maximum(cols.argmax(axis=2), is_real.argmax(axis=2))
-        return cols.max(axis=2), argmax.astype(np.min_scalar_type(window.cells - 1))
-
-    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
-        """Route each gradient to its argmax index, in `winners`: `(N, C, *O)` to `(N, C, *I)`."""
-        cols = self.xp.where(argmax_mask(self.xp, winners, window), grad[:, :, None], 0)
-        return self.col2im(cols, window)
-
-    def sum_pool(self, x: Array, window: Window) -> Array:
-        """Each window's sum: `(N, C, *I)` to `(N, C, *O)`."""
-        return self.sum(self.im2col(x, window), (2,)).astype(x.dtype, copy=False)
-
-    def spread(self, y: Array, window: Window) -> Array:
-        """Sum pooling's backward: add each value to its whole window, `(N, C, *O)` to `(N, C, *I)`.
-
-        With windows that tile the image, it is upsampling.
-        """
-        shape = *y.shape[:2], window.cells, *window.output_size
-        return self.col2im(self.xp.broadcast_to(y[:, :, None], shape), window)
-
-    def resample(self, x: Array, axis: int, taps: Taps) -> Array:
-        """Give `axis` a new length, each new element being the weighted sum that `taps` states."""
-        trailing = [1] * (x.ndim - axis - 1)
-        weights = self.table(taps.weights).astype(x.dtype).reshape(*taps.weights.shape, *trailing)
-        read = x.take(self.table(taps.indices), axis=axis)  # (..., new length, taps, ...)
-        read = self.xp.where(weights == 0, 0, read)  # an unused tap must not pass on a NaN
-        return self.sum(read * weights, (axis + 1,)).astype(x.dtype, copy=False)
-
-    # Normalisation, activation and loss
-
-    def channel_moments(self, x: Array) -> tuple[Array, Array]:
-        """The mean and the biased variance of each channel of `(N, C, ...)`, both `(C,)`."""
-        axes = other_axes(x)
-        mean = x.mean(axis=axes, dtype=np.float64).astype(x.dtype)
-        deviation = x - per_channel(mean, x)
-        return mean, (deviation * deviation).mean(axis=axes, dtype=np.float64).astype(x.dtype)
-
-    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
-        """`(x - mean) * scale + bias`, with one mean, scale and bias for each channel."""
-        return (x - per_channel(mean, x)) * per_channel(scale, x) + per_channel(bias, x)
-
-    def batch_norm_grad(
-        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
-    ) -> tuple[Array, Array, Array]:
-        """The gradients for `x`, the weight and the bias, when the moments are those of `x`."""
-        axes, count = other_axes(x), x.size // x.shape[1]
-        normal = (x - per_channel(mean, x)) * per_channel(inverse_std, x)
-        weight_grad, bias_grad = self.sum(grad * normal, axes), self.sum(grad, axes)
-        # An element moves its own result, and all the others through the mean and the variance.
-        through_moments = (per_channel(bias_grad, x) + normal * per_channel(weight_grad, x)) / count
-        x_grad = (grad - through_moments) * per_channel(weight * inverse_std, x)
-        return x_grad, weight_grad, bias_grad
-
-    def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
-        """Normalise each image's `groups` of channels, then scale and shift each channel."""
-        normal, _ = formulas.normalize_groups(x, groups, eps)
-        return normal.reshape(x.shape) * per_channel(weight, x) + per_channel(bias, x)
-
-    def group_norm_grad(
-        self, grad: Array, x: Array, weight: Array, groups: int, eps: float
-    ) -> tuple[Array, ...]:
-        """Its gradient for `x`, and each image's part `(N, C)` of the weight's and the bias's."""
-        return formulas.group_norm_grad(grad, x, weight, groups, eps)
-
-    def activation(self, x: Array, formula: Formula) -> Array:
-        """The value of `formula` at each element."""
-        return formula.value(self._math(), x)
-
-    def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
-        """`grad` times the derivative of `formula` at `x`."""
-        return grad * formula.derivative(self._math(), x)
-
-    def _math(self) -> Math:
-        return Math(self.xp.exp, self.xp.log1p, self.erf, self.sigmoid, self.xp.where)
-
-    def sigmoid(self, x: Array) -> Array:
-        """`1 / (1 + exp(-x))`, arranged so that no exponent is positive and none can overflow."""
-        return self.xp.exp(self.xp.minimum(x, 0)) / (1 + self.xp.exp(-abs(x)))
-
-    def relu(self, x: Array) -> Array:
-        """`max(x, 0)`. NaN stays NaN."""
-        return self.xp.maximum(x, 0)
-
-    def relu_grad(self, grad: Array, y: Array) -> Array:
-        """`grad`, but zero wherever `y`, the result of `relu`, is zero."""
-        return self.xp.where(y <= 0, 0, grad)
-
-    def erf(self, x: Array) -> Array:
-        """The error function, which NumPy lacks."""
-        return self.asarray(np.vectorize(math.erf, otypes=[x.dtype])(self.to_host(x)))
-
-    def log_softmax(self, x: Array, axis: int) -> Array:
-        """The logarithm of the `softmax`."""
-        axis %= x.ndim
-        shifted = x - x.max(axis=axis, keepdims=True)  # so that exp cannot overflow
-        total = self.sum(self.xp.exp(shifted), (axis,))
-        return shifted - self.xp.log(total).reshape(*x.shape[:axis], 1, *x.shape[axis + 1 :])
-
-    def softmax(self, x: Array, axis: int) -> Array:
-        """The probabilities that the scores along `axis` stand for."""
-        return self.xp.exp(self.log_softmax(x, axis))
-
-    def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
-        """Labels `(N,)` as `(N, classes)`: a one in each label's place, and otherwise zeros."""
-        return (labels[:, None] == self.xp.arange(classes)).astype(dtype)
-
-    def cross_entropy(self, logits: Array, targets: Array) -> Array:
-        """The loss `(N,)` of scores `(N, classes)` against target probabilities of that shape."""
-        # A class that is ruled out by a score of -inf costs nothing unless it is a target.
-        log_probabilities = self.xp.where(targets == 0, 0, self.log_softmax(logits, 1))
-        return -self.sum(targets * log_probabilities, (1,))
-
-    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
-        """The gradient for the scores, `(N, classes)`: their probabilities less the targets."""
-        probabilities = self.xp.exp(self.log_softmax(logits, 1))
-        return grad[:, None] * (probabilities * targets.sum(axis=1, keepdims=True) - targets)
-
-    # General array work
-
-    def matmul(self, a: Array, b: Array) -> Array:
-        """The matrix product (GEMM) of the last two axes. The axes before them broadcast."""
-        return a @ b
-
-    def sum(self, x: Array, axes: Shape) -> Array:
-        """The sum over `axes`, which are sorted and not negative. They are dropped."""
-        if x.dtype.kind != "f":
-            return x.sum(axis=axes)
-        return x.sum(axis=axes, dtype=np.float64).astype(x.dtype)  # a long float32 sum drifts
-
-    def scalar(self, value: float, dtype: DTypeLike) -> Array:
-        """An array without axes, which nobody may write to."""
-        return self.xp.full((), value, dtype)
-
-    def all_within(self, x: Array, low: float, high: float) -> bool:
-        """Whether every element lies from `low` to `high`, both included. NaN does not."""
-        return not x.size or bool(low <= x.min().item() and x.max().item() <= high)
-
-    def gather(self, x: Array, key: tuple[Any, ...]) -> Array:
-        """`x[key]`. An index out of range is an IndexError."""
-        return x[key]
-
-    def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
-        """Zeros of `shape` with `values` added at `key`. A repeated index adds repeatedly."""
-        if any(isinstance(index, self.xp.ndarray) for index in key):
-            total = self.xp.zeros(shape, np.float64 if values.dtype.kind == "f" else values.dtype)
-            self.xp.add.at(total, key, values.astype(total.dtype))
-            return total.astype(values.dtype)
-        total = self.xp.zeros(shape, values.dtype)
-        total[key] = values
-        return total
-
-    # In place
-
-    def assign(self, x: Array, key: tuple[Any, ...], values: Array) -> None:
-        """`x[key] = values`, which may be a view of `x`. An index out of range is an IndexError."""
-        x[key] = values
-
-    def move_towards(self, average: Array, value: Array, share: float) -> None:
-        """Update an exponential moving `average`, in which the new `value` has weight `share`."""
-        average += share * (value - average)
-
-    def update_running(
-        self, running: Sequence[Array], moments: Sequence[Array], momentum: float, count: int
-    ) -> None:
-        """Move BatchNorm's running mean and unbiased variance towards those of `count` values."""
-        self.move_towards(running[0], moments[0], momentum)
-        self.move_towards(running[1], moments[1] * (count / (count - 1)), momentum)
-
-    # Fused optimiser steps. `optim` has the plain updates, and calls these only if overridden.
+    def fused_update(self, optimizer: Optimizer, params: list[Tensor], group: Group) -> bool:
+        """Update `params` in one kernel, if this backend has one. Returns whether it did."""
+        update = getattr(optimizer.update, "__func__", None)
+        if update is _SGD_UPDATE and group["momentum"] and not group["nesterov"]:
+            kernel, steps = "sgd_step", _sgd_steps
+        elif update is _ADAM_UPDATE:
+            kernel, steps = "adam_step", _adam_steps
+        else:
+            return False
+        names = kernel, "optimizer_steps"
+        is_tuned = any(getattr(type(self), name) is not getattr(Backend, name) for name in names)
+        if not is_tuned or len({type(param._data) for param in params}) != 1:
+            return False
+        steps(self, optimizer, params, group)
+        return True
 
     def sgd_step(
         self, param: Array, grad: Array, velocity: Array, lr: float, momentum: float, share: float
@@ -334,32 +92,30 @@ class Backend:
             getattr(self, kernel)(param, grad, state, *settings)
 
 
-def per_channel(values: Array, like: Array) -> Array:
-    """`(C,)` as `(C, 1, ...)`, so that it broadcasts along the channels of `like`."""
-    return values.reshape(-1, *[1] * (like.ndim - 2))
+_SGD_UPDATE, _ADAM_UPDATE = SGD.update, Adam.update  # as they are before anyone replaces them
 
 
-def other_axes(x: Array) -> Shape:
-    """All the axes of `(N, C, ...)` but the channels."""
-    return (0, *range(2, x.ndim))
+def _sgd_steps(backend: Backend, optimizer: Any, params: list[Tensor], group: Group) -> None:
+    states: dict[float, list[list[Array]]] = defaultdict(list)
+    for param in params:
+        dampening = group["dampening"] if "momentum_buffer" in optimizer.state[param] else 0
+        grad = with_weight_decay(gradient_of(param), param, group)
+        states[dampening].append([param._data, grad, optimizer.buffer(param, "momentum_buffer")])
+    lr, momentum = float(group["lr"]), float(group["momentum"])
+    for dampening, arrays in states.items():
+        backend.optimizer_steps("sgd_step", arrays, lr, momentum, 1.0 - float(dampening))
 
 
-def argmax_mask(xp: Any, argmax: Array, window: Window) -> Array:
-    """Max pooling's argmax indices `(N, C, *O)` as a mask over the columns, `(N, C, K, *O)`."""
-    return argmax[:, :, None] == xp.arange(window.cells).reshape(-1, *[1] * window.rank)
-
-
-def owner_of(array: Array) -> Array:
-    """The array that owns the memory of `array`, which may be a view."""
-    return array.base if isinstance(array.base, type(array)) else array
-
-
-def _image_matrices(images: Array, window: Window, groups: int) -> Array:
-    """`(N, ..., *O)` as one matrix per image and group, with a column for each window."""
-    rows = math.prod(images.shape[1 : -window.rank]) // groups
-    return images.reshape(len(images), groups, rows, math.prod(window.output_size))
-
-
-def _filter_matrices(weight: Array, groups: int) -> Array:
-    """`(F, ...)` as one matrix per group, with a row for each filter."""
-    return weight.reshape(groups, len(weight) // groups, -1)
+def _adam_steps(backend: Backend, optimizer: Any, params: list[Tensor], group: Group) -> None:
+    states: dict[int, list[list[Array]]] = defaultdict(list)
+    for param in params:
+        grad = gradient_of(param)
+        grad = grad if optimizer._decay_is_decoupled else with_weight_decay(grad, param, group)
+        moments = optimizer.buffer(param, "exp_avg"), optimizer.buffer(param, "exp_avg_sq")
+        states[optimizer.state[param]["step"]].append([param._data, grad, *moments])
+    lr, betas = float(group["lr"]), tuple(map(float, group["betas"]))
+    decay = 1 - lr * float(group["weight_decay"]) if optimizer._decay_is_decoupled else 1.0
+    for t, arrays in states.items():
+        mean_bias, root_bias = 1 - betas[0] ** t, math.sqrt(1 - betas[1] ** t)
+        step_size, eps = lr * root_bias / mean_bias, float(group["eps"]) * root_bias
+        backend.optimizer_steps("adam_step", arrays, betas, step_size, eps, decay)

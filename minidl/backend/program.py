@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from minidl.shapes import Shape
+from minidl.core.shapes import Shape
 
 
 @dataclass(eq=False)

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from minidl.backend.base import Array, Backend
-from minidl.shapes import Shape
-from minidl.window import Window
+from minidl.backend.base import Backend
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 
 def _real_pixels(window: Window) -> Iterator[tuple[Shape, int, Shape]]:

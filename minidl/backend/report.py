@@ -6,9 +6,9 @@ import platform
 import numpy as np
 import threadpoolctl
 
-from minidl.backend import selection
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.cupy import CupyBackend
+from minidl.core import backends
 
 _PACKAGES = ("numba", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 
@@ -30,9 +30,9 @@ def environment() -> dict[str, str]:
 def backend_states() -> dict[str, str]:
     """For each backend's name, "usable", or "not usable" with the reason."""
     states = {}
-    for name in selection.BACKENDS:
+    for name in backends.BACKENDS:
         try:
-            backend = selection.load_backend(name)
+            backend = backends.load_backend(name)
         except RuntimeError as error:
             states[name] = f"not usable: {error}"
         else:

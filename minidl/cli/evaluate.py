@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from minidl import data
+from minidl._support.extras import MissingExtraError
+from minidl._support.files import printable
 from minidl.cli import options
 from minidl.data.sources import read
 from minidl.explain import plots
 from minidl.explain.scorecard import Scorecard
-from minidl.extras import MissingExtraError
-from minidl.files import printable
 from minidl.training import Run
 
 

@@ -8,8 +8,8 @@ import os
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from minidl._support.files import printable
 from minidl.cli import options
-from minidl.files import printable
 from minidl.training import Run
 
 if TYPE_CHECKING:

@@ -6,7 +6,7 @@ This runs the students' code with your rights, so use a container or a spare acc
 import argparse
 from pathlib import Path
 
-from minidl.files import as_csv, atomic_write, printable
+from minidl._support.files import as_csv, atomic_write, printable
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -8,12 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import minidl
-from minidl.backend.selection import BACKENDS
-from minidl.data.reading import Options
+from minidl.core.backends import BACKENDS
+from minidl.data.files import size_limit
+from minidl.data.layout import Options
 from minidl.data.sources import RESIZES
-from minidl.data.streams import size_limit
-from minidl.models.catalog import MODELS, OTHER_MODELS
-from minidl.models.custom import FORMS, is_custom
+from minidl.models.catalog import FORMS, MODELS, OTHER_MODELS, is_custom
 from minidl.training import Run, load_run
 from minidl.training.recipe import READING
 

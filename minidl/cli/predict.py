@@ -13,10 +13,10 @@ from pathlib import Path
 import numpy as np
 
 from minidl import data
+from minidl._support.files import as_csv, atomic_write, printable
 from minidl.cli import options
-from minidl.data.inventory import files_under, kind_of
+from minidl.data.files import files_under, kind_of
 from minidl.data.sources import read
-from minidl.files import as_csv, atomic_write, printable
 from minidl.training import Run
 
 DATA_KINDS = "text", "idx", "npz", "npy", "cifar", "parquet"

@@ -17,11 +17,9 @@ import numpy as np
 
 import minidl
 from minidl.cli import options
-from minidl.models.catalog import MODELS, OTHER_MODELS
-from minidl.models.custom import is_custom
+from minidl.models.catalog import MODELS, OTHER_MODELS, is_custom
 from minidl.training import Callback, Trainer, distributed, runs
-from minidl.training.checkpoint import Checkpoint
-from minidl.training.folder import CHECKPOINT_FILE, starting_point
+from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, starting_point
 from minidl.training.recipe import Job, Settings
 
 RUNS = Path("runs")

@@ -4,16 +4,16 @@ import functools
 from collections.abc import Hashable
 from typing import Any, TypeVar, cast
 
-from minidl import rng
-from minidl.backend import get_backend, get_num_threads
-from minidl.backend.memoizing import Cache
+from minidl._support.containers import Cache
+from minidl.backend.cpu.threads import get_num_threads
 from minidl.compiler.guards import Attributes, describe
 from minidl.compiler.nesting import flatten
 from minidl.compiler.plan import Plan, StagedPlan
 from minidl.compiler.tracing import Obstacle, trace
+from minidl.core import engine, observers, rng
+from minidl.core.backends import get_backend
+from minidl.core.tensor import Tensor
 from minidl.nn import Module
-from minidl.tape import grad_mode, observers
-from minidl.tensor import Tensor
 
 MOST_PLANS, MOST_BYTES = 16, 128 << 20
 PATIENCE = 8  # new plans in a row, after which a call must come twice to get one
@@ -112,7 +112,7 @@ class _Planner:
         if attributes.obstacle:
             return Plan(attributes.obstacle)
 
-        modes = backend, get_num_threads(), grad_mode.state.is_enabled
+        modes = backend, get_num_threads(), engine.grad_mode.is_enabled
         key = modes, structure, *map(describe, tensors), attributes.key()
         is_repeated, self.last_key = self.misses > PATIENCE and key == self.last_key, key
         if (plan := self.plans.get(key)) is not None:

@@ -13,7 +13,7 @@ from typing import TypeAlias
 import numpy as np
 
 from minidl.backend.program import Call, Variable
-from minidl.window import Window
+from minidl.core.window import Window
 
 Rule: TypeAlias = Callable[[Call, Call], list[Call] | None]
 

@@ -1,6 +1,6 @@
 """The backward pass of a list of calls, as more calls.
 
-This is `tape/engine.py` once more, but it runs when the plan is made: it goes through the calls in
+This is `core/engine.py` once more, but it runs when the plan is made: it goes through the calls in
 reverse, and where the tape would compute a gradient, it writes down the call that will.
 """
 

@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
+from minidl.core.tensor import Tensor
 from minidl.nn import Module
-from minidl.tensor import Tensor
 
 DEPTH = 2  # of the attributes that are watched inside other objects, such as a configuration
 LARGEST_ARRAY = 1 << 20  # bytes of a NumPy attribute, all of which are compared at every call

@@ -4,20 +4,19 @@ from collections.abc import Callable
 from typing import TypeAlias
 
 from minidl.backend.program import Call, Variable
+from minidl.compiler.tracer import Value
 from minidl.compiler.tracing import Node
-from minidl.graph import Value
-from minidl.ops import (
+from minidl.core.ops import (
     activations,
     arithmetic,
     convolution,
     elementwise,
-    linear,
     movement,
     normalization,
     pooling,
     reduction,
 )
-from minidl.window import sliding
+from minidl.core.window import sliding
 
 Find: TypeAlias = Callable[[Value, bool], Variable]  # a value's variable, per image or not
 
@@ -51,7 +50,7 @@ def image_inputs(node: Node) -> int:
 
 
 _ALWAYS = {
-    *(convolution.Conv, convolution.ConvTranspose, linear.Linear, elementwise.ReLU),
+    *(convolution.Conv, convolution.ConvTranspose, arithmetic.Linear, elementwise.ReLU),
     *(pooling.MaxPool, pooling.Upsample, normalization.BatchNorm, normalization.FixedBatchNorm),
     *(normalization.GroupNorm, *activations.Activation.__subclasses__()),
 }
@@ -68,7 +67,7 @@ def lower(node: Node, find: Find) -> list[Call]:
         case convolution.ConvTranspose():
             settings = {"window": op.window, "groups": op.groups}
             return [Call("conv_input_grad", inputs, [y], settings)]
-        case linear.Linear():
+        case arithmetic.Linear():
             return [Call("linear", inputs, [y])]
         case elementwise.ReLU():
             return [Call("relu", inputs, [y])]

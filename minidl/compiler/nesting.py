@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from minidl.tensor import Tensor
+from minidl.core.tensor import Tensor
 
 _PLAIN = (type(None), bool, int, float, str)
 

@@ -10,9 +10,10 @@ from minidl.compiler.nesting import unflatten
 from minidl.compiler.stage_op import CompiledStage
 from minidl.compiler.stages import Stage, group
 from minidl.compiler.tracing import Node, Obstacle, Trace
-from minidl.ops.elementwise import Dropout
-from minidl.tape import enable_grad, grad_mode, no_grad
-from minidl.tensor import Tensor
+from minidl.core import engine
+from minidl.core.engine import enable_grad, no_grad
+from minidl.core.ops.elementwise import Dropout
+from minidl.core.tensor import Tensor
 
 
 class Plan:
@@ -79,7 +80,7 @@ class StagedPlan(Plan):
 
 
 def _run(step: Node | Stage, inputs: list[Tensor]) -> Sequence[Tensor]:
-    if step.is_recorded != grad_mode.state.is_enabled:
+    if step.is_recorded != engine.grad_mode.is_enabled:
         with enable_grad() if step.is_recorded else no_grad():
             return _run(step, inputs)
     output = (CompiledStage(step) if isinstance(step, Stage) else step.function)(*inputs)

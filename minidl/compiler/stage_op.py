@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minidl.backend import Array
+from minidl.backend.base import fresh
 from minidl.compiler.stages import Stage
-from minidl.tape import BackwardPass, Op, grad_mode
-from minidl.tensor import Tensor
+from minidl.core import engine
+from minidl.core.engine import BackwardPass, Op
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
 
 
 class CompiledStage(Op):
@@ -24,7 +26,7 @@ class CompiledStage(Op):
 
     def backward(self, grad: Any, *saved: Tensor) -> Any:
         stage, grads = self.stage, grad if isinstance(grad, tuple) else (grad,)
-        if grad_mode.state.is_enabled:
+        if engine.grad_mode.is_enabled:
             return self._backward_op_by_op(grads, saved[: len(stage.inputs)])
         auxiliary = [*stage.outputs[len(stage.given) :], *stage.watched]
         tensors = dict(zip([*stage.variables, *auxiliary], saved, strict=True))
@@ -36,7 +38,8 @@ class CompiledStage(Op):
             )
             for x, array in zip(stage.backward.outputs, arrays, strict=True):
                 tensors[x] = Tensor.wrap(array)
-                tensors[x]._is_fresh = not x.per_image
+                if not x.per_image and array.flags.c_contiguous:
+                    fresh[id(array)] = array
         return [x and tensors[x] for x in stage.grads]
 
     def _backward_op_by_op(self, grads: Sequence[Tensor], inputs: Sequence[Tensor]) -> Any:

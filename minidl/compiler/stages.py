@@ -7,8 +7,8 @@ from minidl.backend.program import Call, Linker, Program, Variable
 from minidl.compiler import fusion
 from minidl.compiler.gradients import Backward
 from minidl.compiler.lowering import LIGHT, image_inputs, lower
+from minidl.compiler.tracer import Value
 from minidl.compiler.tracing import Node
-from minidl.graph import Value
 
 
 def group(nodes: Sequence[Node]) -> list[Node | list[Node]]:

@@ -7,18 +7,19 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from minidl import rng
-from minidl.backend import get_backend, use_backend
-from minidl.backend.base import owner_of
+from minidl._support.containers import WeakIdDict
 from minidl.compiler.guards import Attributes
 from minidl.compiler.nesting import flatten, unflatten
-from minidl.graph import Tracer, Value, snapshot
-from minidl.graph.notes import Notes
-from minidl.graph.source import users_line
+from minidl.compiler.snapshot import snapshot
+from minidl.compiler.tracer import Tracer, Value, users_line
+from minidl.core import engine, rng
+from minidl.core.backends import get_backend, use_backend
+from minidl.core.checks import owner_of
+from minidl.core.engine import Op, Record
+from minidl.core.observers import BackwardStep
+from minidl.core.ops.elementwise import Dropout
+from minidl.core.tensor import Tensor
 from minidl.nn import Module
-from minidl.ops.elementwise import Dropout
-from minidl.tape import Op, Record, Step, grad_mode
-from minidl.tensor import Tensor
 
 
 class Obstacle(BaseException):
@@ -106,8 +107,8 @@ class _Tracer(Tracer):
         self.nodes: list[Node] = []
         self.effects: list[Node] = []
         self.random_state, self._backend = rng.get_rng_state(), get_backend()
-        self._by_array: Notes[Value] = Notes()
-        self._views: Notes[int] = Notes()  # how many values lie in an array's memory
+        self._by_array: WeakIdDict[Value] = WeakIdDict()
+        self._views: WeakIdDict[int] = WeakIdDict()  # how many values lie in an array's memory
 
     def add(self, tensor: Tensor, name: str = "") -> Value:
         value, owner = super().add(tensor, name), owner_of(tensor._data)
@@ -138,7 +139,7 @@ class _Tracer(Tracer):
             self._stop("chooses a backend or a device")
         super().on_call(record, inputs, results)
         made = self.values[-len(results) :]
-        self.nodes.append(Node(op, made[0].inputs, made, grad_mode.state.is_enabled))
+        self.nodes.append(Node(op, made[0].inputs, made, engine.grad_mode.is_enabled))
 
     def _check_draws(self, op: Op) -> None:
         """Dropout draws one seed, as it will in a plan. Any other draw would be frozen."""
@@ -167,7 +168,7 @@ class _Tracer(Tracer):
             self._stop("changes a tensor in place")
         self._known[tensor] = self._by_array[tensor._data] = self.value_of(update)
 
-    def on_backward(self, step: Step) -> None:
+    def on_backward(self, step: BackwardStep) -> None:
         self._stop("runs a backward pass")
 
     def _stop(self, reason: str) -> NoReturn:

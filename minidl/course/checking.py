@@ -11,13 +11,21 @@ from pathlib import Path
 from typing import Any
 
 import minidl
-from minidl.course import descent, engine, kernels, learning, network, ops, report, search, training
-from minidl.course.exercise import Check, Exercise, Mistake, copies, judge
-from minidl.course.watching import Stopped, watched
+from minidl.course import engine, kernels, learning, network, ops, report, training
+from minidl.course.exercise import (
+    Check,
+    Exercise,
+    Mistake,
+    Stopped,
+    copies,
+    judge,
+    smallest,
+    watched,
+)
 from minidl.data import Dataset
 
 BY_NAME = {
-    "descend": descent.DESCEND,
+    "descend": learning.DESCEND,
     "softsign": ops.SOFTSIGN,
     "scale": ops.SCALE,
     "im2col": kernels.IM2COL,
@@ -85,7 +93,7 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
     try:
         with _silence():
             verdict = functools.partial(judge, check, answer, exercise.borrowed)
-            fault = search.smallest(check.knobs, verdict)
+            fault = smallest(check.knobs, verdict)
     except Stopped:
         print(f"Wrong: {check.title}.")
         raise

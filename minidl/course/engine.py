@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend import Array
+from minidl.core.engine import Record, no_grad
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
 from minidl.course.exercise import Check, Exercise, Mistake, kind_of
-from minidl.tape import Record, no_grad
-from minidl.tensor import Tensor
 
 
 @dataclass(eq=False)

@@ -6,11 +6,95 @@ from typing import Any
 import numpy as np
 
 import minidl
-from minidl.backend import Array
 from minidl.backend.reference import ReferenceBackend
-from minidl.course import images
-from minidl.course.exercise import Check, Exercise, Mistake, kind_of
-from minidl.window import Window, ceil_div
+from minidl.core import window as windows
+from minidl.core.kernels import Array
+from minidl.core.window import Window, ceil_div
+from minidl.course.exercise import Arguments, Check, Exercise, Mistake, Settings, counting, kind_of
+
+AXIS_KNOBS = {
+    "windows": (1, 2, 3),
+    "kernel": (1, 2, 3),
+    "stride": (1, 2, 3),
+    "dilation": (1, 2),
+    "before": (0, 1, 2),
+    "after": (0, 1),
+    "spare": (0, 1),  # elements beyond the last window
+}
+KNOBS: dict[str, Any] = {
+    **{f"{name} {axis}": values for axis in "WH" for name, values in AXIS_KNOBS.items()},
+    "channels": (1, 2, 3),
+    "batch": (1, 2, 3),
+    "dtype": ("float32", "float64"),
+    "order": ("C", "F"),  # in memory: a kernel must take any strides
+}
+POOL_KNOBS = {**KNOBS, "values": ("rising", "equal", "falling", "mixed")}
+IM2COL_KNOBS = {**KNOBS, "pad_value": (0, -1)}
+CONV_KNOBS = {**KNOBS, "filters": (1, 2, 3), "bias": (False, True), "block": (1, 2)}
+
+
+def window_of(settings: Settings, pooling: bool = False) -> Window | None:
+    """The windows that the knobs describe, or None if there are no such windows."""
+    count, kernel, stride, dilation, before, after, spare = (
+        np.array([settings[f"{name} H"], settings[f"{name} W"]]) for name in AXIS_KNOBS
+    )
+    size = (count - 1) * stride + (kernel - 1) * dilation + 1 + spare - before - after
+    padding = np.stack([before, after], axis=1).tolist()
+    make = windows.pooling if pooling else windows.sliding
+    try:
+        return make(
+            "check", size.tolist(), kernel.tolist(), stride.tolist(), padding, dilation.tolist()
+        )
+    except ValueError:
+        return None
+
+
+def batch_of(settings: Settings, *shape: int, start: int = 1) -> Array:
+    """A counting array of shape `(N, C, *shape)`."""
+    array = counting((settings["batch"], settings["channels"], *shape), settings["dtype"], start)
+    return array.copy(order=settings["order"])
+
+
+def im2col_input(settings: Settings) -> Arguments | None:
+    if (window := window_of(settings)) is None:
+        return None
+    x = batch_of(settings, *window.input_size)
+    return {"x": x, "window": window, "pad_value": settings["pad_value"]}
+
+
+def col2im_input(settings: Settings) -> Arguments | None:
+    if (window := window_of(settings)) is None:
+        return None
+    return {"cols": batch_of(settings, window.cells, *window.output_size), "window": window}
+
+
+def pool_input(settings: Settings) -> Arguments | None:
+    if (window := window_of(settings, pooling=True)) is None:
+        return None
+    x = batch_of(settings, *window.input_size)
+    mixed = np.random.default_rng(0).integers(-1, 2, x.shape)
+    x[...] = {"rising": x, "equal": 1, "falling": -x, "mixed": mixed}[settings["values"]]
+    return {"x": x, "window": window}
+
+
+def pool_grad_input(settings: Settings) -> Arguments | None:
+    if (arguments := pool_input(settings)) is None:
+        return None
+    return {**arguments, "grad": batch_of(settings, *arguments["window"].output_size, start=10)}
+
+
+def conv_input(settings: Settings) -> Arguments | None:
+    if (window := window_of(settings)) is None:
+        return None
+    filters, dtype = settings["filters"], settings["dtype"]
+    return {
+        "x": batch_of(settings, *window.input_size),
+        "weight": counting((filters, settings["channels"], *window.kernel_size), dtype, start=10),
+        "bias": 100 * counting([filters], dtype) if settings["bias"] else None,
+        "window": window,
+        "block": settings["block"],
+    }
+
 
 ORACLE = ReferenceBackend()
 POSITION = (
@@ -32,8 +116,8 @@ IM2COL = Exercise(
         Check(
             "im2col",
             f"{POSITION}\nOutside the image it holds pad_value. Cells count row by row.",
-            images.IM2COL_KNOBS,
-            images.im2col_input,
+            IM2COL_KNOBS,
+            im2col_input,
             ORACLE.im2col,
             lambda backend, x, window, pad_value: backend().im2col(x, window, pad_value),
         )
@@ -50,8 +134,8 @@ COL2IM = Exercise(
         Check(
             "col2im",
             f"{POSITION}\nWhere windows overlap, values add. What lands on padding is dropped.",
-            images.KNOBS,
-            images.col2im_input,
+            KNOBS,
+            col2im_input,
             ORACLE.col2im,
             lambda backend, cols, window: backend().col2im(cols, window),
         )
@@ -89,8 +173,8 @@ MAX_POOL = Exercise(
         Check(
             "the maxima",
             "Each result is the largest real pixel of its window. Padding never wins.",
-            images.POOL_KNOBS,
-            images.pool_input,
+            POOL_KNOBS,
+            pool_input,
             lambda x, window: ORACLE.max_pool(x, window)[0],
             lambda backend, x, window: run_max_pool(backend, x, window)[0],
         ),
@@ -98,16 +182,16 @@ MAX_POOL = Exercise(
             "the gradient (max_pool, then max_pool_grad)",
             "A window's first maximum, row by row, takes its whole gradient.\n"
             "A pixel that wins several windows gets their sum.",
-            images.POOL_KNOBS,
-            images.pool_grad_input,
+            POOL_KNOBS,
+            pool_grad_input,
             lambda **arguments: run_max_pool_grad(ReferenceBackend, **arguments),
             run_max_pool_grad,
         ),
         Check(
             "the argmax indices",
             "An argmax is the number of a kernel offset: i * kW + j.",
-            images.POOL_KNOBS,
-            images.pool_input,
+            POOL_KNOBS,
+            pool_input,
             lambda x, window: run_argmax(ReferenceBackend, x, window),
             run_argmax,
         ),
@@ -157,7 +241,7 @@ def run_conv_watched(backend: type, **arguments: Any) -> Array:
 
 def conv_check(title: str, run: Callable[..., Any]) -> Check:
     rule = "A row of the matrix and a column of the filters must list (kH, kW, C) in one order."
-    return Check(title, rule, images.CONV_KNOBS, images.conv_input, expected_conv, run)
+    return Check(title, rule, CONV_KNOBS, conv_input, expected_conv, run)
 
 
 BLOCKED_CONV = Exercise(

@@ -8,13 +8,11 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
-from minidl.backend import Array
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
 from minidl.course import training
-from minidl.course.exercise import Arguments, Check, Exercise, Mistake, kind_of
-from minidl.course.search import Settings
-from minidl.course.watching import ANYTHING
+from minidl.course.exercise import ANYTHING, Arguments, Check, Exercise, Mistake, Settings, kind_of
 from minidl.nn import functional as F
-from minidl.tensor import Tensor
 
 LEARNING_RATE = 0.01
 TRAINED_SHAPES = [(8, 1, 5, 5), (16, 8, 5, 5), (10, 16 * 4 * 4)]  # 28 pixels, then 12, then 4

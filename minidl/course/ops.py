@@ -9,11 +9,10 @@ import numpy as np
 
 import minidl
 from minidl import nn
-from minidl.backend import Array
-from minidl.course.exercise import Arguments, Check, Exercise, Mistake, counting, kind_of
-from minidl.course.search import Settings
-from minidl.tensor import Tensor
-from minidl.window import Shape
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
+from minidl.core.window import Shape
+from minidl.course.exercise import Arguments, Check, Exercise, Mistake, Settings, counting, kind_of
 
 DTYPES = ("float32", "float64")
 

@@ -9,11 +9,10 @@ from typing import Any, NamedTuple, TypeAlias
 
 import minidl
 from minidl import nn, optim
-from minidl.course.exercise import Exercise
-from minidl.course.watching import Stopped
+from minidl.core.tensor import Tensor
+from minidl.course.exercise import Exercise, Stopped
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
-from minidl.tensor import Tensor
 
 EPOCHS, BATCH_SIZE = 2, 50
 # Seconds for 200 steps, since a right answer made of Python loops could take an hour.

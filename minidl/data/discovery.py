@@ -5,10 +5,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from minidl.data.formats import cifar, folders, idx, label_table, masks, npz, parquet, tables
-from minidl.data.formats.archives import unpack
-from minidl.data.inventory import NOT_DATA, Inventory, files_under, kind_of
-from minidl.data.reading import Options, Part, Reading, some
+from minidl.data.files import NOT_DATA, Inventory, files_under, kind_of, unpack
+from minidl.data.formats import cifar, folders, idx, masks, npz, parquet, tables
+from minidl.data.layout import Options, Part, Reading, some
 
 Layout = Callable[[Inventory, Options], Reading | None]
 
@@ -24,7 +23,7 @@ PACKED: dict[str, Layout] = {
 # Data sets of image files, from the most particular on
 OF_IMAGES: dict[str, Layout] = {
     "masks": masks.find,
-    "label-table": label_table.find,
+    "label-table": tables.find_label_table,
     "part-folders": folders.find_parts,
     "class-part-folders": folders.find_parts_in_classes,
     "class-folders": folders.find_classes,

@@ -11,10 +11,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.inventory import NOT_DATA, kind_of
-from minidl.data.reading import Shape
-from minidl.data.streams import check_size, size_limit
-from minidl.extras import require
+from minidl._support.extras import require
+from minidl.data.files import NOT_DATA, check_size, kind_of, size_limit
+from minidl.data.layout import Shape
 
 __all__ = ["read_image"]
 

@@ -3,15 +3,65 @@
 import os
 import warnings
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from minidl._support.files import printable
 from minidl.data.catalog import CATALOG, DIGITS, FILES
 from minidl.data.dataset import Dataset
+from minidl.data.files import size_limit
 from minidl.data.formats.idx import read_idx
-from minidl.data.reading import Options, Shape
-from minidl.data.report import Source
-from minidl.data.streams import size_limit
+from minidl.data.layout import Options, Shape, some
+
+MOST_CLASSES = 20  # that are listed
+
+
+@dataclass
+class Source:
+    """The `parts`, of which the first is for training. `options` holds what the readers decided."""
+
+    layout: str
+    parts: dict[str, Dataset]
+    skipped: list[str]
+    options: Options
+
+    @property
+    def train(self) -> Dataset:
+        return next(iter(self.parts.values()))
+
+    @property
+    def test(self) -> Dataset | None:
+        return [*self.parts.values(), None][1]
+
+    def __str__(self) -> str:
+        channels, height, width = self.train.input_shape
+        colour = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
+        lines = [("layout", self.layout), ("images", f"{height}x{width}, {colour}")]
+        lines += [(name, f"{len(x):,} images, {_targets(x)}") for name, x in self.parts.items()]
+        if self.skipped:
+            lines.append(("skipped", f"{len(self.skipped):,} of the files: {some(self.skipped)}"))
+        lines += [("note", note) for note in self.options.notes]
+        return printable("\n".join(f"{title + ':':<12}{text}" for title, text in lines))
+
+
+def _targets(dataset: Dataset) -> str:
+    labels, names = dataset.labels, dataset.class_names
+    if labels is None:
+        return "no labels"
+    if labels.ndim > 2:
+        return "each with a mask"
+    if labels.dtype.kind == "f":
+        kind = "yes-or-no labels" if np.isin(labels, (0, 1)).all() else "numbers"
+        return f"each with {labels.shape[1]} {kind}" + (
+            f": {some(names, MOST_CLASSES)}" if names else ""
+        )
+    found, counts = np.unique(labels, return_counts=True)
+    shown = [f"{names[x] if names else x} ({n:,})" for x, n in zip(found, counts, strict=True)]
+    return f"{len(found):,} classes: {some(shown, MOST_CLASSES)}"
+
 
 RESIZES = "stretch", "crop", "pad", "digit"
 SAMPLE_FOLDER = Path(__file__).parent / "sample"
@@ -60,7 +110,7 @@ def read(source: str | os.PathLike[str], options: Options) -> Source:
         and source in CATALOG
         and not (source == "cifar10" and path.exists())
     ):
-        from minidl.data.downloads import fetch
+        from minidl.data.catalog import fetch
 
         files = fetch(source)
         if len(files) > 1:
@@ -71,8 +121,8 @@ def read(source: str | os.PathLike[str], options: Options) -> Source:
             f"no data at {os.fspath(source)!r}: it is not a file or folder, "
             f"nor one of the names sample, {', '.join(CATALOG)}"
         )
+    from minidl.data.conversion import to_datasets
     from minidl.data.discovery import read_source  # the readers stay out of `import minidl`
-    from minidl.data.parts import to_datasets
 
     layout, parts, skipped = read_source(path, options)
     first, *held_out = (split for split in ("train", "test", "validation") if split in parts)

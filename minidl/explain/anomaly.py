@@ -5,10 +5,11 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from minidl.graph.notes import Notes
-from minidl.graph.source import Source, users_line
-from minidl.tape import Observer, Record, Step
-from minidl.tensor import Tensor
+from minidl._support.containers import WeakIdDict
+from minidl.compiler.tracer import SourceLine, users_line
+from minidl.core.engine import Record
+from minidl.core.observers import BackwardStep, Observer
+from minidl.core.tensor import Tensor
 
 
 @contextlib.contextmanager
@@ -30,7 +31,7 @@ def detect_anomaly(*, allow_infinity: bool = False) -> Iterator[None]:
 class _Detector(Observer):
     def __init__(self, allow_infinity: bool) -> None:
         self._allow_infinity = allow_infinity
-        self._sources: Notes[Source] = Notes()  # by op
+        self._sources: WeakIdDict[SourceLine] = WeakIdDict()  # by op
 
     def on_forward(self, record: Record, inputs: Sequence[Tensor], result: Tensor) -> None:
         self._sources[record.op] = users_line()
@@ -38,7 +39,7 @@ class _Detector(Observer):
             operands = {f"input {index}": tensor for index, tensor in enumerate(inputs)}
             raise self._error(record, "in the forward pass", result, operands)
 
-    def on_backward(self, step: Step) -> None:
+    def on_backward(self, step: BackwardStep) -> None:
         record = step.record
         for index, grad in enumerate(step.input_grads):
             if grad is not None and self._is_bad(grad):

@@ -4,14 +4,80 @@ The leaves stand on the left, beside the record that first uses them. Arrows run
 the columns, so none crosses a box.
 """
 
-import html
-from collections.abc import Sequence
-from dataclasses import dataclass
+from __future__ import annotations
 
-from minidl.explain.entries import Entry
-from minidl.explain.readings import Readings
-from minidl.explain.tables import printable
-from minidl.graph import Value
+import html
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, NamedTuple
+
+import numpy as np
+
+from minidl._support.containers import WeakIdDict
+from minidl.compiler.tracer import Value
+from minidl.core.engine import Node, Record
+from minidl.core.observers import BackwardStep, Observer
+from minidl.core.tensor import Tensor
+from minidl.explain.tables import in_bytes, printable
+
+if TYPE_CHECKING:
+    from minidl.explain.tape import Entry
+
+MOST_ELEMENTS = 6
+
+
+class Readings(Observer):
+    """The `values` of the forward pass, and the `gradients` of the latest backward pass."""
+
+    def __init__(self, known: WeakIdDict[Value]) -> None:
+        self._known = known  # the tracer's value for each tensor
+        self.values: dict[Value, str] = {}
+        self.gradients: dict[Value, str] = {}
+        self.sent: dict[Record, list[str | None]] = {}  # each input's gradient contribution
+        self._results: dict[Record, Sequence[Value]] = {}
+
+    def note(self, record: Record, made: Sequence[Value], tensors: Sequence[Tensor]) -> None:
+        """Read one call, whose `tensors` are its inputs and then its results."""
+        for value, tensor in zip([*made[0].inputs, *made], tensors, strict=False):
+            if value not in self.values:
+                self.values[value] = as_text(tensor)
+        self._results[record] = made
+        self.follow(record)
+
+    def on_start(self) -> None:
+        self.gradients, self.sent = {}, {}
+
+    def on_backward(self, step: BackwardStep) -> None:
+        if step.record not in self._results:
+            return
+        for value, grad in zip(self._results[step.record], step.result_grads, strict=True):
+            if grad is not None:
+                self.gradients[value] = as_text(grad)
+        self.sent[step.record] = [
+            None if source is None or grad is None else as_text(grad)
+            for source, grad in zip(step.record.sources, step.input_grads, strict=True)
+        ]
+
+    def on_finish(self, totals: Mapping[Node, Tensor]) -> None:
+        for node, grad in totals.items():
+            if isinstance(node, tuple):
+                value = self._results[node[0]][node[1]] if node[0] in self._results else None
+            else:
+                value = self._known.get(node)
+            if value in self.values:
+                self.gradients[value] = as_text(grad)
+
+
+def as_text(tensor: Tensor, most_elements: int = MOST_ELEMENTS) -> str:
+    """A small tensor's elements, or a large one's range."""
+    array = tensor._data  # not `.data`, which other observers would take for the user's reading
+    if array.size > most_elements:
+        return f"from {float(array.min()):.4g} to {float(array.max()):.4g}"
+    elements = np.array(array.tolist())
+    text = np.array2string(elements, separator=", ", formatter={"float_kind": "{:.4g}".format})
+    return " ".join(text.split())
+
 
 MOST_RECORDS = 60
 
@@ -158,3 +224,83 @@ def _text(x: float, y: float, words: str, bold: bool = False) -> str:
         f'<text x="{x:.0f}" y="{y:.0f}" xml:space="preserve"{weight}>'
         f"{html.escape(printable(words))}</text>"
     )
+
+
+# Fills: an op and a leaf that a gradient reaches, and whatever it does not reach.
+_FILLS = {"op": "#dbeafe", "leaf": "#fde68a", "constant": "#f3f4f6"}
+
+
+class _Shape(NamedTuple):
+    key: str
+    lines: list[str]
+    is_op: bool
+    kind: str
+
+
+class _Arrow(NamedTuple):
+    start: str
+    end: str
+    has_gradient: bool
+
+
+def to_dot(entries: Sequence[Entry]) -> str:
+    """The graph for Graphviz."""
+    boxes, arrows = _graph(entries)
+    lines = ['node [fontname="Helvetica", fontsize=11, style=filled, color="#6b7280"]']
+    for box in boxes:
+        label = r"\n".join(map(_dot_text, box.lines))
+        shape = "box" if box.is_op else "ellipse"
+        lines.append(f'{box.key} [label="{label}", shape={shape}, fillcolor="{_FILLS[box.kind]}"]')
+    for start, end, has_gradient in arrows:
+        lines.append(f"{start} -> {end}" + ("" if has_gradient else " [style=dashed]"))
+    return "\n  ".join(["digraph tape {", *lines]) + "\n}\n"
+
+
+def to_mermaid(entries: Sequence[Entry]) -> str:
+    """The graph as a Mermaid flowchart."""
+    boxes, arrows = _graph(entries)
+    lines = []
+    for box in boxes:
+        label = "<br>".join(map(_mermaid_text, box.lines))
+        outline = f'["{label}"]' if box.is_op else f'(["{label}"])'
+        lines.append(f"{box.key}{outline}:::{box.kind}")
+    for start, end, has_gradient in arrows:
+        lines.append(f"{start} {'-->' if has_gradient else '-.->'} {end}")
+    for kind, fill in _FILLS.items():
+        lines.append(f"classDef {kind} fill:{fill},stroke:#6b7280,color:#000")
+    return "\n  ".join(["flowchart TD", *lines]) + "\n"
+
+
+def _graph(entries: Sequence[Entry]) -> tuple[list[_Shape], list[_Arrow]]:
+    boxes: dict[Value, _Shape] = {}
+    arrows = []
+
+    def add_box(value: Value, lines: list[str], is_op: bool) -> None:
+        kind = ("op" if is_op else "leaf") if value.requires_grad else "constant"
+        boxes[value] = _Shape(f"n{len(boxes)}", lines, is_op, kind)
+
+    for entry in entries:
+        for value in entry.inputs:
+            if value not in boxes:
+                add_box(value, [value.name, str(value.shape)][: 2 if value.shape else 1], False)
+        saved = f", saves {in_bytes(entry.saved_bytes)}" if entry.saved_bytes else ""
+        names = ", ".join(value.name for value in entry.results)
+        lines = [f"{names} = {entry.name}", f"{entry.shape}{saved}"]
+        add_box(entry.result, lines, True)
+        boxes |= dict.fromkeys(entry.results, boxes[entry.result])
+        for value in entry.inputs:
+            has_gradient = value.requires_grad and entry.result.requires_grad
+            arrows.append(_Arrow(boxes[value].key, boxes[entry.result].key, has_gradient))
+    return list({box.key: box for box in boxes.values()}.values()), arrows
+
+
+def _dot_text(text: str) -> str:
+    """Graphviz reads backslash escapes and HTML entities, even between quotes."""
+    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+
+
+def _mermaid_text(text: str) -> str:
+    """Mermaid reads HTML and Markdown between quotes, so most punctuation goes as its code."""
+    harmless_or_other = r"([^\W_]|[ ,()=]|(?<=[^\W_])[._](?=[^\W_]))|(.)"
+    coded = re.sub(harmless_or_other, lambda m: m[1] or f"#{ord(m[2])};", printable(text))
+    return coded or " "

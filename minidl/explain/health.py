@@ -7,16 +7,21 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from minidl.explain.arguments import check_model, dtype_and_device
-from minidl.explain.signals import Signal, SignalRecorder
+from minidl.compiler.snapshot import snapshot
+from minidl.core.checks import seed
+from minidl.core.engine import BackwardPass, enable_grad
+from minidl.core.tensor import Operand, Tensor
+from minidl.explain.recorder import (
+    Signal,
+    SignalRecorder,
+    UnitCounter,
+    Units,
+    check_model,
+    dtype_and_device,
+)
 from minidl.explain.tables import Report, Table
-from minidl.explain.units import UnitCounter, Units
-from minidl.graph import snapshot
 from minidl.nn.functional import cross_entropy
 from minidl.nn.module import Module
-from minidl.tape import BackwardPass, enable_grad
-from minidl.tape.validation import seed
-from minidl.tensor import Operand, Tensor
 
 _ADVICE = {
     "not finite": "Run the batch inside minidl.detect_anomaly() to find the first op.",

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl._support.extras import require
+from minidl._support.files import atomic_write, printable
 from minidl.data import Dataset
+from minidl.explain.recorder import Signal
 from minidl.explain.scorecard import Scorecard
-from minidl.explain.signals import Signal
-from minidl.extras import require
-from minidl.files import atomic_write, printable
 
 MOST_NAMED_CLASSES = 30  # beyond this, a confusion matrix has no room for names and counts
 PLAIN: dict[str, Any] = {"parse_math": False}  # so that a $ in a class name stays a $

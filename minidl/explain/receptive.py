@@ -12,23 +12,14 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl import dtypes
-from minidl.graph.notes import Notes
-from minidl.ops import (
-    convolution,
-    linear,
-    lookup,
-    movement,
-    normalization,
-    pooling,
-    reduction,
-    scans,
-)
-from minidl.shapes import Shape
-from minidl.tape import Op
-from minidl.taps import Taps
-from minidl.tensor import Tensor
-from minidl.window import Window
+from minidl._support.containers import WeakIdDict
+from minidl.core.backends import is_device_array
+from minidl.core.engine import Op
+from minidl.core.ops import arithmetic, convolution, movement, normalization, pooling, reduction
+from minidl.core.resampling import Taps
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Tensor
+from minidl.core.window import Window
 
 Boxes: TypeAlias = NDArray[np.float32]
 
@@ -44,7 +35,7 @@ class ReceptiveFields:
     """Follows the ops of one forward pass."""
 
     def __init__(self) -> None:
-        self._boxes: Notes[Boxes] = Notes()
+        self._boxes: WeakIdDict[Boxes] = WeakIdDict()
 
     def follow(self, op: Op, inputs: Sequence[Tensor], result: Tensor) -> None:
         """Work out the boxes of an op's result."""
@@ -98,7 +89,7 @@ def _after(op: Op, inputs: list[Boxes], shape: Shape) -> Boxes | None:
         case movement.Transpose():
             return x.transpose(0, *[axis + 1 for axis in op.axes])
         case movement.Index():
-            key = [Tensor.wrap(k).numpy() if dtypes.is_device_array(k) else k for k in op.key]
+            key = [Tensor.wrap(k).numpy() if is_device_array(k) else k for k in op.key]
             return np.stack([plane[*key] for plane in x])
         case movement.Pad():
             return np.pad(x, [(0, 0), *op.widths], constant_values=_EMPTY)
@@ -110,15 +101,15 @@ def _after(op: Op, inputs: list[Boxes], shape: Shape) -> Boxes | None:
             return _around(x, [op.axis]).reshape(len(x), *shape)
         case reduction.Softmax() | reduction.LogSoftmax():
             return _around(x, [op.axis])
-        case scans.CumSum() | scans.CumProd():
+        case reduction.CumSum() | reduction.CumProd():
             return np.maximum.accumulate(x, op.axis + 1)
-        case lookup.ArgSort() | lookup.Take() | lookup.Put():  # any element may go anywhere
+        case movement.ArgSort() | movement.Take() | movement.Put():  # any element may go anywhere
             return _merge([_around(boxes, [op.axis]) for boxes in inputs], shape)
         case normalization.GroupNorm():
             return _around(x, range(1, len(shape)))
-        case linear.Linear():
+        case arithmetic.Linear():
             return _merge([_around(x, [1]), _around(inputs[1], [1]).swapaxes(1, 2)], shape)
-        case linear.MatMul():
+        case arithmetic.MatMul():
             b = inputs[1]
             return _merge([_around(x, [x.ndim - 2]), _around(b, [b.ndim - 3])], shape)
         case normalization.BatchNorm() | normalization.FixedBatchNorm():

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.explain.arguments import check_model, dtype_and_device
-from minidl.explain.calls import Call, CallTree
+from minidl.compiler.snapshot import snapshot
+from minidl.core.engine import enable_grad
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Tensor
+from minidl.explain.recorder import Call, CallTree, check_model, dtype_and_device
 from minidl.explain.tables import Report, Table, in_bytes
-from minidl.graph import snapshot
 from minidl.nn.module import Layer, Module
-from minidl.shapes import Shape
-from minidl.tape import enable_grad
-from minidl.tensor import Tensor
 
 _TIMED_RUNS = 5
 

@@ -2,21 +2,144 @@
 
 import base64
 import itertools
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Self, overload
+from collections import Counter
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self, overload
 
-from minidl.explain import diagrams, drawing
-from minidl.explain.entries import Entry
-from minidl.explain.memory import Memory, saved_arrays
-from minidl.explain.readings import Readings
-from minidl.explain.stepping import BackwardStep, step_backward
-from minidl.explain.tables import Report, Table, in_bytes
-from minidl.graph import Tracer
-from minidl.graph.source import users_line
+from minidl.compiler.tracer import SourceLine, Tracer, Value, users_line
+from minidl.core import observers
+from minidl.core.checks import seed
+from minidl.core.engine import BackwardPass, Node, Record, accumulate
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Operand, Tensor
+from minidl.explain import drawing
+from minidl.explain.drawing import Readings, as_text
+from minidl.explain.recorder import Memory, saved_arrays
+from minidl.explain.tables import Report, Table, in_bytes, printable
 from minidl.nn.module import Module
-from minidl.tape import Node, Record, observers
-from minidl.tape.validation import seed
-from minidl.tensor import Operand, Tensor
+
+
+@dataclass(eq=False, repr=False)
+class Entry:
+    """One record on a Tape: `results = name(*inputs)`, run by the line `source`."""
+
+    record: Record
+    results: list[Value]
+    saved_bytes: int
+    source: SourceLine
+
+    @property
+    def name(self) -> str:
+        """The op's class name."""
+        return self.record.name
+
+    @property
+    def result(self) -> Value:
+        """The first result."""
+        return self.results[0]
+
+    @property
+    def inputs(self) -> Sequence[Value]:
+        """What the op was given."""
+        return self.result.inputs
+
+    @property
+    def shape(self) -> Shape:
+        """The first result's shape."""
+        return self.result.shape
+
+    @property
+    def input_shapes(self) -> list[Shape]:
+        """The inputs' shapes."""
+        return [value.shape for value in self.inputs]
+
+    def __repr__(self) -> str:
+        results, inputs = ([x.name for x in side] for side in (self.results, self.inputs))
+        return f"{', '.join(results)} = {self.name}({', '.join(inputs)})"
+
+
+_MOST_ELEMENTS_SHOWN = 12
+
+
+class Contribution(NamedTuple):
+    """A gradient that goes out `to` an input, and the `total` of the `terms` that it has so far."""
+
+    to: str
+    grad: Tensor
+    total: Tensor
+    terms: int
+
+
+@dataclass(eq=False, repr=False)
+class BackwardStep:
+    """One record's turn: the `grad` that came in, and its gradient contributions, in `shares`.
+
+    `entry` is None for a record that was made outside the Tape.
+    """
+
+    name: str
+    entry: Entry | None
+    grad: Tensor
+    shares: list[Contribution]
+
+    def __repr__(self) -> str:
+        if self.entry is None:
+            title, result = f"{self.name}, from outside this tape", self.name
+        else:
+            title, result = f"{self.entry}    {self.entry.source}", self.entry.result.name
+        width = max(map(len, [result, *(sent.to for sent in self.shares)]))
+        lines = [title, f"  in   {result:{width}}  {_shown(self.grad)}"]
+        for sent in self.shares:
+            lines.append(f"  out  {sent.to:{width}}  {_shown(sent.grad)}")
+            if sent.terms > 1:
+                lines.append(f"  sum  {sent.to:{width}}  {_shown(sent.total)}")
+                lines[-1] += f"  ({sent.terms} gradients added up)"
+        return "\n".join(map(printable, lines))
+
+
+class _Stepper(BackwardPass):
+    step: observers.BackwardStep | None = None
+
+    def on_step(self, step: observers.BackwardStep) -> None:
+        super().on_step(step)
+        self.step = step
+
+
+def step_backward(
+    grads: dict[Node, Tensor],
+    entries: Mapping[Record, Entry],
+    name_of: Callable[[Node], str],
+    retain_graph: bool,
+) -> Iterator[BackwardStep]:
+    """Backpropagate. Nothing is freed or stored before the end, so stopping is harmless."""
+    stepper = _Stepper(grads, retain_graph=True)
+    terms: Counter[Node] = Counter()
+    for record in reversed(stepper.wanted):
+        if record.op is None:
+            raise RuntimeError("Tape.steps: another backward pass has freed these records")
+        totals = {node: grads[node] for node in record.sources if node in grads}
+        stepper.go_through([record])
+        if stepper.step is None or stepper.step.record is not record:  # no gradient came in
+            continue
+        sent = []
+        for node, grad in zip(record.sources, stepper.step.input_grads, strict=True):
+            if node is not None and grad is not None:
+                # Added as arrays, or a Tape that is still open would record the addition.
+                total = totals[node].data + grad.data if node in totals else grad.data
+                totals[node] = Tensor.wrap(grad.backend.xp.asarray(total))
+                terms[node] += 1
+                sent.append(Contribution(name_of(node), grad, totals[node], terms[node]))
+        yield BackwardStep(record.name, entries.get(record), stepper.step.grad, sent)
+
+    accumulate(stepper.finish())
+    for record in [] if retain_graph else stepper.wanted:
+        record.free()
+
+
+def _shown(grad: Tensor) -> str:
+    shape = f"shape {grad.shape}, " if grad.size > _MOST_ELEMENTS_SHOWN else ""
+    return shape + as_text(grad, _MOST_ELEMENTS_SHOWN)
 
 
 class Tape(Tracer, Report):
@@ -132,11 +255,11 @@ class Tape(Tracer, Report):
 
     def to_dot(self) -> str:
         """The graph for Graphviz. Gradients flow back along the solid arrows."""
-        return diagrams.to_dot(list(self))
+        return drawing.to_dot(list(self))
 
     def to_mermaid(self) -> str:
         """The same graph as a Mermaid flowchart."""
-        return diagrams.to_mermaid(list(self))
+        return drawing.to_mermaid(list(self))
 
     # Stepping
 

@@ -5,6 +5,6 @@ learn what follows the batch size. `rules` turn each op into nodes, which `graph
 """
 
 from minidl.export.conversion import to_onnx
-from minidl.export.tracing import ExportError
+from minidl.export.probing import ExportError
 
 __all__ = ["ExportError", "to_onnx"]

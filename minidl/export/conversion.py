@@ -7,18 +7,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl._support.extras import require
+from minidl._support.files import atomic_write
+from minidl.compiler.tracer import Value, equal
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Operand, Tensor
 from minidl.export import probing
 from minidl.export.graph import Dimensions, Graph
 from minidl.export.rules import translate
 from minidl.export.steps import Step, align
-from minidl.extras import require
-from minidl.files import atomic_write
-from minidl.graph import Value
-from minidl.graph.tracer import equal
 from minidl.nn import Module
 from minidl.nn.functional.checks import is_channels_last
-from minidl.shapes import Shape
-from minidl.tensor import Operand, Tensor
 
 
 def to_onnx(

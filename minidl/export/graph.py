@@ -6,10 +6,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from minidl.dtypes import FLOAT32, DType
+from minidl._support.extras import require
+from minidl.core.dtypes import FLOAT32, DType
+from minidl.export.probing import ExportError
 from minidl.export.steps import Formula, Step
-from minidl.export.tracing import ExportError
-from minidl.extras import require
 
 OPSET = 19  # the first in which AveragePool takes a dilation
 MAX_BYTES = 2**31 - 2**20  # a protobuf message ends at 2 GiB, and the nodes need some room

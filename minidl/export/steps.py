@@ -10,13 +10,12 @@ from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 
-from minidl.dtypes import is_device_array
-from minidl.export.tracing import ExportError, Trace
-from minidl.graph import Value
-from minidl.graph.tracer import equal
-from minidl.ops.pooling import Interpolate, Upsample
-from minidl.shapes import Shape
-from minidl.tensor import Tensor
+from minidl.compiler.tracer import Value, equal
+from minidl.core.backends import is_device_array
+from minidl.core.ops.pooling import Interpolate, Upsample
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Tensor
+from minidl.export.probing import ExportError, Trace
 
 _DETOUR = (
     "changes with the input's values or at random, and the file would freeze it. Compute it with "

@@ -1,13 +1,20 @@
 """The built-in models by name. A name's layers never change: saved runs are rebuilt from it."""
 
+import importlib
+import importlib.util
+import inspect
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+from typing import Any
 
 from minidl import nn
+from minidl.core.shapes import Shape
 from minidl.data import Augment
 from minidl.models import networks
 from minidl.models.pretrained import resnet_classifier
-from minidl.shapes import Shape
 
 
 @dataclass(frozen=True)
@@ -49,3 +56,72 @@ def build(name: str, input_shape: Sequence[int] = (1, 28, 28), classes: int = 10
     if len(input_shape) != 3:
         raise ValueError(f"the built-in models take images (C, H, W), got {tuple(input_shape)}")
     return recipe_for(name).network(tuple(input_shape), classes)
+
+
+FORMS = "FILE.py:NAME or MODULE:NAME"
+
+
+def is_custom(name: str) -> bool:
+    """Whether `name` stands for code, and not for a built-in model."""
+    return ":" in name
+
+
+def build_custom(maker: str | Callable[..., Any], input_shape: Shape, classes: int) -> nn.Module:
+    """Call a class or a function, with `input_shape` and `classes` if it takes them."""
+    name = maker if isinstance(maker, str) else getattr(maker, "__name__", repr(maker))
+    function = _find(maker) if isinstance(maker, str) else maker
+    if isinstance(function, nn.Module) or not callable(function):
+        raise TypeError(f"{name} must be a class or a function that makes a model")
+    signature, offered = (
+        inspect.signature(function),
+        {"input_shape": input_shape, "classes": classes},
+    )
+    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
+    given = {
+        key: value for key, value in offered.items() if takes_any or key in signature.parameters
+    }
+    try:
+        signature.bind(**given)
+    except TypeError as error:
+        raise TypeError(f"{name} is given only input_shape and classes, and is {error}") from None
+    model = function(**given)
+    if not isinstance(model, nn.Module):
+        raise TypeError(f"{name} must make a minidl.nn.Module, but made a {type(model).__name__}")
+    return model
+
+
+def _find(name: str) -> Any:
+    place, _, attribute = name.rpartition(":")
+    if not (place and attribute.isidentifier()):
+        raise ValueError(f"a model of your own is named {FORMS}, got {name!r}")
+    module = _run_file(Path(place).expanduser()) if place.endswith(".py") else _import(place)
+    if not hasattr(module, attribute):
+        raise ValueError(f"{place} defines no {attribute}")
+    return getattr(module, attribute)
+
+
+def _run_file(path: Path) -> ModuleType:
+    if not path.is_file():
+        raise FileNotFoundError(f"there is no file {path} to take the model from")
+    _search_in(path.resolve().parent)
+    spec = importlib.util.spec_from_file_location(f"minidl_model_{path.stem}", path)
+    assert spec and spec.loader
+    module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
+
+
+def _import(name: str) -> ModuleType:
+    _search_in(Path.cwd())
+    try:
+        return importlib.import_module(name)
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):  # it is one of the module's own imports
+            raise
+        raise ValueError(f"there is no module {name} to take the model from. Use {FORMS}") from None
+
+
+def _search_in(folder: Path) -> None:
+    """Last, so that the files there can import each other, but stand in for no library."""
+    if str(folder) not in sys.path:
+        sys.path.append(str(folder))

@@ -3,11 +3,11 @@
 import os
 
 from minidl import nn
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Tensor
+from minidl.models.networks import Standardize
 from minidl.models.resnet import resnet18
-from minidl.models.standardize import Standardize
 from minidl.nn import functional as F
-from minidl.shapes import Shape
-from minidl.tensor import Tensor
 
 IMAGENET_SHAPE = 3, 224, 224
 IMAGENET_MEAN, IMAGENET_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)

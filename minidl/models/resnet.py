@@ -4,11 +4,11 @@ import os
 from pathlib import Path
 
 from minidl import nn
-from minidl.extras import require
+from minidl._support.extras import require
+from minidl.core.tensor import Tensor
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
-from minidl.serialization import load
-from minidl.tensor import Tensor
+from minidl.nn.serialization import load
 
 
 def resnet18(num_classes: int = 1000, weights: str | os.PathLike[str] | None = None) -> "ResNet":

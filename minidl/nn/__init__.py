@@ -1,5 +1,8 @@
 """Modules and layers. Argument names, defaults, weights and `state_dict` keys follow PyTorch."""
 
+from typing import TYPE_CHECKING
+
+from minidl.core import torch_hints
 from minidl.nn import functional, init
 from minidl.nn.activations import (
     ELU,
@@ -29,9 +32,8 @@ from minidl.nn.convolution import (
     ConvTranspose2D,
     ConvTranspose3D,
 )
-from minidl.nn.embedding import Embedding
-from minidl.nn.linear import Linear
-from minidl.nn.module import Layer, Module, Parameter
+from minidl.nn.linear import Embedding, Flatten, Linear, Unflatten
+from minidl.nn.module import Layer, Module, Parameter, Sequential
 from minidl.nn.normalization import (
     BatchNorm1D,
     BatchNorm2D,
@@ -52,8 +54,6 @@ from minidl.nn.pooling import (
     MaxPool2D,
     MaxPool3D,
 )
-from minidl.nn.reshaping import Flatten, Unflatten
-from minidl.nn.sequential import Sequential
 from minidl.nn.upsampling import MaxUnpool2D, PixelShuffle, UpSampling2D
 
 __all__ = [
@@ -111,3 +111,8 @@ __all__ = [
     "functional",
     "init",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> None:
+        torch_hints.missing_name(__name__, name, "nn", __all__)

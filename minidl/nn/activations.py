@@ -3,17 +3,24 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minidl.functions import full
+from minidl.core.functions import full
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Operand, Tensor
+from minidl.core.torch_hints import with_hints
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.module import Layer, Parameter
-from minidl.shapes import Shape
-from minidl.tensor import Operand, Tensor
 
 
 class _SameShape(Layer):
     def output_shape(self, input_shape: Sequence[int]) -> Shape:
         return tuple(input_shape)
+
+
+class _WithoutSettings(_SameShape):
+    @with_hints
+    def __init__(self) -> None:
+        """There is nothing to set, not even PyTorch's `inplace`."""
 
 
 class Identity(_SameShape):
@@ -23,7 +30,7 @@ class Identity(_SameShape):
         return x
 
 
-class ReLU(_SameShape):
+class ReLU(_WithoutSettings):
     """`max(x, 0)`, on any shape."""
 
     def forward(self, x: Operand) -> Tensor:
@@ -33,6 +40,7 @@ class ReLU(_SameShape):
 class LeakyReLU(_SameShape):
     """`x` where it is positive and `negative_slope * x` elsewhere, on any shape."""
 
+    @with_hints
     def __init__(self, negative_slope: float = 0.01) -> None:
         self.negative_slope = negative_slope
 
@@ -52,7 +60,7 @@ class PReLU(_SameShape):
         return F.prelu(x, self.weight)
 
 
-class ReLU6(_SameShape):
+class ReLU6(_WithoutSettings):
     """`min(max(x, 0), 6)`, on any shape."""
 
     def forward(self, x: Operand) -> Tensor:
@@ -62,6 +70,7 @@ class ReLU6(_SameShape):
 class ELU(_SameShape):
     """`x` where it is positive and `alpha * (exp(x) - 1)` elsewhere, on any shape."""
 
+    @with_hints
     def __init__(self, alpha: float = 1.0) -> None:
         self.alpha = checks.number("ELU", "alpha", alpha)
 
@@ -80,14 +89,14 @@ class Softplus(_SameShape):
         return F.softplus(x, self.beta, self.threshold)
 
 
-class Hardsigmoid(_SameShape):
+class Hardsigmoid(_WithoutSettings):
     """`relu6(x + 3) / 6`, on any shape."""
 
     def forward(self, x: Operand) -> Tensor:
         return F.hardsigmoid(x)
 
 
-class Hardswish(_SameShape):
+class Hardswish(_WithoutSettings):
     """`x * relu6(x + 3) / 6`, on any shape."""
 
     def forward(self, x: Operand) -> Tensor:
@@ -104,7 +113,7 @@ class GELU(_SameShape):
         return F.gelu(x, self.approximate)
 
 
-class SiLU(_SameShape):
+class SiLU(_WithoutSettings):
     """`x * sigmoid(x)`, on any shape."""
 
     def forward(self, x: Operand) -> Tensor:
@@ -128,6 +137,7 @@ class Tanh(_SameShape):
 class Softmax(_SameShape):
     """Scores of any shape as probabilities that sum to one along `axis`."""
 
+    @with_hints
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -138,6 +148,7 @@ class Softmax(_SameShape):
 class LogSoftmax(_SameShape):
     """The logarithm of Softmax, on any shape."""
 
+    @with_hints
     def __init__(self, axis: int = -1) -> None:
         self.axis = axis
 
@@ -148,6 +159,7 @@ class LogSoftmax(_SameShape):
 class Dropout(_SameShape):
     """In training, zeroes each element of any shape with probability `p`, and scales the rest."""
 
+    @with_hints
     def __init__(self, p: float = 0.5) -> None:
         self.p = checks.fraction("Dropout", "p", p)
 
@@ -158,6 +170,7 @@ class Dropout(_SameShape):
 class Dropout2D(_SameShape):
     """Dropout of whole channels of `(N, C, H, W)`, each with probability `p`."""
 
+    @with_hints
     def __init__(self, p: float = 0.5, *, data_format: str = "NCHW") -> None:
         checks.is_channels_last("Dropout2D", data_format)
         self.p, self.data_format = checks.fraction("Dropout2D", "p", p), data_format

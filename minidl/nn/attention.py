@@ -2,15 +2,15 @@
 
 import math
 
-from minidl.functions import split, where, zeros
+from minidl.core.functions import split, where, zeros
+from minidl.core.shapes import Shape
+from minidl.core.tensor import Operand, Tensor
 from minidl.nn import functional as F
 from minidl.nn import init
 from minidl.nn.functional import checks
 from minidl.nn.functional.attention import attention_weights, checked_mask
 from minidl.nn.linear import Linear
 from minidl.nn.module import Module, Parameter
-from minidl.shapes import Shape
-from minidl.tensor import Operand, Tensor
 
 _NAME = "MultiheadAttention"
 

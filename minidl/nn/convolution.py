@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 
-from minidl import window as windows
-from minidl.functions import pad
+from minidl.core import window as windows
+from minidl.core.functions import pad
+from minidl.core.shapes import Shape, Sizes
+from minidl.core.tensor import Operand, Tensor, as_tensor
+from minidl.core.window import Padding
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
-from minidl.nn.image_layer import ImageLayer
 from minidl.nn.linear import initial_weights
-from minidl.shapes import Shape, Sizes
-from minidl.tensor import Operand, Tensor, as_tensor
-from minidl.window import Padding
+from minidl.nn.module import ImageLayer
 
 _PAD_MODES = {"reflect": "reflect", "replicate": "edge", "circular": "wrap"}  # as `pad` calls them
 

@@ -10,9 +10,9 @@ import statistics
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minidl import rng
+from minidl.core import rng
+from minidl.core.tensor import Tensor
 from minidl.nn.functional import checks
-from minidl.tensor import Tensor
 
 __all__ = [
     "calculate_gain",

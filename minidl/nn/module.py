@@ -1,4 +1,4 @@
-"""Module, Layer and Parameter: the parts from which models are built."""
+"""Module, Layer, Sequential and Parameter: the parts from which models are built."""
 
 from __future__ import annotations
 
@@ -9,15 +9,19 @@ import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl import dtypes
-from minidl.backend import backend_for
-from minidl.shapes import Shape
-from minidl.tensor import Operand, Tensor
+from minidl._support.containers import leaves
+from minidl.core import dtypes, torch_hints
+from minidl.core import window as windows
+from minidl.core.backends import backend_for
+from minidl.core.shapes import Shape, Sizes, is_integer, per_axis
+from minidl.core.tensor import Operand, Tensor
+from minidl.core.window import Padding
+from minidl.nn.functional import checks
 
 Member: TypeAlias = "Module | Tensor"
 
@@ -94,6 +98,11 @@ class Module:
         """Call `function(module, args)` before each call. It may return new arguments."""
         self._hooks += (Hook(self, function, runs_first=True),)
         return self._hooks[-1]
+
+    if not TYPE_CHECKING:  # or a type checker would accept any name
+
+        def __getattr__(self, name: str) -> Any:
+            return torch_hints.missing_attribute(self, Module, name, "model")
 
     # What a module owns
 
@@ -350,10 +359,92 @@ def _will_not_train(name: str, old: Any, new: Any) -> bool:
 
 
 def _find_members(name: str, value: Any) -> Iterator[tuple[str, Member]]:
-    if isinstance(value, Module | Tensor):
-        yield name, value
-    elif isinstance(value, list | tuple | dict):
-        for key, item in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _find_members(f"{name}.{key}", item)
-    elif isinstance(value, set | frozenset) and any(isinstance(x, Module | Tensor) for x in value):
-        raise TypeError(f"attribute {name!r} is a set, which has no stable order. Use a list")
+    for path, leaf in leaves(value, (name,)):
+        if isinstance(leaf, Module | Tensor):
+            yield ".".join(map(str, path)), leaf
+        elif isinstance(leaf, set | frozenset) and any(_find_members(name, list(leaf))):
+            raise TypeError(f"attribute {name!r} is a set, which has no stable order. Use a list")
+
+
+class Sequential(Module):
+    """Feeds each module's result to the next. The modules are named "0", "1" and so on."""
+
+    def __init__(self, *modules: Module) -> None:
+        self.layers = [_checked(module) for module in modules]
+
+    def append(self, module: Module) -> Self:
+        """Add `module` at the end."""
+        self.layers.append(_checked(module))
+        return self
+
+    def forward(self, x: Any) -> Any:
+        for layer in self.layers:
+            x = layer(x)
+        return x
+
+    def output_shape(self, input_shape: Sequence[int]) -> Shape:
+        """The result's shape, batch axis included, if every module can state its own."""
+        shape = tuple(input_shape)
+        for layer in self.layers:
+            if not hasattr(layer, "output_shape"):
+                raise TypeError(f"{type(layer).__name__} has no output_shape. Use minidl.summary")
+            shape = layer.output_shape(shape)
+        return shape
+
+    def __len__(self) -> int:
+        return len(self.layers)
+
+    def __iter__(self) -> Iterator[Module]:
+        return iter(self.layers)
+
+    def __getitem__(self, index: int | slice) -> Any:
+        return Sequential(*self.layers[index]) if isinstance(index, slice) else self.layers[index]
+
+    def __setitem__(self, index: int, module: Module) -> None:
+        self.layers[index] = _checked(module)
+
+    def _members(self) -> Iterator[tuple[str, Member]]:
+        for name, member in super()._members():
+            yield name.removeprefix("layers."), member
+
+
+def _checked(module: Any) -> Module:
+    if not isinstance(module, Module):
+        raise TypeError(
+            f"Sequential: expected instances of Module, such as ReLU(), got {module!r}. "
+            "Unpack a list with Sequential(*modules)"
+        )
+    return module
+
+
+class ImageLayer(Layer):
+    """A layer for images with `rank` spatial axes, in `data_format`."""
+
+    rank: ClassVar[int]
+
+    def __init__(self, *, data_format: str = "NCHW") -> None:
+        checks.is_channels_last(self._name, data_format)
+        self.data_format = data_format
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+    def _images(self, shape: Sequence[int]) -> checks.Images:
+        if not all(map(is_integer, shape)):
+            raise TypeError(f"{self._name}: a shape holds integers, batch included, got {shape}")
+        return checks.images_of(self._name, shape, self.data_format, [self.rank])
+
+    def _checked(self, x: Operand) -> Operand:
+        """`x`, if it has this layer's rank. The functions would accept any."""
+        shape = checks.shape_of(x)
+        if len(shape) != self.rank + 2:
+            self._images(shape)
+        return x
+
+    def _per_axis(self, name: str, value: Sizes, minimum: int = 1) -> Shape:
+        return per_axis(self._name, name, value, self.rank, minimum)
+
+    def _checked_padding(self, padding: Padding) -> Padding:
+        pairs = windows.parse_padding(self._name, padding, self.rank)
+        return padding if isinstance(padding, int | str) else pairs

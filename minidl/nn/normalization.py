@@ -3,14 +3,14 @@
 from collections.abc import Sequence
 from typing import ClassVar, TypeAlias
 
-from minidl.functions import ones, zeros
+from minidl.core.functions import ones, zeros
+from minidl.core.observers import side_effect
+from minidl.core.shapes import Shape, Sizes
+from minidl.core.tensor import Operand, Tensor
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.normalization import checked_groups, trailing_shape
 from minidl.nn.module import Layer, Parameter
-from minidl.shapes import Shape, Sizes
-from minidl.tape.observers import side_effect
-from minidl.tensor import Operand, Tensor
 
 Running: TypeAlias = tuple[Tensor | None, Tensor | None]  # the mean and the variance
 

@@ -3,14 +3,15 @@
 from collections.abc import Sequence
 from typing import Any
 
-from minidl import window as windows
+from minidl.core import window as windows
+from minidl.core.shapes import Shape, Sizes
+from minidl.core.tensor import Operand, Tensor
+from minidl.core.torch_hints import with_hints
+from minidl.core.window import Padding
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.pooling import OutputSize, adaptive_size
-from minidl.nn.image_layer import ImageLayer
-from minidl.shapes import Shape, Sizes
-from minidl.tensor import Operand, Tensor
-from minidl.window import Padding
+from minidl.nn.module import ImageLayer
 
 
 class _Pool(ImageLayer):
@@ -97,6 +98,7 @@ class MaxPool3D(MaxPool):
 class AvgPool(_Pool):
     """Each window's average. `functional.avg_pool` has the rules."""
 
+    @with_hints
     def __init__(
         self,
         kernel_size: Sizes,
@@ -181,6 +183,7 @@ class AdaptiveAvgPool2D(_AdaptivePool2D):
 class _GlobalPool2D(ImageLayer):
     rank = 2
 
+    @with_hints
     def __init__(self, *, keepdims: bool = False, data_format: str = "NCHW") -> None:
         super().__init__(data_format=data_format)
         self.keepdims = keepdims

@@ -2,13 +2,13 @@
 
 from collections.abc import Sequence
 
+from minidl.core.shapes import Shape, Sizes
+from minidl.core.tensor import Operand, Tensor
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
+from minidl.nn.functional.pooling import unpooled_size
 from minidl.nn.functional.resizing import checked_mode, checked_upscale
-from minidl.nn.functional.unpooling import unpooled_size
-from minidl.nn.image_layer import ImageLayer
-from minidl.shapes import Shape, Sizes
-from minidl.tensor import Operand, Tensor
+from minidl.nn.module import ImageLayer
 
 
 class UpSampling2D(ImageLayer):

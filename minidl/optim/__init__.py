@@ -1,13 +1,13 @@
 """Optimisers and learning-rate schedules. Their arguments and their results follow PyTorch."""
 
-from minidl.optim.adadelta import Adadelta
+from typing import TYPE_CHECKING
+
+from minidl.core import torch_hints
 from minidl.optim.adam import Adam, AdamW
 from minidl.optim.averaging import EMA
 from minidl.optim.clipping import clip_grad_norm
 from minidl.optim.optimizer import Optimizer
-from minidl.optim.plateau import ReduceLROnPlateau
-from minidl.optim.rmsprop import RMSprop
-from minidl.optim.schedule import Schedule
+from minidl.optim.rmsprop import Adadelta, RMSprop
 from minidl.optim.schedules import (
     CosineAnnealingLR,
     ExponentialLR,
@@ -15,9 +15,11 @@ from minidl.optim.schedules import (
     LinearLR,
     MultiStepLR,
     OneCycleLR,
+    ReduceLROnPlateau,
+    Schedule,
+    SequentialLR,
     StepLR,
 )
-from minidl.optim.sequential import SequentialLR
 from minidl.optim.sgd import SGD
 
 __all__ = [
@@ -40,3 +42,8 @@ __all__ = [
     "StepLR",
     "clip_grad_norm",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> None:
+        torch_hints.missing_name(__name__, name, "optim", __all__)

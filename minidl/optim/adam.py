@@ -1,9 +1,8 @@
 """Adam, and AdamW."""
 
-from minidl.backend import Array
-from minidl.optim import fused
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
 from minidl.optim.optimizer import Group, Optimizer, Params, with_weight_decay
-from minidl.tensor import Tensor
 
 
 class Adam(Optimizer):
@@ -41,8 +40,6 @@ class Adam(Optimizer):
         v[...] = beta2 * v + (1 - beta2) * grad * grad
         m_hat, v_hat = m / (1 - beta1**t), v / (1 - beta2**t)
         param.data[...] -= lr * m_hat / (v_hat**0.5 + group["eps"])
-
-    _update_all = fused.adam  # the same, where the backend has a kernel for it
 
 
 class AdamW(Adam):

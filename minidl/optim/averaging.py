@@ -4,8 +4,8 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+from minidl.core.checks import check_devices
 from minidl.nn import Module, Parameter
-from minidl.tape.validation import check_devices
 
 
 class EMA:

@@ -3,10 +3,10 @@
 import math
 from collections.abc import Iterable
 
-from minidl.arraylike.promotion import common
-from minidl.functions import stack, zeros
-from minidl.tape import no_grad
-from minidl.tensor import Tensor
+from minidl.core.dtypes import common
+from minidl.core.engine import no_grad
+from minidl.core.functions import stack, zeros
+from minidl.core.tensor import Tensor
 
 
 def clip_grad_norm(

@@ -7,9 +7,9 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minidl.backend import Array
-from minidl.tape.validation import check_devices
-from minidl.tensor import Tensor
+from minidl.core.checks import check_devices
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]
@@ -99,11 +99,12 @@ class Optimizer:
             state["step"] = state.get("step", 0) + 1
             param.note_write()
         for group in self.param_groups:
-            self._update_all([p for p in group["params"] if p.grad is not None], group)
-
-    def _update_all(self, params: list[Tensor], group: Group) -> None:
-        for param in params:
-            self.update(param, gradient_of(param), group)
+            params = [param for param in group["params"] if param.grad is not None]
+            # A tuned backend may compute the same for all the parameters in one kernel.
+            fused_update = getattr(params[0].backend, "fused_update", None) if params else None
+            if not (fused_update and fused_update(self, params, group)):
+                for param in params:
+                    self.update(param, gradient_of(param), group)
 
     def update(self, param: Tensor, grad: Array, group: Group) -> None:
         """Change `param.data` in place, given its gradient's array and its group's settings."""

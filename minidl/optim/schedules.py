@@ -4,12 +4,95 @@ Most scale the rate that they find, so they combine with each other and with cha
 LambdaLR and OneCycleLR overwrite it.
 """
 
+import bisect
+import copy
+import itertools
 import math
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, ClassVar, SupportsFloat
 
+from minidl.core.shapes import checked_count, is_integer
 from minidl.optim.optimizer import Group, Optimizer
-from minidl.optim.schedule import Schedule as Schedule
-from minidl.shapes import checked_count
+
+
+class Schedule:
+    """Changes each group's learning rate from step to step. A subclass defines `update`.
+
+    `last_epoch` is the number of steps taken, under PyTorch's name for it. `base_lrs` holds the
+    rates from before the first schedule was attached.
+    """
+
+    _unsaved: ClassVar[tuple[str, ...]] = ("optimizer",)  # attributes that are no part of the state
+
+    def __init__(self, optimizer: Optimizer) -> None:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(self).__name__}: expected an optimiser, got {optimizer!r}")
+        self.optimizer = optimizer
+        self.last_epoch = 0
+        self._apply()
+
+    def update(self, group: Group, index: int) -> None:
+        """Set the `index`th group's settings for step `self.last_epoch`."""
+        raise NotImplementedError(f"{type(self).__name__} must define update")
+
+    def step(self) -> None:
+        """Move on by one step."""
+        self.last_epoch += 1
+        self._apply()
+
+    def _restart(self) -> None:
+        for group in self.optimizer.param_groups:
+            group["lr"] = group.get("initial_lr", group["lr"])
+        self.last_epoch = 0
+        self._apply()
+
+    def _apply(self) -> None:
+        groups = self.optimizer.param_groups
+        for group in groups:
+            group.setdefault("initial_lr", group["lr"])
+        self.base_lrs = [float(group["initial_lr"]) for group in groups]
+        for index, group in enumerate(groups):
+            self.update(group, index)
+
+    def get_last_lr(self) -> list[float]:
+        """Each group's current learning rate."""
+        return [float(group["lr"]) for group in self.optimizer.param_groups]
+
+    def state_dict(self) -> dict[str, Any]:
+        """A snapshot of the settings, the position and the current rates, which JSON can hold."""
+        own = {name: value for name, value in vars(self).items() if name not in self._unsaved}
+        # With text in it, `minidl.save` does not make tensors of the numbers.
+        return {"class": type(self).__name__, **copy.deepcopy(own), "lrs": self.get_last_lr()}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Go back to a `state_dict`, and set the optimiser's rates to match."""
+        name, groups = type(self).__name__, self.optimizer.param_groups
+        if saved.keys() - {"class"} != self.state_dict().keys() - {"class"}:
+            raise ValueError(f"{name}: the state is of another kind of schedule")
+        if len(saved["lrs"]) != len(groups):
+            raise ValueError(
+                f"{name}: the state is of {len(saved['lrs'])} groups, not {len(groups)}"
+            )
+        not_own = "class", *self._unsaved
+        own = {name: copy.deepcopy(x) for name, x in saved.items() if name not in not_own}
+        rates = own.pop("lrs")
+        vars(self).update(own)
+        for group, base_lr in zip(groups, self.base_lrs, strict=False):
+            group["initial_lr"] = base_lr
+        self._apply()  # for what else a schedule sets, such as the momentum
+        for group, rate in zip(groups, rates, strict=True):
+            group["lr"] = rate
+
+    def _count(self, name: str, value: Any) -> int:
+        if not is_integer(value) or value < 1:
+            raise ValueError(f"{type(self).__name__}: {name} must be 1 or more, got {value!r}")
+        return int(value)
+
+    def _factor(self, name: str, value: float) -> float:
+        if not 0 <= value < math.inf:
+            kind = type(self).__name__
+            raise ValueError(f"{kind}: {name} must be a number of 0 or more, got {value}")
+        return float(value)
 
 
 class LambdaLR(Schedule):
@@ -216,3 +299,125 @@ def _cosine(progress: float) -> float:
 
 def _between(start: float, end: float, progress: float) -> float:
     return start + (end - start) * progress
+
+
+class ReduceLROnPlateau(Schedule):
+    """Multiplies the rate by `factor` after more than `patience` steps without a better metric.
+
+    Call `step(metric)` after each epoch. With `mode="min"` lower is better, and with "max" higher.
+    A gain counts from `threshold` on, which `threshold_mode` makes "rel" or "abs". After a cut it
+    waits for `cooldown` steps. The rate stays above `min_lr`, one rate or one for each group, and a
+    cut of less than `eps` is not made.
+    """
+
+    def __init__(
+        self,
+        optimizer: Optimizer,
+        mode: str = "min",
+        factor: float = 0.1,
+        patience: int = 10,
+        threshold: float = 1e-4,
+        threshold_mode: str = "rel",
+        cooldown: int = 0,
+        min_lr: float | Sequence[float] = 0,
+        eps: float = 1e-8,
+    ) -> None:
+        super().__init__(optimizer)
+        op, groups = "ReduceLROnPlateau", len(optimizer.param_groups)
+        if mode not in ("min", "max"):
+            raise ValueError(f'{op}: mode must be "min" or "max", got {mode!r}')
+        if threshold_mode not in ("rel", "abs"):
+            raise ValueError(f'{op}: threshold_mode must be "rel" or "abs", got {threshold_mode!r}')
+        if not 0 <= factor < 1:
+            raise ValueError(f"{op}: factor must lie in [0, 1), got {factor}")
+        floors = min_lr if isinstance(min_lr, Sequence) else [min_lr] * groups
+        if len(floors) != groups:
+            raise ValueError(f"{op}: min_lr must be a rate or {groups} rates, got {min_lr}")
+        self.min_lrs = [self._factor("min_lr", floor) for floor in floors]
+        self.mode, self.factor, self.threshold_mode = mode, float(factor), threshold_mode
+        self.threshold, self.eps = self._factor("threshold", threshold), self._factor("eps", eps)
+        self.patience = checked_count(op, "patience", patience)
+        self.cooldown = checked_count(op, "cooldown", cooldown)
+        self.best = math.inf if mode == "min" else -math.inf
+        self.num_bad_epochs = self.cooldown_counter = 0
+
+    def update(self, group: Group, index: int) -> None:
+        """Only a metric changes the rates."""
+
+    def step(self, metrics: SupportsFloat) -> None:  # type: ignore[override]
+        """Take this epoch's metric, a number or a Tensor with one element."""
+        super().step()
+        if self._is_better(float(metrics)):
+            self.best, self.num_bad_epochs = float(metrics), 0
+        else:
+            self.num_bad_epochs += 1
+        if self.cooldown_counter:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown_counter - 1, 0
+        if self.num_bad_epochs > self.patience:
+            self.cooldown_counter, self.num_bad_epochs = self.cooldown, 0
+            for index, group in enumerate(self.optimizer.param_groups):
+                floor = self.min_lrs[min(index, len(self.min_lrs) - 1)]  # a group may be new
+                lower = max(group["lr"] * self.factor, floor)
+                if group["lr"] - lower > self.eps:
+                    group["lr"] = lower
+
+    def _is_better(self, metric: float) -> bool:
+        step = self.threshold if self.mode == "max" else -self.threshold
+        bar = self.best * (1 + step) if self.threshold_mode == "rel" else self.best + step
+        return metric > bar if self.mode == "max" else metric < bar
+
+
+class SequentialLR(Schedule):
+    """Runs the `schedulers` in turn, such as a warm-up and then a decay.
+
+    At each of the `milestones` the next one starts, from the optimiser's first rate.
+    """
+
+    _unsaved = "optimizer", "schedulers"
+
+    def __init__(
+        self, optimizer: Optimizer, schedulers: Sequence[Schedule], milestones: Iterable[int]
+    ) -> None:
+        self.schedulers = list(schedulers)
+        self.milestones = steps = checked_steps("SequentialLR", milestones, minimum=0)
+        for part in self.schedulers:
+            if not isinstance(part, Schedule) or part.optimizer is not optimizer:
+                raise ValueError("SequentialLR: all schedulers must be schedules of its optimiser")
+            if isinstance(part, ReduceLROnPlateau):
+                raise ValueError("SequentialLR: it has no metric to give to a ReduceLROnPlateau")
+        if len(steps) != len(schedulers) - 1 or any(a >= b for a, b in itertools.pairwise(steps)):
+            raise ValueError(
+                f"SequentialLR: {len(schedulers)} schedulers need {len(schedulers) - 1} rising "
+                f"milestones, got {steps}"
+            )
+        super().__init__(optimizer)
+        self._restart()  # each part has already set its own first rate
+
+    def _current(self) -> Schedule:
+        return self.schedulers[bisect.bisect_right(self.milestones, self.last_epoch)]
+
+    def _restart(self) -> None:
+        self.last_epoch = 0
+        self._current()._restart()
+
+    def update(self, group: Group, index: int) -> None:
+        """The parts set the rates."""
+
+    def step(self) -> None:
+        super().step()
+        if self.last_epoch in self.milestones:
+            self._current()._restart()
+        else:
+            self._current().step()
+
+    def state_dict(self) -> dict[str, Any]:
+        return super().state_dict() | {"schedulers": [x.state_dict() for x in self.schedulers]}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        if len(saved.get("schedulers", ())) != len(self.schedulers):
+            raise ValueError("SequentialLR: the state is of another kind of schedule")
+        for part, state in zip(self.schedulers, saved["schedulers"], strict=True):
+            part.load_state_dict(state)
+        super().load_state_dict(saved)
+        current = self._current()  # whose momentum must stand, whatever a later part has set
+        current.load_state_dict(current.state_dict())

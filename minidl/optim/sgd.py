@@ -1,9 +1,8 @@
 """Stochastic gradient descent."""
 
-from minidl.backend import Array
-from minidl.optim import fused
+from minidl.core.kernels import Array
+from minidl.core.tensor import Tensor
 from minidl.optim.optimizer import Group, Optimizer, Params, with_weight_decay
-from minidl.tensor import Tensor
 
 
 class SGD(Optimizer):
@@ -46,5 +45,3 @@ class SGD(Optimizer):
             velocity[...] = momentum * velocity + (1 - dampening) * grad
             direction = grad + momentum * velocity if group["nesterov"] else velocity
         param.data[...] -= group["lr"] * direction
-
-    _update_all = fused.sgd  # the same, where the backend has a kernel for it

@@ -1,9 +1,8 @@
 """The fit loop, evaluation, checkpoints, training on MPI, and the runs of `minidl train`."""
 
 from minidl.training import distributed
-from minidl.training.callbacks import Callback, EarlyStopping
+from minidl.training.callbacks import Callback, CSVLogger, EarlyStopping, TensorBoard
 from minidl.training.evaluation import Metrics, evaluate, predict
-from minidl.training.loggers import CSVLogger, TensorBoard
 from minidl.training.loop import fit
 from minidl.training.runs import Run, load_run
 from minidl.training.trainer import Trainer

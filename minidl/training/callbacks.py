@@ -3,10 +3,20 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from minidl.shapes import checked_count
+from minidl import nn, optim
+from minidl._support.extras import require
+from minidl._support.files import as_csv, atomic_write
+from minidl.core.shapes import checked_count
+from minidl.data import DataLoader
+from minidl.training.evaluation import measure
+from minidl.training.progress import describe
 
 if TYPE_CHECKING:
     from minidl.training.trainer import Trainer
@@ -116,3 +126,162 @@ class EarlyStopping(Callback):
             )
         self.best, self.best_epoch = saved["best"], saved["best_epoch"]
         self._weights = saved["weights"]
+
+
+class CSVLogger(Callback):
+    """Keeps the history in the file at `path`, with a row for each epoch.
+
+    The file is replaced each time, so after a resume no epoch is missing or doubled.
+    """
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path = Path(path)
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        if trainer.world.rank == 0:
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+        self.on_epoch_saved(trainer, {})
+
+    def on_epoch_saved(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        if trainer.world.rank == 0 and (history := trainer.history):
+            keys = [key for each in history for key, x in each.items() if not isinstance(x, list)]
+            columns = list(dict.fromkeys(keys))
+            rows = [[each.get(key) for key in columns] for each in history]
+            with atomic_write(self.path) as file:
+                file.write(as_csv([columns, *rows]).encode())
+
+
+class TensorBoard(Callback):
+    """Writes each epoch's figures to `folder`, and the loss and the rate `every` so many steps.
+
+    The horizontal axis counts steps. It needs the `tensorboard` extra.
+    """
+
+    def __init__(self, folder: str | os.PathLike[str], every: int = 10) -> None:
+        self.folder, self.every = Path(folder), checked_count("TensorBoard", "every", every, 1)
+        self._library = require("tensorboardX", "tensorboard", "Writing for TensorBoard")
+        self._writer: Any = None
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        if trainer.world.rank == 0:  # what a killed run wrote after its checkpoint is struck out
+            self._writer = self._library.SummaryWriter(
+                str(self.folder), purge_step=trainer.steps + 1, filename_suffix=f".{trainer.steps}"
+            )
+
+    def on_batch_end(self, trainer: Trainer) -> None:
+        if self._writer and trainer.steps % self.every == 0:
+            self._writer.add_scalar("step/loss", trainer.loss, trainer.steps)
+            self._writer.add_scalar("step/lr", trainer.lr, trainer.steps)
+
+    def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        if self._writer:
+            for name, value in entry.items():
+                if isinstance(value, float):
+                    self._writer.add_scalar(name, value, trainer.steps)
+            self._writer.flush()
+
+    def close(self) -> None:
+        if self._writer:
+            self._writer.close()
+            self._writer = None
+
+
+@dataclass
+class Validation(Callback):
+    """Adds the figures on held-out data to each entry."""
+
+    loader: DataLoader
+
+    def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        arguments = self.loader, trainer.objective, trainer.world, trainer.progress
+        figures = measure(trainer.validated_model, *arguments).as_dict()
+        entry |= {f"validation_{name}": value for name, value in figures.items()}
+
+
+@dataclass
+class Scheduling(Callback):
+    """Steps each schedule after every "batch" or every "epoch", or as it is usually stepped."""
+
+    schedules: Sequence[optim.Schedule]
+    interval: str
+    monitor: str | None
+
+    def on_batch_end(self, trainer: Trainer) -> None:
+        for schedule in filter(self._steps_per_batch, self.schedules):
+            if isinstance(schedule, optim.ReduceLROnPlateau):
+                schedule.step(trainer.loss)
+            else:
+                schedule.step()
+
+    def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        for schedule in [x for x in self.schedules if not self._steps_per_batch(x)]:
+            if isinstance(schedule, optim.ReduceLROnPlateau):
+                usual = "loss" if schedule.mode == "min" else "accuracy"
+                usual = f"validation_{usual}" if "validation_loss" in entry else usual
+                schedule.step(watched("ReduceLROnPlateau", entry, self.monitor or usual))
+            else:
+                schedule.step()
+
+    def _steps_per_batch(self, schedule: optim.Schedule) -> bool:
+        if self.interval != "auto":
+            return self.interval == "batch"
+        parts = schedule.schedulers if isinstance(schedule, optim.SequentialLR) else [schedule]
+        return any(isinstance(part, optim.OneCycleLR) for part in parts)
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"schedules": [schedule.state_dict() for schedule in self.schedules]}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        for schedule, state in zip(self.schedules, saved["schedules"], strict=True):
+            schedule.load_state_dict(state)
+
+
+@dataclass
+class Averaging(Callback):
+    """Updates an EMA, whose weights are the ones that are validated, and the result."""
+
+    ema: optim.EMA
+    model: nn.Module  # the EMA's, perhaps compiled
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        trainer.world.broadcast(self.ema.model)
+        trainer.validated_model = self.model
+
+    def on_batch_end(self, trainer: Trainer) -> None:
+        self.ema.update()
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        trainer.model.load_state_dict(self.ema.model.state_dict())
+
+    def state_dict(self) -> dict[str, Any]:
+        return self.ema.state_dict()
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self.ema.load_state_dict(saved)
+
+
+@dataclass
+class StepLosses(Callback):
+    """Adds the list of each step's loss to each entry."""
+
+    losses: list[float] = field(default_factory=list)
+
+    def on_batch_end(self, trainer: Trainer) -> None:
+        self.losses.append(trainer.loss)
+
+    def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        entry["step_losses"], self.losses = self.losses, []
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"losses": self.losses}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        self.losses = list(saved["losses"])
+
+
+class EpochLines(Callback):
+    """Prints each entry, where no terminal shows a bar."""
+
+    def on_epoch_saved(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        line = f"epoch {entry['epoch']}/{trainer.epochs}: {describe(entry)}"
+        trainer.world.print(line, file=sys.stderr)

@@ -8,14 +8,13 @@ import numpy as np
 
 from minidl import nn
 from minidl.compiler.compiled import as_asked
+from minidl.core.engine import no_grad
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
-from minidl.tape import no_grad
 from minidl.training.distributed import ALONE, World
 from minidl.training.metrics import Metrics as Metrics
 from minidl.training.metrics import Tally
-from minidl.training.modes import converter_for, each_tensor, running
-from minidl.training.objective import Loss, Objective, Step
+from minidl.training.objective import Loss, Objective, Step, converter_for, each_tensor, running
 from minidl.training.progress import progress_bar
 
 BATCH_SIZE = 128  # for a data set that comes without a DataLoader

@@ -11,15 +11,19 @@ from minidl.compiler.compiled import as_asked
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
-from minidl.training import options
-from minidl.training.callbacks import Callback
+from minidl.training.callbacks import (
+    Averaging,
+    Callback,
+    EpochLines,
+    Scheduling,
+    StepLosses,
+    Validation,
+)
+from minidl.training.checkpoints import RunFolder, Saver, settings_of
 from minidl.training.distributed import ALONE, World
 from minidl.training.evaluation import BATCH_SIZE, as_loader
-from minidl.training.folder import RunFolder
 from minidl.training.objective import Loss, Objective, Step
 from minidl.training.progress import is_terminal
-from minidl.training.resuming import settings_of
-from minidl.training.saving import Saver
 from minidl.training.trainer import Trainer
 
 
@@ -75,18 +79,16 @@ def fit(
     optimizer = optimizer or optim.AdamW(model.parameters())
 
     averages, others = _checked_callbacks(callbacks)
-    chain: list[Callback] = [
-        options.Averaging(x, as_asked("fit", x.model, compile)) for x in averages
-    ]
+    chain: list[Callback] = [Averaging(x, as_asked("fit", x.model, compile)) for x in averages]
     if step_losses:
-        chain.append(options.StepLosses())
+        chain.append(StepLosses())
     if validation is not None:
-        chain.append(options.Validation(_validation_loader(validation, batch_size, step)))
+        chain.append(Validation(_validation_loader(validation, batch_size, step)))
     if schedules:
-        chain.append(options.Scheduling(schedules, schedule_interval, monitor))
+        chain.append(Scheduling(schedules, schedule_interval, monitor))
     chain += others
     if progress and not is_terminal():
-        chain.append(options.EpochLines())
+        chain.append(EpochLines())
 
     trainer = Trainer(
         model=model,

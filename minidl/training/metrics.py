@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl.core.tensor import Tensor
 from minidl.nn import functional as F
-from minidl.tensor import Tensor
 
 # For each name, a sum and the number of its terms. Both may be arrays on the device.
 Sums: TypeAlias = dict[str, Any]

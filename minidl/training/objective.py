@@ -1,18 +1,19 @@
 """From a batch to its loss and its metrics: what training and evaluation have in common."""
 
+import contextlib
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from minidl import nn
+from minidl.core.backends import backend_for, use_backend
+from minidl.core.engine import no_grad
+from minidl.core.tensor import Tensor
 from minidl.nn import functional as F
-from minidl.tape import no_grad
-from minidl.tensor import Tensor
 from minidl.training.metrics import Sums, default_metrics, weighted
-from minidl.training.modes import running
 
 Loss: TypeAlias = Callable[[Any, Any], Any]
 Step: TypeAlias = Callable[[Any, Any], Any]
@@ -103,3 +104,48 @@ class Objective:
                 raise ValueError(f"{advice}. Class labels must be integers")
         elif is_float and not np.allclose(target.sum(1).numpy(), 1, atol=1e-2):
             warnings.warn(advice, stacklevel=2)
+
+
+@contextlib.contextmanager
+def running(model: nn.Module, training: bool) -> Iterator[None]:
+    """Put `model` in one mode, and make new batches appear on its device.
+
+    A part that is in inference mode and has only frozen weights is meant to stay as it is.
+    """
+    modes = [(module, module.training) for module in model.modules()]
+    resting = [module for module, mode in modes if training and not mode and _is_frozen(module)]
+    device = next((parameter.device for parameter in model.parameters()), None)
+    try:
+        with use_backend(backend_for(device)):
+            model.train(training)
+            for module in resting:
+                module.eval()
+            yield
+    finally:
+        for module, mode in modes:
+            module.training = mode
+
+
+def _is_frozen(module: nn.Module) -> bool:
+    return {parameter.requires_grad for parameter in module.parameters()} == {False}
+
+
+def converter_for(model: nn.Module) -> Callable[[Any], Any]:
+    """A function that narrows a batch's float64, which NumPy makes easily, for a float32 model."""
+    if {parameter.dtype.name for parameter in model.parameters()} != {"float32"}:
+        return lambda batch: batch
+    return lambda batch: each_tensor(
+        lambda x: x.astype("float32") if x.dtype == "float64" else x, batch
+    )
+
+
+def each_tensor(function: Callable[..., Any], first: Any, *others: Any) -> Any:
+    """`first` with `function` applied to each Tensor in it, and to its match in the `others`."""
+    if isinstance(first, Tensor):
+        return function(first, *others)
+    if isinstance(first, dict):
+        return {key: each_tensor(function, *[x[key] for x in (first, *others)]) for key in first}
+    if isinstance(first, tuple | list):
+        items = [each_tensor(function, *column) for column in zip(first, *others, strict=True)]
+        return getattr(type(first), "_make", type(first))(items)  # a named tuple has `_make`
+    return first

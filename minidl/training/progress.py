@@ -4,7 +4,7 @@ import sys
 from typing import Any
 
 from minidl.backend.cpu.threads import can_start_threads
-from minidl.graph.source import ipython_shell
+from minidl.compiler.tracer import ipython_shell
 
 
 def is_terminal() -> bool:

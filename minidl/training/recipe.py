@@ -8,29 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from minidl import data, models, nn, optim, rng
+from minidl import data, models, nn, optim
+from minidl._support.files import printable
+from minidl.core import rng
+from minidl.core.tensor import Tensor
 from minidl.data import Augment, Dataset, digits
 from minidl.data.catalog import CATALOG
-from minidl.data.inventory import files_under, kind_of
-from minidl.data.reading import Options
-from minidl.data.report import Source
-from minidl.data.sources import read
-from minidl.data.streams import size_limit
-from minidl.files import printable
-from minidl.models.catalog import Recipe, recipe_for
-from minidl.models.custom import build_custom, is_custom
+from minidl.data.files import files_under, kind_of, size_limit
+from minidl.data.layout import Options
+from minidl.data.sources import Source, read
+from minidl.models.catalog import Recipe, build_custom, is_custom, recipe_for
 from minidl.models.pretrained import IMAGENET_SHAPE, resnet_classifier
 from minidl.nn import functional as F
-from minidl.serialization import load
-from minidl.tensor import Tensor
+from minidl.nn.serialization import load
 from minidl.training.callbacks import Callback, EarlyStopping
+from minidl.training.checkpoints import RunFolder, fingerprint
 from minidl.training.distributed import World
 from minidl.training.evaluation import predict
-from minidl.training.folder import RunFolder
 from minidl.training.loop import fit
 from minidl.training.metrics import scores_in
 from minidl.training.progress import is_terminal
-from minidl.training.resuming import fingerprint
 
 VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
 MOST_CLASSES = 100_000

@@ -8,22 +8,26 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from minidl import models, nn, rng
+from minidl import models, nn
+from minidl._support.files import printable
+from minidl.core import rng
+from minidl.core.shapes import Shape
 from minidl.data import Dataset
-from minidl.data.pictures import read_picture
-from minidl.data.reading import Options
-from minidl.data.streams import size_limit
-from minidl.files import printable
-from minidl.models.catalog import MODELS, OTHER_MODELS
-from minidl.models.custom import build_custom, is_custom
+from minidl.data.files import size_limit
+from minidl.data.image_sets import read_picture
+from minidl.data.layout import Options
+from minidl.models.catalog import MODELS, OTHER_MODELS, build_custom, is_custom
 from minidl.nn import functional as F
-from minidl.shapes import Shape
-from minidl.training.checkpoint import Checkpoint
+from minidl.training.checkpoints import (
+    CHECKPOINT_FILE,
+    MODEL_FILE,
+    Checkpoint,
+    fingerprint,
+    trained_weights,
+)
 from minidl.training.evaluation import predict
-from minidl.training.folder import CHECKPOINT_FILE, MODEL_FILE, trained_weights
 from minidl.training.metrics import scores_in
 from minidl.training.recipe import Settings, stored_options
-from minidl.training.resuming import fingerprint
 
 
 @dataclass(frozen=True)

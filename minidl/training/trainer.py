@@ -11,23 +11,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn, optim
+from minidl.core.engine import enable_grad
 from minidl.data import DataLoader
 from minidl.nn.normalization import BatchNorm
-from minidl.tape import enable_grad
 from minidl.training.callbacks import Callback
-from minidl.training.checkpoint import Position
+from minidl.training.checkpoints import DivergedError, Position
 from minidl.training.distributed import World
 from minidl.training.interrupts import CleanStop
 from minidl.training.metrics import Tally
-from minidl.training.modes import converter_for, running
-from minidl.training.objective import Objective
+from minidl.training.objective import Objective, converter_for, running
 from minidl.training.progress import describe, progress_bar
 
 REPORT_SECONDS = 0.25  # reading the sums waits for the device, so it is done only this often
-
-
-class DivergedError(RuntimeError):
-    """The loss or a weight is no longer finite."""
 
 
 @dataclass(kw_only=True, eq=False)

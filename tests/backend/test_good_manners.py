@@ -17,13 +17,13 @@ from threadpoolctl import threadpool_info, threadpool_limits
 
 import minidl
 from minidl import nn
+from minidl._support.containers import Cache
 from minidl.backend.cpu import memory, threads
-from minidl.backend.memoizing import Cache
 from minidl.backend.numba import NumbaBackend
 from minidl.backend.numpy import blas, layout
 from minidl.compiler import compiled
+from minidl.core.window import Window
 from minidl.nn import functional as F
-from minidl.window import Window
 
 TUNED = [name for name in ("numpy", "numba") if name in minidl.available_backends()]
 

@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 
 import minidl
 from minidl import nn
-from minidl import window as windows
+from minidl.core import window as windows
 from minidl.nn import functional as F
 
 LONG_SUMS = {

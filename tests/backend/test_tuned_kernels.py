@@ -7,10 +7,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
-from minidl import window as windows
 from minidl.backend.numpy import blocks, convolution
-from minidl.backend.selection import load_backend
-from minidl.ops import activations
+from minidl.core import window as windows
+from minidl.core.backends import load_backend
+from minidl.core.ops import activations
 
 PLAIN = minidl.Backend()
 TUNED = [name for name in ("numpy", "numba") if name in minidl.available_backends()]

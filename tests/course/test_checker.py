@@ -9,7 +9,7 @@ import pytest
 
 import minidl
 from minidl.cli import main
-from minidl.course import marking, watching
+from minidl.course import exercise, marking
 
 ONE_PIXEL = "input_size=(1, 1), kernel_size=(1, 1), output_size=(1, 1)\n"
 PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
@@ -157,7 +157,7 @@ WRONG = {
     "borrows the answer": (
         "im2col",
         ["return cols", "return super().im2col(x, window, pad_value)"],
-        ["calls minidl's own Backend.im2col", "return super()"],
+        ["calls minidl's own Kernels.im2col", "return super()"],
     ),
     "overwrites a gradient": ("backpropagate", ["grads.get(source, 0) + ", ""], ["2 * x + 3 * x"]),
     "goes in the order of discovery": (
@@ -276,7 +276,7 @@ def test_a_missing_file_is_a_usage_error(run, tmp_path, capsys):
 
 @pytest.mark.parametrize("place", ["return cols", "import minidl\n"])
 def test_an_endless_loop_is_stopped(place, run, edited, monkeypatch):
-    monkeypatch.setattr(watching, "SECONDS", 0.2)
+    monkeypatch.setattr(exercise, "SECONDS", 0.2)
     status, output = run("im2col", edited("im2col", place, "while True: pass\n"))
     assert status == 1 and "while True: pass" in output and "never end" in output
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import minidl
-from minidl.course import descent, engine, kernels, learning, network, training
+from minidl.course import engine, kernels, learning, network, training
 from minidl.data import Dataset
 
 METHODS = {
@@ -70,7 +70,7 @@ def test_a_prepared_file_is_not_started(name, run):
 @pytest.mark.parametrize(
     ("exercise", "name", "old", "new"),
     [
-        (descent.DESCEND, "descend", "return w", "return 0 * w"),
+        (learning.DESCEND, "descend", "return w", "return 0 * w"),
         (network.NETWORK, "network", "weight -= self.lr", "weight += self.lr"),
         (kernels.IM2COL, "im2col", "return cols", "return np.zeros_like(cols)"),
         (engine.BACKPROPAGATE, "backpropagate", "{loss: grad}", "{loss: -grad}"),

@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 import minidl
+from minidl.core.rng import manual_seed
+from minidl.core.tensor import Tensor
 from minidl.data.augment import Augment
-from minidl.rng import manual_seed
-from minidl.tensor import Tensor
 
 IMAGES = np.random.default_rng(0).random((40, 3, 7, 9), dtype="float32")
 

@@ -6,7 +6,7 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
 
-from minidl.data import downloads
+from minidl.data import catalog
 from minidl.data.catalog import CATALOG, DIGITS, FILES, Published
 from minidl.data.sources import load
 
@@ -47,7 +47,7 @@ def server(tmp_path, monkeypatch, write_idx, digits):
     packed = [hashlib.sha256(file).hexdigest() for file in server.files.values()]
     unpacked = [hashlib.sha256(gzip.decompress(file)).hexdigest() for file in server.files.values()]
     monkeypatch.setitem(CATALOG, "mnist", Published(DIGITS, (), packed, unpacked))
-    monkeypatch.setattr(downloads, "PAUSES_SECONDS", [0] * len(downloads.PAUSES_SECONDS))
+    monkeypatch.setattr(catalog, "PAUSES_SECONDS", [0] * len(catalog.PAUSES_SECONDS))
     monkeypatch.setenv("MINIDL_MIRROR", server.url + "/{name}")
     monkeypatch.setenv("MINIDL_DATA", str(server.cache.parent))
     monkeypatch.setenv("no_proxy", "*")
@@ -78,7 +78,7 @@ def test_the_next_mirror_is_tried(server, monkeypatch):
 
 
 def test_a_silent_mirror_is_given_up(server, monkeypatch):
-    monkeypatch.setattr(downloads, "TIMEOUT_SECONDS", 0.05)
+    monkeypatch.setattr(catalog, "TIMEOUT_SECONDS", 0.05)
     server.faults = ["silence"] * 10
     with pytest.raises(ConnectionError, match="timed out"):
         load("mnist")

@@ -4,7 +4,7 @@ import pytest
 import minidl
 from minidl import nn
 from minidl.export import to_onnx
-from minidl.export.tracing import named_outputs
+from minidl.export.probing import named_outputs
 
 
 class Function(nn.Module):

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import minidl
-from minidl import nn, ops
+from minidl import nn
+from minidl.core import ops
+from minidl.core.ops import elementwise
 from minidl.export import ExportError, to_onnx
 from minidl.export.rules import RULES
-from minidl.ops import elementwise
 
 
 class Square(minidl.Op):

@@ -10,12 +10,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from minidl.serialization import load_with_metadata
 from numpy.testing import assert_allclose
 
 import minidl
 from minidl import nn, optim
 from minidl.cli import main
-from minidl.serialization import load_with_metadata
 from minidl.training import EarlyStopping, load_run
 
 pytestmark = pytest.mark.filterwarnings("ignore:.*bit for bit")

@@ -12,9 +12,9 @@ import pytest
 
 import minidl
 from minidl import nn
-from minidl.serialization import load_with_metadata
+from minidl.nn.serialization import load_with_metadata
 from minidl.training import evaluate, fit, load_run
-from minidl.training.checkpoint import Checkpoint
+from minidl.training.checkpoints import Checkpoint
 
 FLAGS = "--data data.npz --model lenet --epochs 2 --batch-size 8"
 CHECKPOINT = Path("run/checkpoint.safetensors")

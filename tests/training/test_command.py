@@ -31,7 +31,7 @@ def test_a_resumed_run_is_compiled_if_it_began_so(train, monkeypatch, flag, is_c
     monkeypatch.setattr(StagedPlan, "run", lambda *args: runs.append(1) or run(*args))
     with monkeypatch.context() as patch:
         crash = Mock(wraps=measure, side_effect=[DEFAULT, KeyboardInterrupt])
-        patch.setattr("minidl.training.options.measure", crash)
+        patch.setattr("minidl.training.callbacks.measure", crash)
         train(f"--data data.npz --epochs 2 --out run {flag}")
     assert bool(runs) == is_compiled
     runs.clear()

@@ -7,7 +7,7 @@ import numpy as np  # noqa: F401 (you will need it)
 
 import minidl
 from minidl.backend import Array
-from minidl.window import Window
+from minidl.core.window import Window
 
 
 class MyBackend(minidl.Backend):

@@ -4,7 +4,7 @@ import numpy as np
 
 import minidl
 from minidl.backend import Array
-from minidl.window import Window
+from minidl.core.window import Window
 
 
 class MyBackend(minidl.Backend):

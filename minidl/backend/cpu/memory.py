@@ -12,9 +12,9 @@ from collections import defaultdict
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.backend.base import Array
-from minidl.forking import reset_after_fork
-from minidl.shapes import Shape
+from minidl._support.forking import reset_after_fork
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
 
 SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
 POOL_BYTES = 1 << 28

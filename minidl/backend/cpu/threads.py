@@ -9,8 +9,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from minidl.forking import reset_after_fork
-from minidl.shapes import is_integer
+from minidl._support.forking import reset_after_fork
+from minidl.core.shapes import is_integer
 
 Result = TypeVar("Result")
 

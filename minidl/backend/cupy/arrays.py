@@ -1,17 +1,18 @@
 """The textbook backend on CuPy arrays: moving them, and indexing them as NumPy would."""
 
 import operator
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.backend.base import Array, Backend, owner_of
+from minidl._support.containers import WeakIdDict
+from minidl.backend.base import Backend
 from minidl.backend.cupy.startup import cuda_version, working_cupy
-from minidl.backend.memoizing import memoize
-from minidl.shapes import Shape, is_integer
+from minidl.core.checks import clock, owner_of, written_since
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape, is_integer
 
 LARGE_BYTES, MOST_SCALARS = 1 << 24, 256
 _FAR = 2**62  # beyond any axis
@@ -21,14 +22,13 @@ class CupyArrays(Backend):
     """Runs every kernel of `Backend` on the GPU, as array code."""
 
     device = "cuda"
-    memoize = staticmethod(memoize)
 
     def __init__(self) -> None:
         self.xp = working_cupy()
-        self._tables: dict[int, Array] = {}  # by the id of the host's array
+        self._tables: WeakIdDict[Array] = WeakIdDict()  # by the host's array
         self._scalars: dict[tuple[str, Any], Array] = {}
         # Bounds on the integers that came from the host, so that checking them need not wait.
-        self._ranges: dict[int, tuple[int, int]] = {}  # by the id of the GPU's array
+        self._ranges: WeakIdDict[tuple[int, int, int]] = WeakIdDict()  # lowest, highest, time
 
     # The device
 
@@ -67,14 +67,20 @@ class CupyArrays(Backend):
     # Moving arrays
 
     def asarray(self, array: Array) -> Array:
-        if isinstance(array, np.ndarray) and array.nbytes > LARGE_BYTES:
+        if not isinstance(array, np.ndarray):
+            return self.xp.asarray(array)
+        if (copy := self._tables.get(array)) is not None:
+            return copy
+        if array.nbytes > LARGE_BYTES:
             # `cupy.asarray` would first copy it all into pinned host memory, and keep that.
             copy = self.xp.empty(array.shape, array.dtype)
             copy.set(np.ascontiguousarray(array))
         else:
             copy = self.xp.asarray(array)
-        if isinstance(array, np.ndarray) and array.dtype.kind in "iu" and array.size:
-            _remember(self._ranges, copy, (int(array.min()), int(array.max())))
+        if array.dtype.kind in "iu" and array.size:
+            self._ranges[copy] = int(array.min()), int(array.max()), next(clock)
+        if array.base is None and not array.flags.writeable:  # a table, which never changes
+            self._tables[array] = copy
         return copy
 
     def scalar(self, value: float, dtype: DTypeLike) -> Array:
@@ -84,17 +90,8 @@ class CupyArrays(Backend):
             self._scalars[key] = super().scalar(value, dtype)
         return self._scalars[key]
 
-    def note_write(self, array: Array) -> None:
-        self._ranges.pop(id(owner_of(array)), None)
-
     def to_host(self, array: Array) -> Array:
         return array if isinstance(array, np.ndarray) else array.get()
-
-    def table(self, array: Array) -> Array:
-        if (copy := self._tables.get(id(array))) is None:
-            copy = self.asarray(array)
-            _remember(self._tables, array, copy)
-        return copy
 
     # Indexing
 
@@ -126,7 +123,8 @@ class CupyArrays(Backend):
         return int(part.ndim) if isinstance(part, self.xp.ndarray) and part.dtype == bool else 1
 
     def all_within(self, x: Array, low: float, high: float) -> bool:
-        known = self._ranges.get(id(owner_of(x)))
+        known = self._ranges.get(owner_of(x))
+        known = None if known and written_since(x, known[2]) else known
         if not x.size or (known and low <= known[0] and known[1] <= high):
             return True
         lowest, highest = self.xp.stack([x.min(), x.max()]).tolist()  # this waits, once
@@ -152,9 +150,3 @@ def checked_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
         return part
 
     return tuple(map(checked, key))
-
-
-def _remember(notes: dict[int, Any], array: Array, note: Any) -> None:
-    """Keep `note` under the id of `array`, for as long as that lives."""
-    notes[id(array)] = note
-    weakref.finalize(array, notes.pop, id(array), None)

@@ -2,10 +2,10 @@
 
 from typing import Any
 
-from minidl.backend.base import Array
 from minidl.backend.cupy import launch
 from minidl.backend.cupy.launch import Launcher, dense, strides_of
-from minidl.shapes import ceil_div
+from minidl.core.kernels import Array
+from minidl.core.shapes import ceil_div
 
 ELEMENTS_PER_PART, MAX_PARTS = 1 << 16, 256  # how a channel's sum is shared among blocks
 ELEMENTS_PER_THREAD = 8  # at least, since one thread adds up all the others' sums

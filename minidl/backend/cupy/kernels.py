@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.backend.base import Array, other_axes
 from minidl.backend.cupy import launch
 from minidl.backend.cupy.arrays import CupyArrays, checked_key
 from minidl.backend.cupy.channels import Channels, fits_kernels
@@ -25,8 +24,9 @@ from minidl.backend.cupy.launch import (
 )
 from minidl.backend.cupy.runner import Runner
 from minidl.backend.program import Call, Linked, Program
-from minidl.shapes import Shape
-from minidl.window import Window
+from minidl.core.kernels import Array, other_axes
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 COLUMN_BYTES = 512 * 2**20  # the most that one block's columns take, unless one image needs more
 LONGEST_SUM = 32  # terms that one thread adds in float32. A longer sum drifts.

@@ -7,12 +7,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from minidl.backend.base import Array
 from minidl.backend.cupy.launch import dense
 from minidl.backend.numpy.steps import Steps
 from minidl.backend.program import Call, Program
-from minidl.shapes import Shape
-from minidl.window import Window
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 if TYPE_CHECKING:
     from minidl.backend.cupy.kernels import CupyBackend
@@ -126,7 +126,7 @@ class GpuSteps(Steps):
         return (x if self.is_backward else x.copy()).reshape(shape)
 
     def mix_offsets(self, weight: Array, matrix: Array, shape: Shape) -> Array:
-        return super().mix_offsets(weight, self.backend.table(matrix), shape)
+        return super().mix_offsets(weight, self.backend.asarray(matrix), shape)
 
     def norm_scale(self, variance: Array, weight: Array, eps: float) -> tuple[Array, Array]:
         inverse_std = 1 / self.backend.xp.sqrt(variance + eps)

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from minidl.extras import require
+from minidl._support.extras import require
 
 _INSUFFICIENT_DRIVER, _NO_DEVICE = 35, 100  # CUDA's error numbers
 _INSTALL = 'In the minidl folder, run: pip install ".[cuda12]" (for CUDA 13, ".[cuda13]")'

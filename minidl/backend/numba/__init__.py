@@ -10,19 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array, other_axes
+from minidl._support.containers import Cache
+from minidl._support.extras import require
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
-from minidl.backend.formulas import Formula
-from minidl.backend.memoizing import Cache
-from minidl.backend.numba import layout
+from minidl.backend.numba import tables
 from minidl.backend.numpy import NumpyBackend
+from minidl.backend.numpy.elementwise import MOST_CLASSES
 from minidl.backend.numpy.layout import dense, flat_map
-from minidl.backend.numpy.softmax import MOST_CLASSES
 from minidl.backend.program import Call, Linked, Program, Variable
-from minidl.extras import require
-from minidl.shapes import Shape
-from minidl.window import Window
+from minidl.core.formulas import Formula
+from minidl.core.kernels import Array, other_axes
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
 LARGEST_TABLE = 1 << 24  # a pool or a depthwise convolution has an entry for each window's offset
@@ -95,7 +95,7 @@ class NumbaBackend(NumpyBackend):
         return results[0] if len(results) == 1 else tuple(results)
 
     def _in_our_order(self, x: Array) -> Array:
-        return layout.channels_first(dense(layout.channels_last(x)))
+        return tables.channels_first(dense(tables.channels_last(x)))
 
     def _slide(
         self, kernel: str, images: list[Array], size: Shape, window: Window, results: int = 1
@@ -300,7 +300,7 @@ def _overhead(call: Call) -> int:
 
 def _is_image(x: Array) -> bool:
     """Whether `x` lies in our order, and repays the microseconds of a call to a kernel."""
-    return x.size >= 4096 and layout.is_channels_last(x)
+    return x.size >= 4096 and tables.is_channels_last(x)
 
 
 def _is_sparse(grad: Array) -> bool:

@@ -9,16 +9,16 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import phases
-from minidl.backend.numba import layout, machine
+from minidl.backend.numba import machine, tables
 from minidl.backend.numba.instructions import At, Each, Instruction, Partial, image_size
 from minidl.backend.numba.jit import address_of
 from minidl.backend.numba.lowering import lower
 from minidl.backend.numpy.layout import dense
 from minidl.backend.program import Program, Variable
-from minidl.shapes import Shape, ceil_div
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape, ceil_div
 
 NOWHERE, WORKSPACE = 0, 1  # the first slots. The inputs' and the outputs' addresses follow
 ALIGNMENT = 16  # floats in a cache line
@@ -137,13 +137,13 @@ class LinkedProgram:
         for x, (shape, is_turned) in zip(inputs, self._inputs, strict=True):
             if x.shape != shape or x.dtype.char != "f":
                 raise ValueError(f"expected float32 of shape {shape}, got {x.dtype} {x.shape}")
-            arrays.append(dense(layout.channels_last(x) if is_turned else x))
+            arrays.append(dense(tables.channels_last(x) if is_turned else x))
         outputs = [empty(shape, np.float32) for shape, _ in self._outputs]
         slots = array.array("q", [0, *map(_address, arrays), *map(_address, outputs)])
         slots[WORKSPACE] += -slots[WORKSPACE] % (4 * ALIGNMENT)
         machine.run(self._code.buffer_info()[0], slots.buffer_info()[0], self._parts)
         return [
-            layout.channels_first(y) if is_turned else y
+            tables.channels_first(y) if is_turned else y
             for y, (_, is_turned) in zip(outputs, self._outputs, strict=True)
         ]
 

@@ -21,6 +21,7 @@ import queue
 import threading
 from typing import Any
 
+from minidl._support.forking import reset_after_fork
 from minidl.backend.cpu.threads import MAX_PARTS, available_cores
 from minidl.backend.numba.intrinsics import (
     MAX_ARGUMENTS,
@@ -33,7 +34,6 @@ from minidl.backend.numba.intrinsics import (
     on_stack,
 )
 from minidl.backend.numba.jit import Ints, Kernel, address_of
-from minidl.forking import reset_after_fork
 
 COUNT = -1  # in place of an operand's slot: it is a number of elements, and no address
 PATIENCE = 3000  # times that an idle worker yields before it goes to sleep: about a millisecond

@@ -6,9 +6,33 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minidl.backend.base import Array
-from minidl.backend.numba import layout
-from minidl.window import Window
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
+
+MAX_AXES = 64  # NumPy's limit
+_TO_LAST = [(0, *range(2, ndim), 1) for ndim in range(MAX_AXES + 1)]
+_TO_FIRST = [(0, ndim - 1, *range(1, ndim - 1)) for ndim in range(MAX_AXES + 1)]
+
+
+def channels_last(x: Array) -> Array:
+    """A view of `(N, C, ...)` as `(N, ..., C)`."""
+    return x.transpose(_TO_LAST[x.ndim])
+
+
+def channels_first(x: Array) -> Array:
+    """A view of `(N, ..., C)` as `(N, C, ...)`."""
+    return x.transpose(_TO_FIRST[x.ndim])
+
+
+def is_channels_last(x: Array) -> bool:
+    """Whether `x` is a channels-first view of dense channels-last memory."""
+    return x.ndim > 2 and bool(channels_last(x).flags.c_contiguous)
+
+
+def padded_size(window: Window) -> Shape:
+    """The spatial size that holds every pixel of every window."""
+    return tuple(n + sum(pair) for n, pair in zip(window.input_size, window.margins, strict=True))
 
 
 def pixels_of_windows(window: Window) -> Array:
@@ -61,7 +85,7 @@ class Offsets(NamedTuple):
 
 def offsets(window: Window, images: int, channels: int, groups: int) -> Offsets:
     """The tables for a convolution."""
-    size = layout.padded_size(window)
+    size = padded_size(window)
     steps = [channels * math.prod(size[axis + 1 :]) for axis in range(window.rank)]
     axes = list(zip(window.axes, steps, strict=True))
     starts = _grid(

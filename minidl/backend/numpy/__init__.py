@@ -12,12 +12,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.backend.base import Array, Backend, other_axes
+from minidl.backend.base import Backend
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import get_num_threads
-from minidl.backend.formulas import Formula
-from minidl.backend.memoizing import memoize
 from minidl.backend.numpy import (
     blas,
     channels,
@@ -25,20 +23,20 @@ from minidl.backend.numpy import (
     elementwise,
     formulas,
     layout,
-    mirror,
     one_image,
     pooling,
     resampling,
     runner,
     scattering,
-    softmax,
 )
 from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.program import Call, Linked, Program
-from minidl.shapes import Shape
-from minidl.taps import Taps
-from minidl.window import Window
+from minidl.core.formulas import Formula
+from minidl.core.kernels import Array, other_axes
+from minidl.core.resampling import Taps
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
@@ -49,7 +47,6 @@ class NumpyBackend(Backend):
     """Batch-last memory, cache-sized blocks, reused buffers, and BLAS's threads."""
 
     name = "numpy"
-    memoize = staticmethod(memoize)
 
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
         """Into how many chunks the threads should cut the batch of these calls."""
@@ -89,8 +86,10 @@ class NumpyBackend(Backend):
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _is_supported(grad, weight):
             return super().conv_input_grad(grad, weight, window, groups)
-        if (mirrored := mirror.of_window(window)) and mirror.is_profitable(weight, groups):
-            return self.conv(grad, mirror.of_weight(weight, groups), None, mirrored, groups)
+        if (mirrored := convolution.of_window(window)) and convolution.is_profitable(
+            weight, groups
+        ):
+            return self.conv(grad, convolution.of_weight(weight, groups), None, mirrored, groups)
         x = convolution.conv_input_grad(batch_last(grad), weight, with_rows(window), groups)
         return batch_first(x, grad.ndim)
 
@@ -147,7 +146,7 @@ class NumpyBackend(Backend):
             return channels.sums(batch_last(x))
         is_trailing = axes == tuple(range(x.ndim - len(axes), x.ndim))
         terms = math.prod(x.shape[i] for i in axes)
-        is_short = _is_large(x) and terms <= softmax.MOST_CLASSES  # so it cannot drift
+        is_short = _is_large(x) and terms <= elementwise.MOST_CLASSES  # so it cannot drift
         # Along memory NumPy sums pairwise, though older versions only within one buffer.
         is_pairwise = is_trailing and x.flags.c_contiguous and terms <= LONGEST_PAIRWISE
         if is_short or (is_pairwise and _is_supported(x)):
@@ -205,12 +204,14 @@ class NumpyBackend(Backend):
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         if not (_are_pixel_scores(logits, targets) and np.isfinite(logits).all()):
             return super().cross_entropy(logits, targets)
-        return softmax.cross_entropy(layout.dense(logits.T), layout.dense(targets.T))
+        return elementwise.cross_entropy(layout.dense(logits.T), layout.dense(targets.T))
 
     def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
         if not _are_pixel_scores(logits, targets, grad):
             return super().cross_entropy_grad(grad, logits, targets)
-        return softmax.cross_entropy_grad(grad, layout.dense(logits.T), layout.dense(targets.T)).T
+        return elementwise.cross_entropy_grad(
+            grad, layout.dense(logits.T), layout.dense(targets.T)
+        ).T
 
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
         if len(labels) < MANY_SAMPLES:
@@ -254,7 +255,7 @@ def _are_images(x: Array, *others: Array) -> bool:
 
 
 def _are_pixel_scores(logits: Array, *others: Array) -> bool:
-    is_narrow = len(logits) >= MANY_SAMPLES and logits.shape[1] <= softmax.MOST_CLASSES
+    is_narrow = len(logits) >= MANY_SAMPLES and logits.shape[1] <= elementwise.MOST_CLASSES
     return is_narrow and _is_supported(logits, *others)
 
 

@@ -6,7 +6,7 @@ import threading
 from collections.abc import Iterator
 from typing import Any
 
-from minidl.forking import fork_safe, reset_after_fork
+from minidl._support.forking import fork_safe, reset_after_fork
 
 _lock = fork_safe(threading.Lock())
 _limits: list[int] = []  # one for each `with` block that is running, in any thread

@@ -2,9 +2,9 @@
 
 from collections.abc import Callable
 
-from minidl.backend.base import Array
 from minidl.backend.cpu.threads import get_num_threads, run_parts
-from minidl.shapes import ceil_div
+from minidl.core.kernels import Array
+from minidl.core.shapes import ceil_div
 
 BLOCK_BYTES = 1 << 22
 THREAD_BYTES = 1 << 20  # with less, a thread would spend its time waiting for the GIL

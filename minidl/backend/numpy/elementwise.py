@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from minidl.backend.base import Array, Backend
+from minidl.backend.base import Backend
 from minidl.backend.cpu.memory import empty
-from minidl.backend.formulas import approximate_erf
 from minidl.backend.numpy.blocks import in_blocks
+from minidl.core.formulas import approximate_erf
+from minidl.core.kernels import Array
 
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
 _ZEROS = np.zeros(1 << 20, np.uint8)
@@ -71,3 +72,24 @@ def erf(x: Array) -> Array:
     if x.dtype == np.float64:
         return Backend().erf(x)
     return approximate_erf(x.astype(np.float32, copy=False), np.tanh).astype(x.dtype, copy=False)
+
+
+MOST_CLASSES = 64  # a longer sum in float32 would drift
+
+
+def cross_entropy(logits: Array, targets: Array) -> Array:
+    """`Backend.cross_entropy`, for finite scores."""
+    shifted = logits - logits.max(axis=0)
+    picked = np.einsum("cn,cn->n", targets, shifted)
+    total = np.exp(shifted, out=shifted).sum(axis=0)
+    return np.log(total, out=total) * targets.sum(axis=0) - picked
+
+
+def cross_entropy_grad(grad: Array, logits: Array, targets: Array) -> Array:
+    """`Backend.cross_entropy_grad`."""
+    out = logits - logits.max(axis=0)
+    np.exp(out, out=out)
+    out *= targets.sum(axis=0) / out.sum(axis=0)
+    out -= targets
+    out *= grad
+    return out

@@ -9,11 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array, Backend
+from minidl.backend.base import Backend
 from minidl.backend.cpu.memory import empty
-from minidl.backend.formulas import Formula, Math, erf_by_exp, sigmoid_by_exp
 from minidl.backend.numpy.blocks import in_threads
 from minidl.backend.symbols import Line, operation, record
+from minidl.core.formulas import Formula, Math, erf_by_exp, sigmoid_by_exp
+from minidl.core.kernels import Array
 
 # Each takes its operands, and `out`. A comparison gives ones and zeros.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -4,11 +4,11 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.blocks import in_threads
 from minidl.backend.numpy.channels import LONGEST_DOT
+from minidl.core.kernels import Array
 
 
 def group_norm(x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:

@@ -12,9 +12,9 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
-from minidl.window import Window, span
+from minidl.core.kernels import Array
+from minidl.core.window import Window, span
 
 
 def _turned(x: Array) -> Array:

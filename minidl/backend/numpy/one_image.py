@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
-from minidl.backend.base import Array, Backend
+from minidl.backend.base import Backend
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, layout
 from minidl.backend.numpy.pooling import LONGEST_SUM
 from minidl.backend.numpy.steps import Steps
 from minidl.backend.program import Call, Program, Variable
-from minidl.window import Window, span
+from minidl.core.kernels import Array
+from minidl.core.window import Window, span
 
 MOST_ELEMENTS = 1 << 22  # of all the results, or of one layer's columns
 LEAST_SHARED = 1 << 25  # multiply-adds. For fewer, BLAS's threads wait more than they work

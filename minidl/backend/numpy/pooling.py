@@ -9,12 +9,12 @@ from collections.abc import Callable
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.blocks import in_blocks
-from minidl.shapes import Shape
-from minidl.window import Window, span
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
+from minidl.core.window import Window, span
 
 LONGEST_SUM = 32  # terms in float32. A longer sum drifts
 

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
-from minidl.taps import Taps
+from minidl.core.kernels import Array
+from minidl.core.resampling import Taps
 
 MOST_TAPS = 16
 BLOCK = 32  # outputs. A larger block multiplies more zeros, and a smaller one takes more calls

@@ -8,12 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array, Backend
+from minidl.backend.base import Backend
 from minidl.backend.cpu.schedule import phases
 from minidl.backend.cpu.threads import run_parts
 from minidl.backend.numpy import blas
 from minidl.backend.numpy.steps import Steps
 from minidl.backend.program import Call, Program, Variable
+from minidl.core.kernels import Array
 
 # What a chunk adds to each call, in processor cycles. A thread that finds the GIL taken goes to
 # sleep, and a virtual machine may take this long to wake it. With one chunk, BLAS has the threads.

@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
-from minidl.backend.base import Array
-from minidl.shapes import Shape
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
 
 
 def scatter_add(values: Array, key: tuple[Array, ...], shape: Shape) -> Array:

@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array, Backend, other_axes, per_channel
-from minidl.backend.formulas import Formula
+from minidl.backend.base import Backend
 from minidl.backend.numpy import channels, elementwise, layout
-from minidl.shapes import Shape
-from minidl.window import Window
+from minidl.core.formulas import Formula
+from minidl.core.kernels import Array, other_axes, per_channel
+from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 
 class Steps:

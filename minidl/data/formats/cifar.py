@@ -5,9 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from minidl.data.inventory import Inventory
-from minidl.data.reading import Options, Part, Reading
-from minidl.data.streams import check_size
+from minidl.data.files import Inventory, check_size
+from minidl.data.layout import Options, Part, Reading
 
 PIXELS = 3 * 32 * 32
 NAME_FILES = {1: "batches.meta.txt", 2: "fine_label_names.txt"}  # by the number of label bytes

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import numpy as np
 
-from minidl.data.inventory import Inventory
-from minidl.data.pictures import read_pictures
-from minidl.data.reading import Options, Part, Reading, some, split_of, words_of
+from minidl.data.files import Inventory
+from minidl.data.image_sets import read_pictures
+from minidl.data.layout import Options, Part, Reading, some, split_of, words_of
 
 NO_CLASSES = "images without classes"
 # A folder with such a name is seldom a class.

@@ -9,9 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.inventory import Inventory, kind_of
-from minidl.data.reading import Options, Part, Reading, one_per_split, split_of, words_of
-from minidl.data.streams import CHUNK_BYTES, check_size, open_unpacked, read_head
+from minidl.data.files import CHUNK_BYTES, Inventory, check_size, kind_of, open_unpacked, read_head
+from minidl.data.layout import Options, Part, Reading, one_per_split, split_of, words_of
 
 DTYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
 

@@ -10,12 +10,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl.data.dataset import LazyArray
+from minidl.data.files import Inventory
 from minidl.data.formats.folders import labelled_parts
+from minidl.data.image_sets import read_all
 from minidl.data.images import File, fitted, opened, peek, pillow, upright
-from minidl.data.inventory import Inventory
-from minidl.data.lazy import LazyArray
-from minidl.data.pictures import read_all
-from minidl.data.reading import Options, Part, Reading, some, split_of, words_of
+from minidl.data.layout import Options, Part, Reading, some, split_of, words_of
 
 MASK_WORDS = "masks?|labels?|annotations?|gt|seg|segmentations?|trimaps?|annot"
 IMAGE_WORDS = "images?|imgs?|photos?|inputs?|frames?|jpegimages"

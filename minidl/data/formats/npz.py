@@ -8,10 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.formats.archives import open_zip
-from minidl.data.inventory import Inventory, kind_of
-from minidl.data.reading import Options, Part, Reading, one_per_split, split_of, words_of
-from minidl.data.streams import check_size, open_unpacked
+from minidl.data.files import Inventory, check_size, kind_of, open_unpacked, open_zip
+from minidl.data.layout import Options, Part, Reading, one_per_split, split_of, words_of
 
 LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 MASK_WORDS = {"mask", "masks"}  # labels too, unless there are others

@@ -7,14 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from minidl._support.extras import require
+from minidl.data.files import Inventory, check_size
 from minidl.data.formats.masks import read_masks
-from minidl.data.formats.table_layout import choose_label_column
+from minidl.data.formats.table_parsing import choose_label_column
+from minidl.data.image_sets import read_pictures
 from minidl.data.images import Blob
-from minidl.data.inventory import Inventory
-from minidl.data.pictures import read_pictures
-from minidl.data.reading import Options, Part, Reading, split_of
-from minidl.data.streams import check_size
-from minidl.extras import require
+from minidl.data.layout import Options, Part, Reading, split_of
 
 
 def find(inventory: Inventory, options: Options) -> Reading | None:

@@ -10,18 +10,18 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn
-from minidl.autograd import grad
+from minidl.compiler.snapshot import snapshot
+from minidl.core.engine import enable_grad
+from minidl.core.functions import tensor
+from minidl.core.grad import grad
+from minidl.core.shapes import is_integer
+from minidl.core.tensor import Operand, Tensor
 from minidl.data import DataLoader, Dataset
+from minidl.explain.pages.operator_data import json_number
 from minidl.explain.pages.page import Page, build
-from minidl.explain.pages.scenes import json_number
-from minidl.functions import tensor
-from minidl.graph import snapshot
 from minidl.nn import functional as F
 from minidl.nn.convolution import Conv, ConvTranspose
 from minidl.nn.functional.checks import is_channels_last
-from minidl.shapes import is_integer
-from minidl.tape import enable_grad
-from minidl.tensor import Operand, Tensor
 from minidl.training.metrics import scores_in
 
 MAX_SIDE = 256  # of the image

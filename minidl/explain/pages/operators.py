@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from minidl import window as windows
-from minidl.explain.pages import scenes
+from minidl.core import window as windows
+from minidl.core.engine import enable_grad
+from minidl.core.functions import tensor
+from minidl.core.shapes import Shape, Sizes, per_axis
+from minidl.core.tensor import Operand, Tensor
+from minidl.core.window import Padding
+from minidl.explain.pages import operator_data
 from minidl.explain.pages.page import Page, build
-from minidl.functions import tensor
-from minidl.shapes import Shape, Sizes, per_axis
-from minidl.tape import enable_grad
-from minidl.tensor import Operand, Tensor
-from minidl.window import Padding
 
 # A page holds every number of every setting, and a reader has to be able to take them in.
 MAX_CHANNELS = 4  # and filters
@@ -58,7 +58,7 @@ def conv(
         kernel_size, choices["kernel_size"] = own, []
     if x is None:
         channels = 1 if filters is None else filters.shape[1]
-        x = scenes.example((channels, 5, 5), [1, 2, 3, 4, 5, 6, 7, 8, 9], seed=0)
+        x = operator_data.example((channels, 5, 5), [1, 2, 3, 4, 5, 6, 7, 8, 9], seed=0)
     image = _image("conv", x)
     biases = None if bias is None else _small("conv", "bias", bias, (MAX_CHANNELS,))
 
@@ -67,11 +67,11 @@ def conv(
             return filters
         count = 2 if biases is None else len(biases)
         shape = (count, image.shape[1], *per_axis("conv", "kernel_size", size, 2))
-        return tensor(scenes.example(shape, [-2, -1, 1, 2], seed=1), requires_grad=True)
+        return tensor(operator_data.example(shape, [-2, -1, 1, 2], seed=1), requires_grad=True)
 
     kernel_size = 3 if kernel_size is None else kernel_size
     start = _window_setting("conv", kernel_size, stride, padding, dilation)
-    scene = functools.partial(scenes.conv, image, weight_for, biases)
+    scene = functools.partial(operator_data.conv, image, weight_for, biases)
     title = "Convolution is a matrix product"
     return _page(title, ["windows.js", "conv.js"], scene, choices, start)
 
@@ -94,7 +94,7 @@ def pool(
         raise ValueError(f'pool: mode must be "max" or "average", got {mode!r}')
     if x is None:
         x = np.random.default_rng(3).permutation(36).reshape(6, 6)  # no ties
-    scene = functools.partial(scenes.pool, _image("pool", x))
+    scene = functools.partial(operator_data.pool, _image("pool", x))
     choices = {"mode": modes, **_WINDOW_CHOICES}
     start = {"mode": mode, **_window_setting("pool", kernel_size, stride, padding, dilation)}
     title = "Pooling reduces each window to one number"
@@ -127,7 +127,7 @@ def upsample(
         "scale_factor": tuple(factors) if np.ndim(scale_factor) else factors[0],
         "align_corners": bool(align_corners),
     }
-    scene = functools.partial(scenes.upsample, image)
+    scene = functools.partial(operator_data.upsample, image)
     return _page("Upsampling copies or blends cells", ["upsample.js"], scene, choices, start)
 
 
@@ -135,7 +135,7 @@ def upsample(
 def _page(
     title: str,
     scripts: list[str],
-    scene: Callable[..., scenes.Scene],
+    scene: Callable[..., operator_data.Scene],
     choices: dict[str, Sequence[Any]],
     start: dict[str, Any],
 ) -> Page:

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from minidl.files import atomic_write
+from minidl._support.files import atomic_write
 
 
 @dataclass(frozen=True)

@@ -6,10 +6,10 @@ Inputs arrive as float32 or int64, and the result is cast to the op's own dtype 
 import dataclasses
 from collections.abc import Callable, Sequence
 
+from minidl.core.ops.elementwise import Dropout
 from minidl.export.graph import Graph
 from minidl.export.rules import activations, arithmetic, lookup, movement, resizing, windows
 from minidl.export.steps import Step
-from minidl.ops.elementwise import Dropout
 
 RULES: dict[type, Callable[..., str]] = (
     activations.RULES

@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 
-from minidl.backend.formulas import Math
 from minidl.backend.symbols import Symbol, operation
+from minidl.core.formulas import Math
+from minidl.core.ops import activations
 from minidl.export.graph import Graph
 from minidl.export.rules.arithmetic import log1p, native
 from minidl.export.steps import Step
-from minidl.ops import activations
 
 
 def formula(graph: Graph, step: Step, op: activations.Activation, x: str) -> str:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Any
 
+from minidl.core.engine import Op
+from minidl.core.ops import arithmetic, elementwise, losses, normalization, reduction
 from minidl.export.graph import Graph
 from minidl.export.steps import Step
-from minidl.ops import arithmetic, elementwise, linear, losses, normalization, reduction
-from minidl.tape import Op
 
 _COMPARISONS = {
     "equal": "Equal",
@@ -164,8 +164,8 @@ RULES: dict[type, Callable[..., str]] = {
     arithmetic.Minimum: native("Min"),
     arithmetic.Where: where,
     arithmetic.Logic: logic,
-    linear.MatMul: native("MatMul"),
-    linear.Linear: native("Gemm", transB=1),
+    arithmetic.MatMul: native("MatMul"),
+    arithmetic.Linear: native("Gemm", transB=1),
     elementwise.Negate: native("Neg"),
     elementwise.Abs: native("Abs"),
     elementwise.FixedPower: fixed_power,

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from minidl.core.ops import movement
+from minidl.core.tensor import Tensor
 from minidl.export.graph import Graph
 from minidl.export.steps import Formula, Step
-from minidl.ops import movement
-from minidl.tensor import Tensor
 
 _END = 2**62  # beyond any axis. ONNX clips a forward slice's bounds, as Python does
 

@@ -8,12 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from minidl import taps
+from minidl.core import resampling
+from minidl.core.ops import pooling
+from minidl.core.resampling import Taps
 from minidl.export.graph import Graph
 from minidl.export.rules.windows import divide_sums
 from minidl.export.steps import Step, length_of
-from minidl.ops import pooling
-from minidl.taps import Taps
 
 _NEAREST = {
     "mode": "nearest",
@@ -31,7 +31,7 @@ def resize(graph: Graph, step: Step, op: pooling.Upsample | pooling.Interpolate,
     if graph.is_float(x):
         scales = graph.constant([1, 1, *op.window.kernel_size], like=x)
         return graph.node("Resize", x, "", scales, **_NEAREST)
-    tables = [taps.nearest(axis.windows, axis.size, None) for axis in op.window.axes]
+    tables = [resampling.nearest(axis.windows, axis.size, None) for axis in op.window.axes]
     return _weighted_sums(graph, x, tables)
 
 

@@ -14,12 +14,12 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.backend import Backend
+from minidl.backend.base import Backend
+from minidl.core.ops import convolution, pooling
+from minidl.core.shapes import Shape
+from minidl.core.window import Axis, Pairs, Window, span
 from minidl.export.graph import Graph
 from minidl.export.steps import Step
-from minidl.ops import convolution, pooling
-from minidl.shapes import Shape
-from minidl.window import Axis, Pairs, Window, span
 
 
 def conv(graph: Graph, step: Step, op: convolution.Conv, *inputs: str) -> str:

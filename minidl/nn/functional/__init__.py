@@ -4,6 +4,9 @@ Images are `(N, C, *size)`, or `(N, *size, C)` with `data_format="NHWC"`. The in
 whether there are 1, 2 or 3 spatial axes. Weights have PyTorch's layout in both formats.
 """
 
+from typing import TYPE_CHECKING
+
+from minidl.core import torch_hints
 from minidl.nn.functional.activations import (
     dropout,
     dropout2d,
@@ -24,8 +27,7 @@ from minidl.nn.functional.activations import (
 )
 from minidl.nn.functional.attention import scaled_dot_product_attention
 from minidl.nn.functional.convolution import col2im, conv, conv2d, conv_transpose, im2col
-from minidl.nn.functional.embedding import embedding, one_hot
-from minidl.nn.functional.linear import linear
+from minidl.nn.functional.linear import embedding, linear, one_hot
 from minidl.nn.functional.losses import (
     binary_cross_entropy,
     binary_cross_entropy_with_logits,
@@ -54,9 +56,9 @@ from minidl.nn.functional.pooling import (
     global_max_pool,
     max_pool,
     max_pool2d,
+    max_unpool,
 )
 from minidl.nn.functional.resizing import interpolate, pixel_shuffle, pixel_unshuffle
-from minidl.nn.functional.unpooling import max_unpool
 
 __all__ = [
     "adaptive_avg_pool",
@@ -112,3 +114,8 @@ __all__ = [
     "softplus",
     "tanh",
 ]
+
+if not TYPE_CHECKING:  # or a type checker would accept any name
+
+    def __getattr__(name: str) -> None:
+        torch_hints.missing_name(__name__, name, "F", __all__)

@@ -2,17 +2,20 @@
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from minidl.functions import full
+from minidl.core.functions import full
+from minidl.core.ops import activations, elementwise, reduction
+from minidl.core.tensor import Operand, Tensor, as_float, as_tensor
+from minidl.core.torch_hints import with_hints
 from minidl.nn.functional import checks
-from minidl.ops import activations, elementwise, reduction
-from minidl.tensor import Operand, Tensor, as_float, as_tensor
 
 
+@with_hints
 def relu(x: Operand) -> Tensor:
     """`max(x, 0)` for each element. NaN stays NaN. Nair and Hinton (2010)."""
     return checks.numeric("relu", x).apply(elementwise.ReLU())
 
 
+@with_hints
 def leaky_relu(x: Operand, negative_slope: float = 0.01) -> Tensor:
     """`x` where it is positive, and `negative_slope * x` elsewhere. Maas et al. (2013)."""
     slope = checks.number("leaky_relu", "negative_slope", negative_slope)
@@ -31,11 +34,13 @@ def prelu(x: Operand, weight: Operand) -> Tensor:
     return relu(x) + slopes * x.apply(activations.NegativePart())
 
 
+@with_hints
 def relu6(x: Operand) -> Tensor:
     """`min(max(x, 0), 6)` for each element."""
     return as_float(x).apply(activations.ReLU6())
 
 
+@with_hints
 def elu(x: Operand, alpha: float = 1.0) -> Tensor:
     """`x` where it is positive, and `alpha * (exp(x) - 1)` elsewhere. Clevert et al. (2016)."""
     return as_float(x).apply(activations.ELU(checks.number("elu", "alpha", alpha)))
@@ -49,11 +54,13 @@ def softplus(x: Operand, beta: float = 1.0, threshold: float = 20.0) -> Tensor:
     return as_float(x).apply(activations.Softplus(float(beta), threshold))
 
 
+@with_hints
 def hardsigmoid(x: Operand) -> Tensor:
     """`relu6(x + 3) / 6` for each element: a sigmoid made of straight lines."""
     return as_float(x).apply(activations.HardSigmoid())
 
 
+@with_hints
 def hardswish(x: Operand) -> Tensor:
     """`x * hardsigmoid(x)` for each element. Howard et al. (2019)."""
     return as_float(x).apply(activations.HardSwish())
@@ -76,6 +83,7 @@ def sigmoid(x: Operand) -> Tensor:
     return as_float(x).apply(elementwise.Sigmoid())
 
 
+@with_hints
 def silu(x: Operand) -> Tensor:
     """`x * sigmoid(x)` for each element, also called swish. Elfwing et al. (2018)."""
     return as_float(x).apply(activations.SiLU())
@@ -86,18 +94,21 @@ def tanh(x: Operand) -> Tensor:
     return as_tensor(x).tanh()
 
 
+@with_hints
 def log_softmax(x: Operand, axis: int = -1) -> Tensor:
     """`x - log(sum(exp(x)))` along `axis`, computed without overflow."""
     x = as_float(x)
     return x.apply(reduction.LogSoftmax(normalize_axis_index(axis, x.ndim, "softmax")))
 
 
+@with_hints
 def softmax(x: Operand, axis: int = -1) -> Tensor:
     """`exp(x) / sum(exp(x))` along `axis`: scores as probabilities that sum to one."""
     x = as_float(x)
     return x.apply(reduction.Softmax(normalize_axis_index(axis, x.ndim, "softmax")))
 
 
+@with_hints
 def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
     """If `training`, zero each element with probability `p`, and divide the rest by `1 - p`.
 
@@ -113,6 +124,7 @@ def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
     return y
 
 
+@with_hints
 def dropout2d(
     x: Operand, p: float = 0.5, training: bool = True, *, data_format: str = "NCHW"
 ) -> Tensor:

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from minidl.functions import arange, where
+from minidl.core.functions import arange, where
+from minidl.core.tensor import Operand, Tensor
 from minidl.nn.functional import checks
 from minidl.nn.functional.activations import dropout, softmax
-from minidl.tensor import Operand, Tensor
 
 
 def scaled_dot_product_attention(

@@ -1,16 +1,20 @@
 """Argument checks that functions and layers share. They look at shapes and dtypes only."""
 
+import functools
+import marshal
 import math
 import numbers
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from minidl.arraylike.promotion import unify
-from minidl.shapes import Shape, checked_count
-from minidl.tensor import Operand, Tensor, as_float, as_tensor
-from minidl.window import MAX_CHANNEL_ELEMENTS
+from minidl.core.dtypes import unify
+from minidl.core.shapes import Shape, checked_count
+from minidl.core.tensor import Operand, Tensor, as_float, as_tensor
+from minidl.core.window import MAX_CHANNEL_ELEMENTS
+
+Result = TypeVar("Result")
 
 _CHANNELS_LAST = {"NCHW": False, "channels_first": False, "NHWC": True, "channels_last": True}
 _MAX_NEW_LENGTH = 2**26  # resizing keeps a table with a row for each element of an axis
@@ -153,3 +157,19 @@ def integers(op: str, name: str, value: Operand, device: str | None = None) -> T
     if x.size and x.dtype.kind not in "iu":
         raise TypeError(f'{op}: {name} must be integers, got {x.dtype}. Use {name}.astype("int64")')
     return x if x.size else x.astype(np.int64)
+
+
+def memoize(function: Callable[..., Result], *settings: Any) -> Result:
+    """`function(*settings)`, computed once: a network checks the same shapes at every step."""
+    try:
+        hash(settings)
+        as_bytes = marshal.dumps(settings, 2)  # tells 1 from 1.0 and True, which equal it
+    except (TypeError, ValueError):  # a list such as padding=[1, 2], or a rarer type
+        return function(*settings)
+    result: Result = _cached(function, settings, as_bytes)
+    return result
+
+
+@functools.lru_cache(maxsize=512)
+def _cached(function: Callable[..., Any], settings: tuple[Any, ...], as_bytes: bytes) -> Any:
+    return function(*settings)

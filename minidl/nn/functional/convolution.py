@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from minidl import window as windows
+from minidl.core import window as windows
+from minidl.core.ops import convolution, movement
+from minidl.core.shapes import Shape, Sizes, per_axis
+from minidl.core.tensor import Operand, Tensor, as_tensor
+from minidl.core.window import Padding
 from minidl.nn.functional import checks
 from minidl.nn.functional.checks import Images
 from minidl.nn.functional.linear import linear as linear  # released under this path too
-from minidl.ops import convolution, movement
-from minidl.shapes import Shape, Sizes, per_axis
-from minidl.tensor import Operand, Tensor, as_tensor
-from minidl.window import Padding
 
 
 def im2col(
@@ -40,7 +40,7 @@ def im2col(
     images = checks.images_of("im2col", x.shape, data_format)
     op = f"im2col of {x.shape}"
     options = kernel_size, stride, padding, dilation
-    window = x.backend.memoize(windows.sliding, op, images.size, *options)
+    window = checks.memoize(windows.sliding, op, images.size, *options)
     window.check_size(op)
     movement.check_fill("im2col: pad_value", pad_value, x.dtype)
     cols = images.to_channels_first(x).apply(convolution.Im2Col(window, pad_value))  # (N, C, K, *O)
@@ -78,7 +78,7 @@ def col2im(
         )
     size = per_axis("col2im", "output_size", output_size, rank)
     options = kernel_size, stride, padding, dilation
-    window = cols.backend.memoize(windows.sliding, "col2im", size, *options)
+    window = checks.memoize(windows.sliding, "col2im", size, *options)
     window.check_size("col2im")
     batch, rows, count = (cols.shape[i] for i in ((0, 2, 1) if last else (0, 1, 2)))
     if not rows or rows % window.cells or count != math.prod(window.output_size):
@@ -120,7 +120,7 @@ def conv(
     """
     x, weight, *biases = checks.with_weights("conv", x, weight, bias)
     options = stride, padding, dilation, groups, data_format
-    images, window = x.backend.memoize(_conv_geometry, x.shape, weight.shape, *options)
+    images, window = checks.memoize(_conv_geometry, x.shape, weight.shape, *options)
     for bias in biases:
         checks.check_shape("conv", "a bias", bias, weight.shape[:1])
     y = images.to_channels_first(x).apply(convolution.Conv(window, int(groups)), weight, *biases)
@@ -192,7 +192,7 @@ def conv_transpose(
     for bias in biases:
         checks.check_shape(op, "a bias", bias, (weight.shape[1] * groups,))
     op, options = f"{op} of {x.shape}", (stride, padding, output_padding, dilation)
-    window = x.backend.memoize(windows.transposed, op, images.size, weight.shape[2:], *options)
+    window = checks.memoize(windows.transposed, op, images.size, weight.shape[2:], *options)
     window.check_size(op)
     y = images.to_channels_first(x).apply(convolution.ConvTranspose(window, groups), weight)
     for bias in biases:

@@ -5,13 +5,14 @@ import math
 
 import numpy as np
 
-from minidl.functions import full, norm
+from minidl.core.checks import check_devices
+from minidl.core.functions import full, norm
+from minidl.core.observers import side_effect
+from minidl.core.ops import normalization
+from minidl.core.shapes import Shape, Sizes, per_axis
+from minidl.core.tensor import Axes, Operand, Tensor, as_float, as_tensors
+from minidl.core.torch_hints import with_hints
 from minidl.nn.functional import checks
-from minidl.ops import normalization
-from minidl.shapes import Shape, Sizes, per_axis
-from minidl.tape.observers import side_effect
-from minidl.tape.validation import check_devices
-from minidl.tensor import Axes, Operand, Tensor, as_float, as_tensors
 
 
 def batch_norm(
@@ -199,6 +200,7 @@ def layer_norm(
     return y if bias is None else y + bias
 
 
+@with_hints
 def normalize(x: Operand, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> Tensor:
     """`x / max(norm(x, p, axis), eps)`: the same shape, with length one along `axis`."""
     x = as_float(x)
@@ -206,6 +208,7 @@ def normalize(x: Operand, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) ->
     return x / norm(x, p, axis, keepdims=True).clip(least)
 
 
+@with_hints
 def cosine_similarity(a: Operand, b: Operand, axis: int = 1, eps: float = 1e-8) -> Tensor:
     """The cosine of the angle between vectors along `axis`, which is dropped. The shapes broadcast.
 

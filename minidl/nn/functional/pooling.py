@@ -1,17 +1,21 @@
-"""Maximum and average pooling: over sliding windows, adaptive windows or the whole image."""
+"""Pooling over sliding windows, adaptive windows or the whole image, and unpooling."""
 
+import math
 from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from minidl import taps
-from minidl import window as windows
+from minidl.core import resampling
+from minidl.core import window as windows
+from minidl.core.functions import ones_like
+from minidl.core.ops import movement, pooling
+from minidl.core.ops.elementwise import Bounded
+from minidl.core.shapes import Shape, Sizes, per_axis
+from minidl.core.tensor import Operand, Tensor, as_float
+from minidl.core.torch_hints import with_hints
+from minidl.core.window import Padding
 from minidl.nn.functional import checks
-from minidl.ops import movement, pooling
-from minidl.shapes import Shape, Sizes, per_axis
-from minidl.tensor import Operand, Tensor
-from minidl.window import Padding
 
 OutputSize: TypeAlias = int | Sequence[int | None]
 
@@ -37,7 +41,7 @@ def max_pool(
     """
     x = checks.numeric("max_pool", x)
     options = kernel_size, stride, padding, dilation, ceil_mode
-    images, window = x.backend.memoize(_geometry, "max_pool", x.shape, data_format, *options)
+    images, window = checks.memoize(_geometry, "max_pool", x.shape, data_format, *options)
     x = images.to_channels_first(x)
     maxima, _ = pooling.MaxPool(window)(x)
     y = images.from_channels_first(maxima)
@@ -46,6 +50,7 @@ def max_pool(
     return y
 
 
+@with_hints
 def avg_pool(
     x: Operand,
     kernel_size: Sizes,
@@ -68,7 +73,7 @@ def avg_pool(
     """
     x = checks.numeric("avg_pool", x)
     options = kernel_size, stride, padding, dilation, ceil_mode
-    images, window = x.backend.memoize(_geometry, "avg_pool", x.shape, data_format, *options)
+    images, window = checks.memoize(_geometry, "avg_pool", x.shape, data_format, *options)
     if divisor_override is not None:
         divisor_override = checks.positive("avg_pool", "divisor_override", divisor_override)
     op = pooling.AvgPool(window, exclusive, divisor_override)
@@ -109,6 +114,7 @@ def max_pool2d(
     )
 
 
+@with_hints
 def avg_pool2d(
     x: Operand,
     kernel_size: Sizes,
@@ -146,8 +152,8 @@ def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     # The maximum of a box is the maximum of its rows' maxima. Starting with the last axis makes
     # the first maximum in row-major order win.
     for axis in reversed(range(2, x.ndim)):
-        table = x.backend.memoize(taps.adaptive, y.shape[axis], size[axis - 2])
-        indices = x.backend.table(table.indices)
+        table = checks.memoize(resampling.adaptive, y.shape[axis], size[axis - 2])
+        indices = x.backend.asarray(table.indices)
         y = y.apply(movement.Index((*[slice(None)] * axis, indices))).max(axis + 1)
     return images.from_channels_first(y)
 
@@ -159,7 +165,7 @@ def adaptive_avg_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     size = adaptive_size("adaptive_avg_pool", images.size, output_size)
     checks.check_new_size("adaptive_avg_pool", images.size, size)
     axes = zip(images.size, size, strict=True)
-    op = pooling.AdaptiveAvgPool([x.backend.memoize(taps.adaptive, *axis) for axis in axes])
+    op = pooling.AdaptiveAvgPool([checks.memoize(resampling.adaptive, *axis) for axis in axes])
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 
 
@@ -171,12 +177,14 @@ def adaptive_size(op: str, input_size: Shape, output_size: OutputSize) -> Shape:
     return per_axis(op, "output_size", output_size, len(input_size))
 
 
+@with_hints
 def global_max_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
     """Each channel's maximum: `(N, C, *size)` to `(N, C)`; with `keepdims`, `(N, C, 1, ...)`."""
     x = checks.numeric("global_max_pool", x)
     return x.max(_spatial_axes("global_max_pool", x, data_format), keepdims)
 
 
+@with_hints
 def global_avg_pool(x: Operand, *, keepdims: bool = False, data_format: str = "NCHW") -> Tensor:
     """Each channel's average: `(N, C, *size)` to `(N, C)`, or with `keepdims` to `(N, C, 1, ...)`.
 
@@ -193,3 +201,59 @@ def global_avg_pool(x: Operand, *, keepdims: bool = False, data_format: str = "N
 def _spatial_axes(op: str, x: Tensor, data_format: str) -> Shape:
     first = 1 if checks.images_of(op, x.shape, data_format).channels_last else 2
     return tuple(range(first, first + x.ndim - 2))
+
+
+def max_unpool(
+    x: Operand,
+    indices: Operand,
+    kernel_size: Sizes,
+    stride: Sizes | None = None,
+    padding: Sizes = 0,
+    output_size: Sequence[int] | None = None,
+    *,
+    data_format: str = "NCHW",
+) -> Tensor:
+    """Zeros `(N, C, *output_size)`, with each element of `(N, C, *size)` at its place in `indices`.
+
+    `indices` is from `max_pool(return_indices=True)`, and `kernel_size`, `stride` and `padding` are
+    that call's. Pooling may have cut off the end of the image: for its whole size, pass that size,
+    or its whole shape, as `output_size`. Where overlapping windows name one place, it gets their
+    mean. Zeiler and Fergus (2014).
+    """
+    op, x = "max_unpool", as_float(x)
+    images = checks.images_of(op, x.shape, data_format)
+    indices = checks.integers(op, "indices", indices, x.device)
+    checks.check_shape(op, "indices", indices, x.shape)
+    kernel = per_axis(op, "kernel_size", kernel_size, len(images.size))
+    steps = kernel if stride is None else per_axis(op, "stride", stride, len(kernel))
+    size = unpooled_size(op, images.size, kernel, steps, padding)
+    if output_size is not None:
+        size = _checked_size(op, output_size, size, steps, images)
+    checks.check_new_size(op, images.size, size)
+
+    pixels = math.prod(size)
+    values, places = (images.to_channels_first(part).flatten(2) for part in (x, indices))
+    places = places.apply(Bounded(f"{op}: for size {size}, indices", 0, pixels - 1))
+    y = values.apply(movement.Put(2, pixels), places)
+    if any(step < length for step, length in zip(steps, kernel, strict=True)):
+        y = y / ones_like(values).apply(movement.Put(2, pixels), places).clip(1)
+    return images.from_channels_first(y.reshape(images.batch, images.channels, *size))
+
+
+def unpooled_size(op: str, size: Shape, kernel: Shape, stride: Shape, padding: Sizes) -> Shape:
+    """The smallest size that pools to `size`."""
+    axes = zip(size, kernel, stride, per_axis(op, "padding", padding, len(size), 0), strict=True)
+    return tuple((n - 1) * step + length - 2 * pad for n, length, step, pad in axes)
+
+
+def _checked_size(
+    op: str, given: Sequence[int], least: Shape, stride: Shape, images: checks.Images
+) -> Shape:
+    if isinstance(given, Sequence) and len(given) == len(least) + 2:
+        given = given[1:-1] if images.channels_last else given[2:]
+    size = per_axis(op, "output_size", given, len(least))
+    if any(abs(n - usual) >= step for n, usual, step in zip(size, least, stride, strict=True)):
+        raise ValueError(
+            f"{op}: output_size {size} must be within one stride, {stride}, of {least}"
+        )
+    return size

@@ -4,13 +4,13 @@ import math
 import numbers
 from collections.abc import Iterable, Sequence
 
-from minidl import taps
-from minidl import window as windows
+from minidl.core import resampling
+from minidl.core import window as windows
+from minidl.core.engine import Op
+from minidl.core.ops import pooling
+from minidl.core.shapes import MAX_NUMBER, Shape, Sizes, per_axis
+from minidl.core.tensor import Operand, Tensor, as_tensor
 from minidl.nn.functional import checks
-from minidl.ops import pooling
-from minidl.shapes import MAX_NUMBER, Shape, Sizes, per_axis
-from minidl.tape import Op
-from minidl.tensor import Operand, Tensor, as_tensor
 
 _MODES = {
     "nearest": "nearest",
@@ -38,7 +38,7 @@ def interpolate(
     """
     x, mode = checks.numeric("interpolate", x), checked_mode("interpolate", mode, align_corners)
     options = size, scale_factor, mode, align_corners, data_format
-    images, op = x.backend.memoize(_choose_op, x.shape, *options)
+    images, op = checks.memoize(_choose_op, x.shape, *options)
     if mode != "nearest" and x.dtype.kind != "f":
         raise TypeError(
             f'interpolate: {mode} mode needs floats, got {x.dtype}. Use x.astype("float32")'
@@ -59,14 +59,14 @@ def _choose_op(
     checks.check_new_size("interpolate", images.size, size)
     axes = list(zip(images.size, size, factors or [None] * len(size), strict=True))
     if mode != "nearest":
-        blend = taps.linear if mode == "linear" else taps.cubic
+        blend = resampling.linear if mode == "linear" else resampling.cubic
         tables = [blend(*axis, align_corners) for axis in axes]
     elif all(new % old == 0 and factor in (None, new // old) for old, new, factor in axes):
         window = windows.pooling("interpolate", size, [new // old for old, new, _ in axes])
         window.check_size("interpolate")
         return images, pooling.Upsample(window)
     else:
-        tables = [taps.nearest(*axis) for axis in axes]
+        tables = [resampling.nearest(*axis) for axis in axes]
     return images, pooling.Interpolate(tables, mode, align_corners, factors)
 
 

@@ -10,8 +10,8 @@ import types
 import numpy as np
 import pytest
 
-from minidl.backend import selection
 from minidl.backend.cupy import CupyBackend
+from minidl.core import backends
 from tests.backend.cupy import strict_array
 from tests.backend.cupy.host_kernels import HostKernel
 from tests.backend.cupy.strict_array import ndarray, operand, strict, traffic, ufunc, wrapped
@@ -122,7 +122,7 @@ def backend_on(cupy):
 @contextlib.contextmanager
 def installed():
     """Inside the block, the name "cupy" and the device "cuda" lead to the double."""
-    backend, load = backend_on(make_module()), selection.load_backend
+    backend, load = backend_on(make_module()), backends.load_backend
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(selection, "load_backend", lambda x: backend if x == "cupy" else load(x))
+        patch.setattr(backends, "load_backend", lambda x: backend if x == "cupy" else load(x))
         yield backend

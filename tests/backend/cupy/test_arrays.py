@@ -59,7 +59,9 @@ def test_only_indices_made_on_the_gpu_cost_a_wait(double):
 
 def test_a_table_is_freed_with_its_host_array(double):
     host = np.arange(3)
-    assert double.table(host) is double.table(host)
+    assert double.asarray(host) is not double.asarray(host)  # it might be written to
+    host.flags.writeable = False
+    assert double.asarray(host) is double.asarray(host)
     del host
     gc.collect()
     assert not double._tables and not double._ranges

@@ -8,8 +8,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
 from minidl import nn
-from minidl import window as windows
 from minidl.backend.cupy import channels, kernels, launch
+from minidl.core import window as windows
 from minidl.nn import functional as F
 from tests.backend.cupy import cupy_double, host_kernels
 from tests.backend.cupy.strict_array import ndarray

@@ -74,10 +74,11 @@ def test_choosing_a_gpu():
     cupy = make_module()
     cupy.cuda.runtime.getDeviceCount = lambda: 2
     backend, host = backend_on(cupy), np.arange(3)
-    on_the_first = backend.table(host)
+    host.flags.writeable = False
+    on_the_first = backend.asarray(host)
     backend.select_device(1)
     assert (backend.device_count(), cupy.cuda.runtime.getDevice()) == (2, 1)
-    assert backend.table(host) is not on_the_first
+    assert backend.asarray(host) is not on_the_first
     with pytest.raises(ValueError, match="from 0 to 1, got 2"):
         backend.select_device(2)
 

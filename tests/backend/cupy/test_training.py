@@ -142,7 +142,7 @@ def test_the_command_trains_on_the_gpu_and_evaluates_on_the_cpu(gpu, tmp_path, c
 
     def result_of(*arguments):
         with pytest.MonkeyPatch.context() as patch:  # or the fixture would overrule --backend
-            patch.setattr(minidl.backend.selection.thread_choice, "backend", None)
+            patch.setattr(minidl.core.backends.thread_choice, "backend", None)
             assert main([*arguments, "--json"]) == 0
         return json.loads(capsys.readouterr().out)
 

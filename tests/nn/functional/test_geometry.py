@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 import minidl
 from minidl import nn
+from minidl.core.window import Axis
 from minidl.nn import functional as F
-from minidl.window import Axis
 from tests.nn.functional.geometry import (
     CHANNELS,
     FORMATS,

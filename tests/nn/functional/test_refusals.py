@@ -5,8 +5,8 @@ import pytest
 
 import minidl
 from minidl import nn
+from minidl.core.observers import Observer
 from minidl.nn import functional as F
-from minidl.tape import Observer
 
 X = minidl.ones(2, 3, 5, 6, device="cpu")
 W = minidl.ones(4, 3, 2, 2, device="cpu")

@@ -14,11 +14,11 @@ from typing import Any
 from llvmlite import ir
 from numba.core import cgutils
 
-from minidl.backend.formulas import Math, erf_by_exp, sigmoid_by_exp
 from minidl.backend.numba.intrinsics import INT, first, intrinsic, is_given
 from minidl.backend.numba.jit import Floats, Kernel
 from minidl.backend.numba.lanes import WIDTH, load, repeated, store, zeros
 from minidl.backend.symbols import operation, record
+from minidl.core.formulas import Math, erf_by_exp, sigmoid_by_exp
 
 LANES = 2 * WIDTH  # two registers at a time, since each operation waits for the one before
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's lowest bits

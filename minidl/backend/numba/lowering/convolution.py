@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array
-from minidl.backend.numba import layout, tables
+from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, At, Each, image_size, pixel_count
 from minidl.backend.numba.kernels import elementwise, pixels, products, sparse
 from minidl.backend.numba.lanes import WIDTH
@@ -18,8 +17,9 @@ from minidl.backend.numba.lowering.dense import mode, product, strip_width, tile
 from minidl.backend.numba.lowering.flat import accumulator, permuted
 from minidl.backend.numba.lowering.pooling import reading, sum_pixels
 from minidl.backend.program import Variable
-from minidl.shapes import Shape, ceil_div
-from minidl.window import Window
+from minidl.core.kernels import Array
+from minidl.core.shapes import Shape, ceil_div
+from minidl.core.window import Window
 
 KERNELS = "conv", "conv_input_grad", "conv_weight_grad", "mix_offsets"
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
@@ -54,7 +54,7 @@ class _Geometry:
     def padded(self, x: Variable) -> Variable:
         if not self.window.is_padded:
             return x
-        padded = self.code.images(x.shape[1], layout.padded_size(self.window))
+        padded = self.code.images(x.shape[1], tables.padded_size(self.window))
         sum_pixels(self.code, padded, x, tables.padding(self.window)[0])
         return padded
 
@@ -134,7 +134,7 @@ def conv_input_grad(
         _depthwise(geo, x, grad, tables.windows_by_offset(window), weight, None, False)
         return
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
-    out = code.images(x.shape[1], layout.padded_size(window)) if window.is_padded else x
+    out = code.images(x.shape[1], tables.padded_size(window)) if window.is_padded else x
     code.emit(elementwise.clear, Each(image_size(out)), out, writes=[out])
     if geo.skips_zeros(is_sparse):
         geo.sparse_product(True, grad, out, weight)

@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.numba.instructions import Assembler, At, Each
 from minidl.backend.numba.kernels import products
 from minidl.backend.numba.lanes import REGISTERS, WIDTH
 from minidl.backend.program import Variable
-from minidl.shapes import ceil_div
+from minidl.core.kernels import Array
+from minidl.core.shapes import ceil_div
 
 KERNELS = "linear", "linear_input_grad", "linear_weight_grad"
 

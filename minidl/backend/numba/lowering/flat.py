@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.formulas import Formula
 from minidl.backend.numba.instructions import Assembler, At, Each, Partial, image_size, pixel_count
 from minidl.backend.numba.jit import Kernel
 from minidl.backend.numba.kernels import elementwise, formulas
 from minidl.backend.program import Variable
-from minidl.shapes import Shape, ceil_div
+from minidl.core.formulas import Formula
+from minidl.core.shapes import Shape, ceil_div
 
 KERNELS = (
     *("add", "relu", "relu_grad", "activation", "activation_grad"),

@@ -10,7 +10,7 @@ import numpy as np
 from minidl.backend.numba.instructions import Assembler, image_size
 from minidl.backend.numba.jit import Kernel
 from minidl.backend.numba.kernels import channels, elementwise
-from minidl.backend.numba.kernels import groups as kernels
+from minidl.backend.numba.kernels import channels as kernels
 from minidl.backend.program import Variable
 
 KERNELS = "group_norm", "group_norm_grad"

@@ -4,12 +4,12 @@ from typing import Any
 
 import numpy as np
 
-from minidl.backend.base import Array
 from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, Each, image_size
 from minidl.backend.numba.kernels import pixels
 from minidl.backend.program import Variable
-from minidl.window import Window
+from minidl.core.kernels import Array
+from minidl.core.window import Window
 
 KERNELS = "max_pool", "max_pool_grad", "sum_pool", "spread"
 LONGEST_SUM = 32  # terms in float32

@@ -6,7 +6,7 @@ from minidl.backend.numba.instructions import Assembler, At, Each
 from minidl.backend.numba.kernels import softmax as kernels
 from minidl.backend.numba.lowering.flat import BLOCK
 from minidl.backend.program import Variable
-from minidl.shapes import ceil_div
+from minidl.core.shapes import ceil_div
 
 KERNELS = "softmax", "cross_entropy"
 _NUMBERS = np.array(kernels.EXP_NUMBERS)

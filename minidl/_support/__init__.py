@@ -1,0 +1,1 @@
+"""Small helpers that are not about deep learning. None of them is public."""

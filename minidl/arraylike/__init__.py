@@ -1,1 +1,0 @@
-"""What makes a Tensor behave like a NumPy array. None of it is needed to follow the gradients."""

@@ -1,0 +1,261 @@
+"""A table's file as text, and as numbered lines."""
+
+import csv
+import math
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from minidl.data.conversion import MAX_LABEL
+from minidl.data.files import open_unpacked, unpacked_chunks
+from minidl.data.layout import Options, Shape, words_of
+
+Line = tuple[int, str]  # its number in the file, and its text
+
+SUFFIXES = {".csv", ".tsv", ".txt", ".data", ".tra", ".tes", ".train", ".test"}
+CHUNK = 1 << 20  # characters
+# Unusual spaces, and the wide digits and commas that an East Asian keyboard types
+_LOOKALIKES = re.compile("[\xa0\u2000-\u200a\u202f\u3000\uff01-\uff5e]")
+
+
+def is_table_file(path: Path) -> bool:
+    """Whether a text file in a folder is named like a table."""
+    return bool(SUFFIXES & {suffix.lower() for suffix in path.suffixes})
+
+
+def read_text(path: Path, limit: int) -> str:
+    """The content of a file, gzipped or not."""
+    from bs4.dammit import UnicodeDammit
+
+    for _ in unpacked_chunks(path, limit):  # a dry run: gzip does not state the size it unpacks to
+        pass
+    with open_unpacked(path) as stream:
+        text = UnicodeDammit(stream.read(), user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    plain = _LOOKALIKES.sub(lambda match: unicodedata.normalize("NFKC", match[0]), text or "")
+    return unicodedata.normalize("NFC", plain)
+
+
+def lines_of(text: str) -> Iterator[Line]:
+    """The lines that hold more than separators. Only a few are in memory at a time."""
+    start, number, line_end = 0, 1, re.compile(r"\r\n?|\n|\Z")
+    while start < len(text):
+        match = line_end.search(text, min(start + CHUNK, len(text)))
+        assert match
+        lines = text[start : match.end()].splitlines()
+        yield from (line for line in enumerate(lines, number) if line[1].strip(' \t,;|"\x1a'))
+        start, number = match.end(), number + len(lines)
+
+
+LABEL_NAMES = {"label", "labels", "class", "target", "y", "digit", "category", "character"}
+OTHER_LABEL_NAMES = {"fine label", "class name", "breed", "species", "annotation", "mask"}
+ID_NAMES = {"", "id", "image id", "imageid", "index", "unnamed 0", "file", "filename", "file name"}
+
+
+@dataclass
+class Layout:
+    """How a table is laid out. Columns count from 0."""
+
+    separator: str | None  # None for runs of spaces
+    header: list[str] | None
+    width: int
+    label_column: int | None
+    pixel_columns: list[int]
+    one_hot: int = 0  # how many of the last of those hold the label, and no pixels
+    is_guess: bool = False  # whether only its place speaks for the label column
+
+
+def split_cells(text: str, separator: str | None) -> list[str]:
+    """The cells of a line, without the empty ones at its end."""
+    text = text if separator else text.strip()
+    row = next(csv.reader([text], delimiter=separator or " ", skipinitialspace=True))
+    cells = [cell.strip() for cell in row]
+    while cells and not cells[-1]:
+        cells.pop()
+    return cells
+
+
+def parse_number(cell: str) -> float | None:
+    try:
+        return float(cell.replace(",", "."))  # pixels stay below 1,000, so a comma is a decimal one
+    except ValueError:
+        return None
+
+
+def _mostly_numbers(cells: list[str]) -> bool:
+    return 2 * sum(parse_number(cell) is not None for cell in cells) > len(cells)
+
+
+def infer_layout(sample: list[Line], options: Options) -> tuple[Layout, int]:
+    """The layout, and the position in `sample` of the first row of pixels."""
+    texts = [text for _, text in sample]
+    typical = max(texts, key=lambda text: len(re.findall(r"\d+", text)), default="")
+    separator = next((mark for mark in ";\t|," if typical.count(mark) >= 3), None)
+    rows = [split_cells(text, separator) for text in texts]
+    widths = Counter(len(row) for row in rows if len(row) >= 4 and _mostly_numbers(row))
+    if not widths:
+        raise ValueError("expected one image per row, but found no rows of pixels")
+    width = max(widths, key=lambda width: (widths[width], width))
+
+    # Above the first row of numbers stand titles and, about as wide as that row, the header.
+    start = next(i for i, row in enumerate(rows) if len(row) > 1 and _mostly_numbers(row))
+    start += _counts_columns(rows[start])
+    header = max(rows[:start], key=len, default=None)
+    if header is not None and 2 * len(header) > width:
+        start = rows.index(header) + 1
+        if len(header) < width:
+            raise ValueError(
+                f"line {sample[start - 1][0]} names {len(header)} columns, but rows have {width}"
+            )
+        width = len(header)  # the last column may be empty
+    else:
+        header = None
+    rows, wanted = [row for row in rows[start:] if len(row) == width], options.label_column
+    if (
+        wanted is None
+        and header is None
+        and rows
+        and all(parse_number(x[-1]) is None for x in rows)
+    ):
+        wanted = -1  # a name is no pixel
+    label, pixels = _assign_columns(header, width, options.shape, _column_of(wanted, header, width))
+    layout = Layout(separator, header, width, label, pixels)
+    layout.is_guess = header is None and wanted is None and label is not None
+    if label is None and len(pixels) != _pixel_count(len(pixels), options.shape):
+        layout.one_hot = _one_hot_columns([[row[i] for i in pixels] for row in rows], options.shape)
+    return layout, start
+
+
+def _column_of(wanted: int | str | None, header: list[str] | None, width: int) -> int | None:
+    if isinstance(wanted, str):
+        return choose_label_column(header or [], wanted)
+    if wanted is not None and not -width <= wanted < width:
+        raise ValueError(f"label_column is {wanted}, but the table has {width} columns")
+    return None if wanted is None else wanted % width
+
+
+def choose_label_column(names: list[str], wanted: int | str | None) -> int:
+    """The place among `names` of the `wanted` column, or else of the one that must be the label."""
+    plain = list(map(plain_name, names))
+    if wanted is not None:
+        if plain_name(str(wanted)) not in plain:
+            raise ValueError(f"there is no column {wanted!r} among {names[:10]}")
+        return plain.index(plain_name(str(wanted)))
+    for fitting in (LABEL_NAMES, OTHER_LABEL_NAMES, set(plain) - ID_NAMES):
+        if len(places := [i for i, name in enumerate(plain) if name in fitting]) == 1:
+            return places[0]
+    raise ValueError(
+        f"the labels could be any of {names[:10]}. Choose with label_column= (--label-column)"
+    )
+
+
+def _pixel_count(columns: int, shape: Shape | None) -> int:
+    return math.prod(shape) if shape else math.isqrt(columns) ** 2
+
+
+def _one_hot_columns(rows: list[list[str]], shape: Shape | None) -> int:
+    """How many columns follow the pixels, if in each row exactly one of them is 1."""
+    count = len(rows[0]) - _pixel_count(len(rows[0]), shape) if len(rows) > 2 else 0
+    ends = [sorted(parse_number(cell) or 0 for cell in row[len(row) - count :]) for row in rows]
+    return count if count > 1 and all(end == [0] * (count - 1) + [1] for end in ends) else 0
+
+
+def _counts_columns(row: list[str]) -> bool:
+    """Whether this is a header of column numbers, such as pandas writes: `label,0,1,2,...`."""
+    names = [plain_name(cell) for cell in row if not cell.isdecimal()]
+    numbers = [int(cell) for cell in row if cell.isdecimal()]
+    first = 1 if numbers[:1] == [1] and (names or len(numbers) > 255) else 0
+    in_order = len(numbers) >= 4 and numbers == list(range(first, first + len(numbers)))
+    return in_order and all(name in LABEL_NAMES | ID_NAMES for name in names)
+
+
+def plain_name(cell: str) -> str:
+    return " ".join(words_of(cell))
+
+
+def _assign_columns(
+    header: list[str] | None, width: int, shape: Shape | None, wanted: int | None
+) -> tuple[int | None, list[int]]:
+    """The label column and the pixel columns. Row numbers, file names and notes are neither."""
+    names = {} if header is None else dict(enumerate(map(plain_name, header)))
+    columns = [column for column in range(width) if names.get(column) not in ID_NAMES]
+    labels = [column for column in columns if names.get(column) in LABEL_NAMES]
+    pixels = [column for column in columns if column not in (*labels, wanted)]
+    labels = labels if wanted is None else [wanted]
+    if not pixels:
+        raise ValueError("the header names no pixel columns")
+
+    # Names such as pixel0, pixel1, ... say which columns are pixels, and in what order.
+    patterns = {column: re.sub(r"\d+", "#", names.get(column, "")) for column in pixels}
+    [(pattern, count)] = Counter(patterns.values()).most_common(1)
+    if "#" in pattern and 2 * count > len(pixels):
+        labels = labels or [column for column in pixels if patterns[column] != pattern]
+        pixels = [column for column in pixels if patterns[column] == pattern]
+        if pattern.count("#") == 1:
+            pixels.sort(key=lambda column: int(re.sub(r"\D", "", names[column])))
+
+    if len(labels) > 1:
+        candidates = ", ".join(repr(names.get(column, "")) for column in labels[:5])
+        raise ValueError(f"the labels could be any of {candidates}. Choose with label_column=")
+    if labels:
+        return labels[0], pixels
+    has_one_more = len(pixels) == _pixel_count(len(pixels), shape) + 1
+    return (pixels[0], pixels[1:]) if has_one_more else (None, pixels)
+
+
+MISSING = {"", "na", "n/a", "#n/a", "nan", "null", "?"}
+WORDS_TOO = {"na", "Na", "nan", "Nan"}  # which among names are names
+
+
+class LabelColumn:
+    """Collects the cells, and keeps each distinct text only once."""
+
+    def __init__(self) -> None:
+        self._codes: dict[str, int] = {}
+        self._first_lines: list[int] = []
+        self._blocks: list[NDArray[Any]] = []
+
+    def add(self, lines: Sequence[int], cells: Sequence[str]) -> None:
+        """Some more cells, with the numbers of their lines."""
+        for line, cell in zip(lines, cells, strict=False):
+            if cell not in self._codes:
+                self._codes[cell] = len(self._codes)
+                self._first_lines.append(line)
+        self._blocks.append(np.array([self._codes[cell] for cell in cells], np.int32))
+
+    def labels(self) -> Any:
+        """Integers, floats or text, or None if no cell holds a label."""
+        texts = list(self._codes)
+        if all(text.lower() in MISSING for text in texts):
+            return None
+        codes = np.concatenate(self._blocks)
+        counts = np.bincount(codes).tolist()
+        values = [None if text.lower() in MISSING else parse_number(text) for text in texts]
+        numbers = [(x, count) for x, count in zip(values, counts, strict=True) if x is not None]
+        are_numbers = 2 * sum(count for _, count in numbers) > len(codes)
+        are_measured = are_numbers and 2 * sum(n for x, n in numbers if x % 1) > len(codes)
+        spellings = Counter(plain_name(text) for text in texts if len(text) > 1)
+
+        for text, value, count, line in zip(texts, values, counts, self._first_lines, strict=True):
+            if text.lower() in MISSING and (are_numbers or text not in WORDS_TOO):
+                raise ValueError(f"line {line} has no label")
+            if value is None:  # a one-off among numbers, or "Cat" beside "cat", is a slip
+                is_slip = count == 1 and (are_numbers or spellings[plain_name(text)] > 1)
+                is_wrong = is_slip or are_measured or len(text) > 200
+                fault = "does not fit the other labels" if is_wrong else None
+            elif are_measured:
+                fault = None if np.isfinite(value) else "is not finite"
+            else:
+                is_class = value.is_integer() and 0 <= value <= MAX_LABEL
+                fault = None if is_class else f"is not a whole number from 0 to {MAX_LABEL:,}"
+            if fault:
+                raise ValueError(f"line {line}: the label {text[:40]!r} {fault}")
+        if None in values:
+            return np.array(texts)[codes]
+        return np.array(values, np.float32 if are_measured else np.int64)[codes]

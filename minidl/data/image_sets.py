@@ -1,0 +1,94 @@
+"""Brings a data set's image files to one size and one scale, in memory or lazily."""
+
+import functools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from minidl.data.dataset import LazyArray
+from minidl.data.digits import read_digit
+from minidl.data.files import check_size
+from minidl.data.images import File, decode, peek, usual_range
+from minidl.data.layout import Options, Shape
+
+MAX_SIDE = 256  # larger photographs are shrunk, unless a shape is asked for
+
+
+def read_pictures(
+    root: Path, splits: Mapping[str, Sequence[File]], options: Options
+) -> dict[str, Any]:
+    """Each split's images `(N, H, W, C)`. The shape, resizing and range go into `options`."""
+    files = [file for each in splits.values() for file in each]
+    chooses_shape = options.shape is None
+    channels, height, width = _decide(files, options)
+    size = len(files) * channels * height * width
+    origin = f"{root} ({len(files):,} images of {height}x{width})"
+    check_size(origin, size // len(files) if options.may_be_lazy else size, options.limit)
+
+    read = functools.partial(read_picture, options=options)
+    shape = height, width, channels
+    lazy = {split: LazyArray(each, read, shape, np.uint8) for split, each in splits.items()}
+    if size > options.limit:
+        options.notes.append(
+            f"the images would take {size:,} bytes, so each batch is read when it is needed"
+        )
+        return lazy
+    arrays = {split: read_all(images) for split, images in lazy.items()}
+    # Drawing programs save grey pictures as RGB.
+    if chooses_shape and all((x == x[..., :1]).all() for each in arrays.values() for x in each):
+        options.shape = 1, height, width
+        return {split: images[..., :1] for split, images in arrays.items()}
+    return arrays
+
+
+def read_picture(file: File, options: Options) -> Any:
+    """One image, by options that leave nothing open."""
+    assert options.shape and options.resize
+    if options.resize == "digit" and isinstance(file, Path):
+        return read_digit(file, options.shape[1:])
+    resize = "stretch" if options.resize == "digit" else options.resize
+    return decode(file, options.shape, resize, options.pixel_range, options.limit)
+
+
+def read_all(lazy: LazyArray) -> Any:
+    """The whole array, with a progress bar."""
+    from tqdm import tqdm
+
+    array = np.empty(lazy.shape, lazy.dtype)
+    for row in tqdm(
+        range(len(lazy)), "reading images", unit="image", delay=1, leave=False, disable=None
+    ):
+        array[row] = lazy[row]
+    return array
+
+
+def _decide(files: Sequence[File], options: Options) -> Shape:
+    shapes, extremes = zip(*[peek(file, options.limit) for file in files], strict=True)
+    if (deep := [pair for pair in extremes if pair]) and options.pixel_range is None:
+        options.pixel_range = usual_range(min(deep)[0], max(high for _, high in deep))
+    if deep and options.pixel_range:
+        black, white = options.pixel_range
+        options.notes.append(
+            f"in {len(deep):,} images of over 8 bits, {black} is black and {white} white"
+        )
+
+    sizes = Counter(shape[1:] for shape in shapes)
+    [((height, width), count)] = sizes.most_common(1)
+    if options.shape is None:
+        if 2 * count <= len(files):  # no size is the rule, so keep each image's proportions
+            side = float(np.median([math.sqrt(h * w) for _, h, w in shapes]))
+            stretch = math.sqrt(np.median([w / h for _, h, w in shapes]))
+            height, width, options.resize = side / stretch, side * stretch, options.resize or "crop"
+        shrink = min(MAX_SIDE / max(height, width), 1)
+        height, width = (max(round(length * shrink), 1) for length in (height, width))
+        options.shape = max(shape[0] for shape in shapes), height, width
+    options.resize = options.resize or "stretch"
+    if others := len(files) - sizes[options.shape[1:]]:
+        options.notes.append(
+            f"{others:,} images had another size, and are fitted by {options.resize}"
+        )
+    return options.shape
