@@ -74,6 +74,7 @@ def reading_guide():
 
 def test_the_reading_guide_names_functions_that_run():
     (code, table), called = reading_guide(), set()
+    minidl.nn.functional.checks._cached.cache_clear()  # as in a new process
     sys.setprofile(
         lambda frame, *_: called.add((frame.f_code.co_filename, frame.f_code.co_qualname))
     )
@@ -86,16 +87,20 @@ def test_the_reading_guide_names_functions_that_run():
     assert len(named) > 15 and named - called == set()
 
 
-def test_the_readme_gives_the_real_size_of_the_reading_path():
+def test_the_readme_gives_the_real_sizes():
     def lines(*paths):
         return sum(len(path.read_text("utf-8").splitlines()) for path in paths)
 
     section = PAGES[0].read_text("utf-8").split("## Reading it")[1].split("\n## ")[0]
-    files, package = reading_guide()[1], ROOT / "minidl"
-    assert set(re.findall(r"`(\S+\.py)`", section)) == set(files)
-    stated = [int(n.replace(",", "")) for n in re.findall(r"about ([\d,]+) lines", section)]
-    sizes = [package / "tape/engine.py"], map(package.joinpath, files), package.rglob("*.py")
-    assert stated == pytest.approx([lines(*paths) for paths in sizes], rel=0.1)
+    package, listed = ROOT / "minidl", {"_support/"}
+    for folders, stated in re.findall(r"^\|.*?\| (`.*`) \|.*\| ([\d,]+) \|$", section, re.MULTILINE):
+        listed.update(names := re.findall("`(.*?)`", folders))
+        files = [path for name in names for path in (package / name).rglob("*.py")]
+        assert int(stated.replace(",", "")) == pytest.approx(lines(*files), rel=0.05)
+    assert listed == {f"{path.parent.name}/" for path in package.glob("*/__init__.py")}
+    engine = int(re.search(r"about (\d+) lines", section)[1])
+    assert engine == pytest.approx(lines(package / "core/engine.py"), rel=0.1)
+    assert "nine files" in section and len(reading_guide()[1]) == 9
 
 
 @pytest.mark.parametrize("page", PAGES, ids=name_of)

@@ -158,3 +158,16 @@ def test_large_and_small_inputs_agree_on_extreme_numbers(backend, name):
 def test_bad_arguments_are_named(text, message):
     with pytest.raises((ValueError, TypeError), match=message):
         eval(text, globals() | {"x": minidl.ones(2, 4, 3, 3)})
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "dilation"),
+    [((4, 7), 2, 1, (1, 2)), ((9, 10), 2, 2, 2), ((11, 12), 3, (2, 3), (3, 2))],
+)
+def test_unpooling_undoes_a_dilated_pool(size, kernel, stride, dilation):
+    x = minidl.rand(2, 3, *size) + 1
+    y, indices = F.max_pool(x, kernel, stride, dilation=dilation, return_indices=True)
+    expected, places = np.zeros((2, 3, x[0, 0].size), "f4"), indices.flatten(2).numpy()
+    np.put_along_axis(expected, places, y.flatten(2).numpy(), 2)
+    found = F.max_unpool(y, indices, kernel, stride, output_size=size)
+    np.testing.assert_allclose(found.flatten(2).numpy(), expected, 1e-6)

@@ -8,7 +8,7 @@ from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.program import Call, Variable
 
 
-class Step(Protocol):
+class Task(Protocol):
     """A call, or one of the instructions that a backend makes of it."""
 
     inputs: list[Variable]
@@ -19,19 +19,19 @@ class Step(Protocol):
         """Whether each thread runs it on its own chunk of the batch."""
 
 
-AnyStep = TypeVar("AnyStep", bound=Step)
+AnyTask = TypeVar("AnyTask", bound=Task)
 
 
-def phases(steps: Sequence[AnyStep]) -> list[list[AnyStep]]:
+def phases(steps: Sequence[AnyTask]) -> list[list[AnyTask]]:
     """`steps` in groups, between which the threads meet. Within a group none waits for another.
 
     A thread can take its images through step after step, until one needs something of the whole
     batch, such as BatchNorm's mean. Work on the weights alone goes first, so as not to interrupt.
     """
-    phase_of: dict[AnyStep, int] = {}
-    writer: dict[Variable, AnyStep] = {}
+    phase_of: dict[AnyTask, int] = {}
+    writer: dict[Variable, AnyTask] = {}
 
-    def place(step: AnyStep, earliest: int) -> int:
+    def place(step: AnyTask, earliest: int) -> int:
         for x in [x for x in step.inputs if x in writer]:
             is_own = x.per_image or x in step.outputs  # the thread's images, or its running total
             stays_in_thread = is_own and step.per_image and writer[x].per_image

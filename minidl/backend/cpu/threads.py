@@ -96,11 +96,11 @@ class _Workers:
     def call(self, job: Callable[[], None], times: int) -> None:
         while self.count < times:
             self.count += 1
-            threading.Thread(target=self._serve, name="minidl", daemon=True).start()
+            threading.Thread(target=self._take_jobs, name="minidl", daemon=True).start()
         for _ in range(times):  # the caller's context carries NumPy's error settings
             self.jobs.put(functools.partial(contextvars.copy_context().run, job))
 
-    def _serve(self) -> None:
+    def _take_jobs(self) -> None:
         while True:
             self.jobs.get()()
 

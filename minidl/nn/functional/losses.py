@@ -80,7 +80,7 @@ def nll_loss(
     total_weight = is_label.sum() if ignores_any else None
     if weight is not None:
         sample_weights = (is_label * _class_weights(op, weight, rows)).sum(1)
-        losses, total_weight = losses * sample_weights, sample_weights.sum()
+        losses, total_weight = _scaled(losses, sample_weights), sample_weights.sum()
     return _reduce_samples(op, losses, scores, reduction, total_weight)
 
 
@@ -196,13 +196,19 @@ def binary_cross_entropy_with_logits(
     logits, target = _same_shape(op, logits, target)
     target = target.apply(Bounded(f"{op}: targets", 0, 1))
     # softplus(-x) is -log(sigmoid(x)), and softplus(x) is -log(1 - sigmoid(x))
-    positive = _weighted(op, target * (-logits).apply(Softplus()), pos_weight)
-    negative = (1 - target) * logits.apply(Softplus())
+    positive = _weighted(op, _scaled((-logits).apply(Softplus()), target), pos_weight)
+    negative = _scaled(logits.apply(Softplus()), 1 - target)
     return _reduce(op, _weighted(op, positive + negative, weight), reduction)
 
 
+def _scaled(losses: Tensor, factor: Operand) -> Tensor:
+    """`losses * factor`, in which what does not count costs nothing, even if it is infinite."""
+    losses, factor = unify(losses, factor)
+    return losses.where((factor != 0) | (losses != math.inf), 0) * factor
+
+
 def _weighted(op: str, losses: Tensor, weight: Operand | None) -> Tensor:
-    scaled = losses if weight is None else losses * weight
+    scaled = losses if weight is None else _scaled(losses, weight)
     if scaled.shape != losses.shape:
         raise ValueError(f"{op}: the weights would enlarge shape {losses.shape} to {scaled.shape}")
     return scaled

@@ -216,9 +216,9 @@ def max_unpool(
     """Zeros `(N, C, *output_size)`, with each element of `(N, C, *size)` at its place in `indices`.
 
     `indices` is from `max_pool(return_indices=True)`, and `kernel_size`, `stride` and `padding` are
-    that call's. Pooling may have cut off the end of the image: for its whole size, pass that size,
-    or its whole shape, as `output_size`. Where overlapping windows name one place, it gets their
-    mean. Zeiler and Fergus (2014).
+    that call's. If pooling was dilated, or cut off the end of the image, pass the image's size, or
+    its whole shape, as `output_size`. Where overlapping windows name one place, it gets their mean.
+    Zeiler and Fergus (2014).
     """
     op, x = "max_unpool", as_float(x)
     images = checks.images_of(op, x.shape, data_format)
@@ -226,16 +226,17 @@ def max_unpool(
     checks.check_shape(op, "indices", indices, x.shape)
     kernel = per_axis(op, "kernel_size", kernel_size, len(images.size))
     steps = kernel if stride is None else per_axis(op, "stride", stride, len(kernel))
-    size = unpooled_size(op, images.size, kernel, steps, padding)
+    size = usual = unpooled_size(op, images.size, kernel, steps, padding)
     if output_size is not None:
-        size = _checked_size(op, output_size, size, steps, images)
+        size = _checked_size(op, output_size, usual, kernel, steps, images)
     checks.check_new_size(op, images.size, size)
 
     pixels = math.prod(size)
     values, places = (images.to_channels_first(part).flatten(2) for part in (x, indices))
     places = places.apply(Bounded(f"{op}: for size {size}, indices", 0, pixels - 1))
     y = values.apply(movement.Put(2, pixels), places)
-    if any(step < length for step, length in zip(steps, kernel, strict=True)):
+    # Windows overlap if they are longer than the stride, as dilated ones may be.
+    if size != usual or any(step < length for step, length in zip(steps, kernel, strict=True)):
         y = y / ones_like(values).apply(movement.Put(2, pixels), places).clip(1)
     return images.from_channels_first(y.reshape(images.batch, images.channels, *size))
 
@@ -247,13 +248,17 @@ def unpooled_size(op: str, size: Shape, kernel: Shape, stride: Shape, padding: S
 
 
 def _checked_size(
-    op: str, given: Sequence[int], least: Shape, stride: Shape, images: checks.Images
+    op: str, given: Sequence[int], least: Shape, kernel: Shape, stride: Shape, images: checks.Images
 ) -> Shape:
     if isinstance(given, Sequence) and len(given) == len(least) + 2:
         given = given[1:-1] if images.channels_last else given[2:]
     size = per_axis(op, "output_size", given, len(least))
-    if any(abs(n - usual) >= step for n, usual, step in zip(size, least, stride, strict=True)):
-        raise ValueError(
-            f"{op}: output_size {size} must be within one stride, {stride}, of {least}"
-        )
+    for n, usual, length, step in zip(size, least, kernel, stride, strict=True):
+        # Each step of dilation would have made the image longer by `length - 1`.
+        near = range(max(usual, n - step + 1), n + step)
+        if not any(m == usual or (length > 1 and (m - usual) % (length - 1) == 0) for m in near):
+            raise ValueError(
+                f"{op}: output_size {size} must be within one stride, {stride}, of {least}, or of "
+                "the size that a dilated kernel needs"
+            )
     return size

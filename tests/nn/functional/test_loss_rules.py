@@ -107,3 +107,18 @@ def test_batch_norm_of_many_values_far_from_zero(backend, rng, data_format):
     F.batch_norm(minidl.tensor(x, "float32"), mean, variance, **options)
     np.testing.assert_allclose(mean.numpy(), exact.mean(0), rtol=1e-6)
     np.testing.assert_allclose(variance.numpy(), exact.var(0, ddof=1), rtol=1e-4)
+
+
+@pytest.mark.parametrize("options", [{}, {"pos_weight": [2.0, 3.0]}, {"weight": [2.0, 0.0]}])
+def test_a_certain_and_right_prediction_costs_nothing(backend, options):
+    logits = minidl.tensor([-np.inf, np.inf], requires_grad=True)
+    loss = F.binary_cross_entropy_with_logits(logits, [0, 1], **options)
+    loss.backward()
+    assert (loss.item(), logits.grad.tolist()) == (0, [0, 0])
+
+
+def test_an_infinite_loss_stays_unless_its_weight_is_zero():
+    options = {"weight": [1.0, 0.0, 0.0], "reduction": "none"}
+    losses = F.binary_cross_entropy_with_logits([np.inf, np.inf, np.nan], [0, 0, 0], **options)
+    np.testing.assert_array_equal(losses.numpy(), [np.inf, 0, np.nan])
+    assert F.nll_loss([[-np.inf, 0.0], [0.0, -2.0]], [0, 1], [0.0, 1.0]).item() == 2
