@@ -9,6 +9,11 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+# What a terminal obeys, what ends or reverses a line, and surrogates that stand for no byte.
+_CONTROL_CODE = re.compile(
+    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udc7f\udd00-\udfff]"
+)
+
 
 @contextmanager
 def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
@@ -45,12 +50,13 @@ def _sync_folder(folder: Path) -> None:
 
 
 def as_csv(rows: Iterable[Iterable[object]]) -> str:
-    """A table as text, in which no spreadsheet will run a cell as a formula."""
+    """A table as text, with a line for each row, in which a spreadsheet finds no formula to run."""
 
     def as_text(cell: object) -> object:
         if not isinstance(cell, str) or re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
             return cell
-        return "'" + cell if re.match(r"\s*[=+\-@]|[\t\r]", cell) else cell
+        # In many countries a spreadsheet also starts a cell at a semicolon.
+        return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", printable(cell).replace("\n", r"\n"))
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)
@@ -58,5 +64,6 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
 
 
 def printable(name: str) -> str:
-    """A file's name, with the bytes that are no UTF-8 written out, as in `caf\\xe9`."""
+    """`name` with control codes, and bytes that are no UTF-8, written out, as in `caf\\xe9\\r`."""
+    name = _CONTROL_CODE.sub(lambda code: ascii(code[0])[1:-1], name)
     return name.encode(errors="surrogateescape").decode(errors="backslashreplace")

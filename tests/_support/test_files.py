@@ -1,8 +1,10 @@
+import csv
 import errno
+import re
 
 import pytest
 
-from minidl._support.files import atomic_write
+from minidl._support.files import as_csv, atomic_write, printable
 
 
 def test_replaces_the_file_only_at_the_end(tmp_path):
@@ -33,3 +35,42 @@ def test_the_error_names_the_target(tmp_path):
     path = tmp_path / "absent" / "weights"
     with pytest.raises(FileNotFoundError, match=r"weights: No such file"), atomic_write(path):
         pass
+
+
+@pytest.mark.parametrize(
+    ("name", "shown"),
+    [
+        ("\x1b[2J\x1b]0;title\x07", r"\x1b[2J\x1b]0;title\x07"),
+        ("a\rb\tc\x08\x00\x7f", r"a\rb\tc\x08\x00\x7f"),
+        ("\x9b31m", r"\x9b31m"),  # the escape code's form in one character
+        ("photo\u202egnp.exe", r"photo\u202egnp.exe"),  # which would reverse the rest
+        ("caf\udce9", r"caf\xe9"),  # Latin-1, on Linux
+        ("half\ud83d", r"half\ud83d"),  # half of an emoji, on Windows
+    ],
+)
+def test_control_codes_are_written_out(name, shown):
+    assert printable(name) == printable(shown) == shown
+
+
+@pytest.mark.parametrize("name", ["café", "猫\u3000犬", "👩\u200d🔬", "10\xa0kg", r"C:\new", "a;b"])
+def test_ordinary_text_is_left_alone(name):
+    assert printable(name) == name
+    assert as_csv([[name]]) == name + "\n"
+
+
+@pytest.mark.parametrize("gap", [*"\r\n\t\v\f\0\x1c\x1e\x85\u2028\u2029;", "\r\n", '; "'])
+@pytest.mark.parametrize("start", ["", "r"])
+def test_no_spreadsheet_finds_a_formula_inside_a_cell(start, gap):
+    lines = as_csv([["first", f"{start}{gap}=3+3.png", "last"]]).splitlines()
+    assert [(row[0], row[1][-8:], row[2]) for row in csv.reader(lines)] == [
+        ("first", "=3+3.png", "last")
+    ]
+    for delimiter in ",;\t":
+        assert not any(
+            re.match(r'[\s"]*=', x) for x in next(csv.reader(lines, delimiter=delimiter))
+        )
+
+
+def test_formulas_become_text_and_numbers_stay_numbers():
+    row = ["=1", " +a", "-b", "@c", "-1.5", -2, None, 'a,"b"']
+    assert as_csv([row]) == """'=1,' +a,'-b,'@c,-1.5,-2,,"a,""b\"\"\"\n"""
