@@ -228,7 +228,13 @@ def max_unpool(
     steps = kernel if stride is None else per_axis(op, "stride", stride, len(kernel))
     size = usual = unpooled_size(op, images.size, kernel, steps, padding)
     if output_size is not None:
-        size = _checked_size(op, output_size, usual, kernel, steps, images)
+        size = _spatial_size(op, output_size, images)
+        is_near = all(abs(a - b) < step for a, b, step in zip(size, usual, steps, strict=True))
+        if not (is_near or _fit_windows(images.to_channels_first(indices), size, steps, padding)):
+            raise ValueError(
+                f"{op}: output_size {size} must be within one stride, {steps}, of {usual}, or be "
+                "the size of the image whose dilated pooling gave the indices"
+            )
     checks.check_new_size(op, images.size, size)
 
     pixels = math.prod(size)
@@ -247,18 +253,18 @@ def unpooled_size(op: str, size: Shape, kernel: Shape, stride: Shape, padding: S
     return tuple((n - 1) * step + length - 2 * pad for n, length, step, pad in axes)
 
 
-def _checked_size(
-    op: str, given: Sequence[int], least: Shape, kernel: Shape, stride: Shape, images: checks.Images
-) -> Shape:
-    if isinstance(given, Sequence) and len(given) == len(least) + 2:
+def _spatial_size(op: str, given: Sequence[int], images: checks.Images) -> Shape:
+    if isinstance(given, Sequence) and len(given) == len(images.size) + 2:
         given = given[1:-1] if images.channels_last else given[2:]
-    size = per_axis(op, "output_size", given, len(least))
-    for n, usual, length, step in zip(size, least, kernel, stride, strict=True):
-        # Each step of dilation would have made the image longer by `length - 1`.
-        near = range(max(usual, n - step + 1), n + step)
-        if not any(m == usual or (length > 1 and (m - usual) % (length - 1) == 0) for m in near):
-            raise ValueError(
-                f"{op}: output_size {size} must be within one stride, {stride}, of {least}, or of "
-                "the size that a dilated kernel needs"
-            )
-    return size
+    return per_axis(op, "output_size", given, len(images.size))
+
+
+def _fit_windows(indices: Tensor, size: Shape, stride: Shape, padding: Sizes) -> bool:
+    """Whether each index lies in its own window, if the windows are stretched to fill `size`."""
+    positions = np.unravel_index(indices.numpy().clip(0, math.prod(size) - 1), size)
+    windows, pads = np.indices(indices.shape[2:]), np.broadcast_to(padding, len(size))
+    for position, window, n, step, pad in zip(positions, windows, size, stride, pads, strict=True):
+        offsets, reach = position + pad - window * step, n + 2 * pad - window.max() * step
+        if not ((offsets >= 0) & (offsets < reach)).all():
+            return False
+    return True
