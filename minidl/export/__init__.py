@@ -1,7 +1,7 @@
 """Writes a model's inference pass as an ONNX file.
 
-`tracing` makes the graph of one pass. `probing` runs several passes, and `steps` compares them to
-learn what follows the batch size. `rules` turn each op into nodes, which `graph` collects.
+`probing` traces several passes, and `alignment` compares them to learn what follows the batch size.
+`rules` turn each op into nodes, which `graph` collects. `conversion` calls them in that order.
 """
 
 from minidl.export.conversion import to_onnx

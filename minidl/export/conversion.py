@@ -1,4 +1,4 @@
-"""From a model to its ONNX file: probe it, turn each step into nodes, and write."""
+"""From a model to its ONNX file: probe it, turn each op into nodes, and write."""
 
 import os
 from collections.abc import Mapping
@@ -13,9 +13,9 @@ from minidl.compiler.tracer import Value, equal
 from minidl.core.shapes import Shape
 from minidl.core.tensor import Operand, Tensor
 from minidl.export import probing
+from minidl.export.alignment import Aligned, align
 from minidl.export.graph import Dimensions, Graph
 from minidl.export.rules import translate
-from minidl.export.steps import Step, align
 from minidl.nn import Module
 from minidl.nn.functional.checks import is_channels_last
 
@@ -83,47 +83,48 @@ def _spatial_axes(example: dict[str, Tensor], data_format: str) -> Shape:
     return axes
 
 
-def _build(steps: list[Step], outputs: dict[str, Step]) -> Graph:
-    graph = Graph([*outputs, *(step.value.name for step in steps if step.value.name)])
+def _build(values: list[Aligned], outputs: dict[str, Aligned]) -> Graph:
+    graph = Graph([*outputs, *(aligned.value.name for aligned in values if aligned.value.name)])
     names = graph.names
-    for step in steps:
-        value = step.value
+    for aligned in values:
+        value = aligned.value
         if value.op is not None:
-            result = translate(graph, step, [graph.widen(names[x]) for x in step.inputs])
-            names[step] = graph.cast(result, value.dtype)  # narrow integers wrap, as ours do
+            result = translate(graph, aligned, [graph.widen(names[x]) for x in aligned.inputs])
+            names[aligned] = graph.cast(result, value.dtype)  # narrow integers wrap, as ours do
         elif value.array is not None:
             is_free = value.name not in outputs and value.name not in graph.dtypes
-            names[step] = _constant(graph, step, value.name if is_free else "")
+            names[aligned] = _constant(graph, aligned, value.name if is_free else "")
         else:
-            names[step] = graph.input(value.name, value.dtype, _dimensions(step))
-    for name, step in outputs.items():
-        graph.output(name, names[step], _dimensions(step))
+            names[aligned] = graph.input(value.name, value.dtype, _dimensions(aligned))
+    for name, aligned in outputs.items():
+        graph.output(name, names[aligned], _dimensions(aligned))
     return graph
 
 
-def _constant(graph: Graph, step: Step, name: str) -> str:
+def _constant(graph: Graph, aligned: Aligned, name: str) -> str:
     """A weight or a constant. It may count the batch, as a mean does, or repeat along it."""
-    if not step.varies(lambda value: value.array):
-        return graph.constant(np.asarray(step.value.array), name=name)
-    if not step.value.shape:
-        return graph.cast(graph.scalar(step.number(lambda value: value.array)), step.value.dtype)
+    if not aligned.varies(lambda value: value.array):
+        return graph.constant(np.asarray(aligned.value.array), name=name)
+    dtype = aligned.value.dtype
+    if aligned.rank == 0:
+        return graph.cast(graph.scalar(aligned.number(lambda value: value.array)), dtype)
 
-    first = [slice(1 if axis in step.free_axes() else None) for axis in range(step.rank)]
+    first = [slice(1 if axis in aligned.free_axes() else None) for axis in range(aligned.rank)]
 
     def repeated_part(value: Value) -> NDArray[Any]:
         assert value.array is not None
         part = value.array[*first]
         if not equal(np.broadcast_to(part, value.shape), value.array):
-            step.refuse("it has a different row for each sample, which no op made from the input")
+            aligned.refuse("it has a different row for each sample, and no op made it of the input")
         return part
 
-    part = graph.widen(graph.constant(step.fixed(repeated_part)))
-    return graph.cast(graph.node("Expand", part, graph.integers(step.shape())), step.value.dtype)
+    part = graph.widen(graph.constant(aligned.fixed(repeated_part)))
+    return graph.cast(graph.node("Expand", part, graph.integers(aligned.shape())), dtype)
 
 
-def _dimensions(step: Step) -> Dimensions:
-    dimensions: list[int | str | None] = list(step.value.shape)
-    free = dict(zip(zip(*step.sizes, strict=True), ("batch", "height", "width"), strict=False))
-    for axis in step.free_axes():
-        dimensions[axis] = free.get(step.lengths_of(axis))
+def _dimensions(aligned: Aligned) -> Dimensions:
+    dimensions: list[int | str | None] = list(aligned.value.shape)
+    free = dict(zip(zip(*aligned.sizes, strict=True), ("batch", "height", "width"), strict=False))
+    for axis in aligned.free_axes():
+        dimensions[axis] = free.get(aligned.lengths_of(axis))
     return dimensions

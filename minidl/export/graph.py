@@ -8,8 +8,8 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from minidl._support.extras import require
 from minidl.core.dtypes import FLOAT32, DType
+from minidl.export.alignment import Aligned, FreeNumber
 from minidl.export.probing import ExportError
-from minidl.export.steps import Formula, Step
 
 OPSET = 19  # the first in which AveragePool takes a dilation
 MAX_BYTES = 2**31 - 2**20  # a protobuf message ends at 2 GiB, and the nodes need some room
@@ -26,7 +26,7 @@ class Graph:
     def __init__(self, reserved: Iterable[str]) -> None:
         self.onnx = require("onnx", "onnx", "ONNX export")
         self.dtypes: dict[str, DType] = {}
-        self.names: dict[Step, str] = {}  # of the steps so far
+        self.names: dict[Aligned, str] = {}  # of the values so far
         self._taken = set(reserved)
         self._nodes: list[Any] = []
         self._constants: dict[str, NDArray[Any]] = {}
@@ -87,26 +87,26 @@ class Graph:
         """Whether `x` holds floats."""
         return self.dtypes[x] == FLOAT32
 
-    def integers(self, numbers: Iterable[int | Formula]) -> str:
+    def integers(self, numbers: Iterable[int | FreeNumber]) -> str:
         """An int64 vector, such as a shape. What follows a free axis is computed at run time."""
         numbers = list(numbers)
-        if not any(isinstance(number, Formula) for number in numbers):
+        if not any(isinstance(number, FreeNumber) for number in numbers):
             return self.constant(np.array(numbers, np.int64))
         parts = [
-            self._computed(n) if isinstance(n, Formula) else self.integers([n]) for n in numbers
+            self._computed(n) if isinstance(n, FreeNumber) else self.integers([n]) for n in numbers
         ]
         return self.node("Concat", *parts, axis=0)
 
-    def _computed(self, formula: Formula) -> str:
-        product = self.integers([formula.slope])
-        for step, axis in formula.factors:
-            length = self.node("Shape", self.names[step], start=axis, end=axis + 1)
+    def _computed(self, number: FreeNumber) -> str:
+        product = self.integers([number.slope])
+        for aligned, axis in number.factors:
+            length = self.node("Shape", self.names[aligned], start=axis, end=axis + 1)
             product = self.node("Mul", product, length)
-        return self.node("Add", product, self.integers([formula.offset]))
+        return self.node("Add", product, self.integers([number.offset]))
 
-    def scalar(self, number: int | Formula) -> str:
+    def scalar(self, number: int | FreeNumber) -> str:
         """One int64 without axes."""
-        if isinstance(number, Formula):
+        if isinstance(number, FreeNumber):
             return self.node("Squeeze", self._computed(number))
         return self.constant(np.int64(number))
 
@@ -115,16 +115,21 @@ class Graph:
         scratch = Graph(self._taken)
         scratch.dtypes, scratch.names = dict(self.dtypes), self.names
         add_nodes(scratch)
-        return [
-            *(node.SerializeToString() for node in scratch._nodes),
-            *scratch._constants.values(),
-        ]
+        nodes = [node.SerializeToString() for node in scratch._nodes]
+        return [*nodes, *scratch._constants.values()]
 
     def reduce(self, kind: str, x: str, axes: Sequence[int], keepdims: bool = False) -> str:
         """The "Sum", "Mean", "Max" or "Min" along `axes`."""
         if not axes:  # which to ONNX would mean all
             return x
         return self.node(f"Reduce{kind}", x, self.integers(axes), keepdims=int(keepdims))
+
+    def pad(self, x: str, widths: Sequence[tuple[int, int]], fill: ArrayLike = 0) -> str:
+        """`x` with `fill` around it. `widths` has a `(before, after)` for each axis."""
+        # Unless a Pad lists its axes, ONNX Runtime before 1.31 moves its zeros into a pool's own
+        # padding, which the pool ignores. If it lists only some, a Transpose before it fails.
+        pads, axes = self.integers(np.transpose(widths).ravel()), self.integers(range(len(widths)))
+        return self.node("Pad", x, pads, self.constant(fill, like=x), axes)
 
     def serialize(self, name: str, metadata: Mapping[str, str]) -> bytes:
         """The checked file, without the nodes and constants that no output needs."""

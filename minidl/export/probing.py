@@ -1,4 +1,8 @@
-"""Traces a model at several sizes and on several inputs, and leaves it as it was."""
+"""Traces a model at several sizes and on several inputs, and leaves it as it was.
+
+One pass cannot tell a constant from a number that happened to be the batch size, or that the model
+read out of its input. Several can: such a number differs between them.
+"""
 
 import contextlib
 from collections.abc import Iterator, Mapping, Sequence
@@ -8,20 +12,32 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl._support.containers import leaves
 from minidl.compiler.snapshot import snapshot
 from minidl.compiler.tracer import SourceLine, Tracer, Value, needed_for, users_line
-from minidl.core import engine, rng
-from minidl.core.engine import enable_grad
+from minidl.core import rng
+from minidl.core.engine import enable_grad, no_grad
 from minidl.core.shapes import Shape
 from minidl.core.tensor import Tensor
 from minidl.nn import Module
+
+# Two sizes fix a number of the form `a * batch + b`, and the others test it.
+BATCH_SIZES = (2, 3, 7)
+# Inputs from these ranges should move any number that the model reads out of its input.
+RANGES = ((0, 0), (0, 1), (-1, 0), (-3, 3), (0, 255), (-1e4, 0), (0, 1e4))
+# For height and width, a factor and an addend. Some sizes are odd, and some suit any downsampling.
+IMAGE_SIZES = [
+    *[((1, a), (1, b)) for a, b in [(1, 2), (2, 3), (3, 1), (-1, 5), (6, -1), (13, 22), (28, 11)]],
+    *[((a, 0), (b, 0)) for a, b in [(2, 1), (1, 3), (3, 2)]],
+    *[((1, a), (1, b)) for a, b in [(192, 0), (0, 192)]],
+]
 
 
 class ExportError(ValueError):
     """The model does something that an ONNX file with a free batch axis cannot repeat."""
 
 
-class Trace(NamedTuple):
+class TracedPass(NamedTuple):
     """The model's inputs, then every value that an output needs, each after its own inputs.
 
     A value is an op's result, a constant (with an `array`), or an input of the model (neither).
@@ -33,10 +49,94 @@ class Trace(NamedTuple):
     labels: dict[Value, str]  # what a message calls each value
 
 
-def trace(
+def probe(model: Module, example: Mapping[str, Tensor], spatial_axes: Shape) -> list[TracedPass]:
+    """The passes of `model` in inference mode. The first is on the example.
+
+    The `spatial_axes` of the inputs with four axes are free, as the batch is.
+    """
+    generator = np.random.default_rng(0)
+
+    def run(inputs: Mapping[str, Tensor]) -> TracedPass:
+        images = max(inputs.values(), key=lambda x: x.ndim == 4)
+        with _inference(model):
+            rng.manual_seed(int(generator.integers(2**32)))  # so that random draws show
+            return _trace(model, inputs, tuple(images.shape[i] for i in (0, *spatial_axes)))[0]
+
+    def shuffled(batch: int, changes: Sequence[tuple[int, int]] = ()) -> dict[str, Tensor]:
+        """Another size, filled with the example's own numbers."""
+        inputs = {}
+        for name, x in example.items():
+            shape = [batch, *x.shape[1:]]
+            for axis, (factor, addend) in zip(
+                spatial_axes, changes if x.ndim == 4 else (), strict=False
+            ):
+                shape[axis] = shape[axis] * factor + addend
+            inputs[name] = _like(x, generator.choice(x.numpy().ravel(), shape))
+        return inputs
+
+    def uniform(low: float, high: float) -> dict[str, Tensor]:
+        return {
+            name: _like(x, generator.uniform(low, high, (BATCH_SIZES[0], *x.shape[1:])))
+            for name, x in example.items()
+        }
+
+    passes = [run(example)]
+    for batch in BATCH_SIZES:
+        try:
+            passes.append(run(shuffled(batch)))
+        except Exception as error:
+            raise ExportError(
+                f"to_onnx: the batch axis must be free, but the model fails on a batch of "
+                f"{batch}: {error}"
+            ) from error
+    for inputs in [shuffled(1), *(uniform(low, high) for low, high in RANGES)]:
+        with contextlib.suppress(Exception):  # a model may refuse inputs that it was not made for
+            passes.append(run(inputs))
+
+    errors = []
+    for number, changes in enumerate(IMAGE_SIZES if spatial_axes else []):
+        try:
+            passes.append(run(shuffled(1 + number % 2, changes)))
+        except Exception as error:  # a U-Net, for one, takes only multiples of some number
+            errors.append(error)
+    if len(errors) > len(IMAGE_SIZES) - 3:
+        raise ExportError(
+            f"to_onnx: free_size needs a model that takes images of other sizes: {errors[0]}"
+        ) from errors[0]
+    return passes
+
+
+def check_without_gradients(model: Module, example: Mapping[str, Tensor]) -> None:
+    """We trace with gradients on. Refuse a model whose inference gives something else."""
+    with _inference(model):
+        _, traced = _trace(model, example)
+        expected = {name: y.numpy() for name, y in traced.items()}
+    with _inference(model), no_grad():
+        for name, y in named_outputs(model(*(x.copy() for x in example.values()))):
+            if not np.allclose(y.numpy(), expected[name], rtol=1e-3, atol=1e-4, equal_nan=True):
+                raise ExportError(
+                    f"to_onnx: the {name} is different under no_grad, where `y += z` works in "
+                    "place and also changes the other names and views of y. Write y = y + z"
+                )
+
+
+def named_outputs(result: Any) -> Iterator[tuple[str, Tensor]]:
+    """The Tensors in `result`: "output", or "output.0" and "output.key" inside a container."""
+    for path, leaf in leaves(result):
+        name = ".".join(map(str, ("output", *path)))
+        if isinstance(leaf, Tensor):
+            yield name, leaf
+        elif leaf is not None:
+            raise TypeError(
+                "to_onnx: the model must return Tensors, alone or in tuples, lists and dicts, "
+                f"but its {name} is of type {type(leaf).__name__}"
+            )
+
+
+def _trace(
     model: Module, inputs: Mapping[str, Tensor], size: Shape = ()
-) -> tuple[Trace, dict[str, Tensor]]:
-    """Run `model` on copies of `inputs`. Returns the trace and the outputs."""
+) -> tuple[TracedPass, dict[str, Tensor]]:
+    """Run `model` on copies of `inputs`. Returns the pass and the outputs."""
     tracer, caller = Tracer(keeps_arrays=True), users_line()
     with enable_grad():
         arguments = [_recorded_copy(x) for x in inputs.values()]
@@ -57,7 +157,7 @@ def trace(
         if value.op or value in given:
             value.array = None
     values = needed_for([*given, *outputs.values()], tracer.values)
-    return Trace(size, values, outputs, _labels(values, outputs, caller)), results
+    return TracedPass(size, values, outputs, _labels(values, outputs, caller)), results
 
 
 def _is_constant(value: Value) -> bool:
@@ -76,108 +176,11 @@ def _labels(values: list[Value], outputs: dict[str, Value], caller: SourceLine) 
     return labels
 
 
-def named_outputs(result: Any, name: str = "output") -> Iterator[tuple[str, Tensor]]:
-    """The Tensors in `result`: "output", or "output.0" and "output.key" inside a container."""
-    if isinstance(result, Tensor):
-        yield name, result
-    elif isinstance(result, tuple | list | dict):
-        for key, item in result.items() if isinstance(result, dict) else enumerate(result):
-            yield from named_outputs(item, f"{name}.{key}")
-    elif result is not None:
-        raise TypeError(
-            f"to_onnx: the model must return Tensors, alone or in tuples, lists and dicts, "
-            f"but its {name} is of type {type(result).__name__}"
-        )
-
-
 def _recorded_copy(x: Tensor) -> Tensor:
     """On a recorded result, and on all that follows from it, `x += y` is an op that we see."""
     leaf = x.detach()
     leaf.requires_grad = x.dtype.kind == "f"
     return leaf.copy()
-
-
-# Two sizes fix a number of the form `a * batch + b`, and the others test it.
-BATCH_SIZES = (2, 3, 7)
-# Inputs from these ranges should move any number that the model reads out of its input.
-RANGES = ((0, 0), (0, 1), (-1, 0), (-3, 3), (0, 255), (-1e4, 0), (0, 1e4))
-# For height and width, a factor and an addend. Some sizes are odd, and some suit any downsampling.
-IMAGE_SIZES = [
-    *[((1, a), (1, b)) for a, b in [(1, 2), (2, 3), (3, 1), (-1, 5), (6, -1), (13, 22), (28, 11)]],
-    *[((a, 0), (b, 0)) for a, b in [(2, 1), (1, 3), (3, 2)]],
-    *[((1, a), (1, b)) for a, b in [(192, 0), (0, 192)]],
-]
-
-
-def probe(model: Module, example: Mapping[str, Tensor], spatial_axes: Shape = ()) -> list[Trace]:
-    """The traces of `model` in inference mode. The first is on the example.
-
-    The `spatial_axes` of the inputs with four axes are free, as the batch is.
-    """
-    generator = np.random.default_rng(0)
-
-    def run(inputs: Mapping[str, Tensor]) -> Trace:
-        images = max(inputs.values(), key=lambda x: x.ndim == 4)
-        with _inference(model):
-            rng.manual_seed(int(generator.integers(2**32)))  # so that random draws show
-            return trace(model, inputs, tuple(images.shape[i] for i in (0, *spatial_axes)))[0]
-
-    def shuffled(batch: int, changes: Sequence[tuple[int, int]] = ()) -> dict[str, Tensor]:
-        """Another size, filled with the example's own numbers."""
-        inputs = {}
-        for name, x in example.items():
-            shape = [batch, *x.shape[1:]]
-            for axis, (factor, addend) in zip(
-                spatial_axes, changes if x.ndim == 4 else (), strict=False
-            ):
-                shape[axis] = shape[axis] * factor + addend
-            inputs[name] = _like(x, generator.choice(x.numpy().ravel(), shape))
-        return inputs
-
-    def uniform(low: float, high: float) -> dict[str, Tensor]:
-        return {
-            name: _like(x, generator.uniform(low, high, (BATCH_SIZES[0], *x.shape[1:])))
-            for name, x in example.items()
-        }
-
-    traces = [run(example)]
-    for batch in BATCH_SIZES:
-        try:
-            traces.append(run(shuffled(batch)))
-        except Exception as error:
-            raise ExportError(
-                f"to_onnx: the batch axis must be free, but the model fails on a batch of "
-                f"{batch}: {error}"
-            ) from error
-    for inputs in [shuffled(1), *(uniform(low, high) for low, high in RANGES)]:
-        with contextlib.suppress(Exception):  # a model may refuse inputs that it was not made for
-            traces.append(run(inputs))
-
-    errors = []
-    for number, changes in enumerate(IMAGE_SIZES if spatial_axes else []):
-        try:
-            traces.append(run(shuffled(1 + number % 2, changes)))
-        except Exception as error:  # a U-Net, for one, takes only multiples of some number
-            errors.append(error)
-    if len(errors) > len(IMAGE_SIZES) - 3:
-        raise ExportError(
-            f"to_onnx: free_size needs a model that takes images of other sizes: {errors[0]}"
-        ) from errors[0]
-    return traces
-
-
-def check_without_gradients(model: Module, example: Mapping[str, Tensor]) -> None:
-    """We trace with gradients on. Refuse a model whose inference gives something else."""
-    with _inference(model):
-        _, traced = trace(model, example)
-        expected = {name: y.numpy() for name, y in traced.items()}
-    with _inference(model), engine.no_grad():
-        for name, y in named_outputs(model(*(x.copy() for x in example.values()))):
-            if not np.allclose(y.numpy(), expected[name], rtol=1e-3, atol=1e-4, equal_nan=True):
-                raise ExportError(
-                    f"to_onnx: the {name} is different under no_grad, where `y += z` works in "
-                    "place and also changes the other names and views of y. Write y = y + z"
-                )
 
 
 def _like(x: Tensor, numbers: NDArray[Any]) -> Tensor:

@@ -187,3 +187,31 @@ def test_resizing(check, geometry, dtype, data):
 @pytest.mark.parametrize("old", [14, 26, 46])
 def test_nearest_where_float32_rounds_to_another_cell(check, old):
     check(lambda x: [F.interpolate(x, new) for new in range(1, 60)], (1, 1, old), batches=[2])
+
+
+# A runtime's optimiser may move a Pad into the next layer's own padding, which is not the same: a
+# maximum ignores that, an average need not count it, and a pool allows only so much of it.
+AFTER_PADDING = {
+    "max": lambda x: F.max_pool(x, 2),
+    "max with its own padding": lambda x: F.max_pool(x, 3, 1, padding=1),
+    "max after a cast": lambda x: F.max_pool(x.astype("float32"), 2),
+    "max with channels last": lambda x: F.max_pool(x, 2, data_format="NHWC"),
+    "average": lambda x: F.avg_pool(x, 2),
+    "average with its own padding": lambda x: F.avg_pool(x, 3, 1, padding=1),
+    "average that counts padding": lambda x: F.avg_pool(x, 3, 1, padding=1, exclusive=False),
+    "adaptive average": lambda x: F.adaptive_avg_pool(x, 1),
+}
+
+
+@pytest.mark.parametrize("name", AFTER_PADDING)
+@pytest.mark.parametrize("width", [1, 3])
+def test_zeros_before_a_pool_stay_zeros(check, name, width):
+    axes = (1, 2) if "last" in name else (2, 3)
+    widths = [(width, width) if axis in axes else (0, 0) for axis in range(4)]
+    dtype = "int64" if "cast" in name else "float32"
+    check(lambda x: AFTER_PADDING[name](minidl.pad(-abs(x), widths)), IMAGES, dtype, batches=[2])
+
+
+def test_a_running_product_after_a_transpose(check):
+    """The optimiser moves the transpose past a Pad, and then takes it to list every axis."""
+    check(lambda x: minidl.cumprod(x.transpose(0, 2, 3, 1), 1).transpose(0, 3, 1, 2), IMAGES)

@@ -1,12 +1,15 @@
-"""Rules for arithmetic, losses, reductions and normalisation."""
+"""Rules for arithmetic, activations, losses, reductions and normalisation."""
 
 from collections.abc import Callable
 from typing import Any
 
+from minidl.backend.symbols import Symbol, operation
 from minidl.core.engine import Op
-from minidl.core.ops import arithmetic, elementwise, losses, normalization, reduction
+from minidl.core.formulas import Math
+from minidl.core.ops import activations, arithmetic, elementwise, losses, normalization, reduction
+from minidl.core.ops.reduction import LogSoftmax, Softmax
+from minidl.export.alignment import Aligned, length_of
 from minidl.export.graph import Graph
-from minidl.export.steps import Step
 
 _COMPARISONS = {
     "equal": "Equal",
@@ -20,14 +23,14 @@ _BITWISE = {"bitwise_and": "And", "bitwise_or": "Or", "invert": "Not"}
 
 def native(kind: str, **attributes: Any) -> Callable[..., str]:
     """The rule for an op that ONNX has as it is."""
-    return lambda graph, step, op, *inputs: graph.node(kind, *inputs, **attributes)
+    return lambda graph, aligned, op, *inputs: graph.node(kind, *inputs, **attributes)
 
 
-def unchanged(graph: Graph, step: Step, op: Op, x: str) -> str:
+def unchanged(graph: Graph, aligned: Aligned, op: Op, x: str) -> str:
     return x
 
 
-def remainder(graph: Graph, step: Step, op: Op, a: str, b: str) -> str:
+def remainder(graph: Graph, aligned: Aligned, op: Op, a: str, b: str) -> str:
     if not graph.is_float(a):
         return graph.node("Mod", a, b)
     # For floats, ONNX has only the remainder with the sign of `a`. Ours has the sign of `b`.
@@ -37,17 +40,17 @@ def remainder(graph: Graph, step: Step, op: Op, a: str, b: str) -> str:
     return graph.node("Where", is_opposite, graph.node("Add", rest, b), rest)
 
 
-def floor_divide(graph: Graph, step: Step, op: Op, a: str, b: str) -> str:
-    multiple = graph.node("Sub", a, remainder(graph, step, op, a, b))
+def floor_divide(graph: Graph, aligned: Aligned, op: Op, a: str, b: str) -> str:
+    multiple = graph.node("Sub", a, remainder(graph, aligned, op, a, b))
     quotient = graph.node("Div", multiple, b)
     return graph.node("Round", quotient) if graph.is_float(a) else quotient
 
 
-def fixed_power(graph: Graph, step: Step, op: elementwise.FixedPower, x: str) -> str:
+def fixed_power(graph: Graph, aligned: Aligned, op: elementwise.FixedPower, x: str) -> str:
     return graph.node("Pow", x, graph.constant(op.exponent, like=x))
 
 
-def log1p(graph: Graph, step: Step, op: Op, x: str) -> str:
+def log1p(graph: Graph, aligned: Aligned, op: Op, x: str) -> str:
     """`1 + x` is rounded. For a small `x`, scaling by `x / ((1 + x) - 1)` makes up for that."""
     one = graph.constant(1, like=x)
     total = graph.node("Add", x, one)
@@ -57,49 +60,85 @@ def log1p(graph: Graph, step: Step, op: Op, x: str) -> str:
     return graph.node("Where", graph.node("Equal", total, one), x, logarithm)
 
 
-def staircase(graph: Graph, step: Step, op: elementwise.Staircase, x: str) -> str:
+def staircase(graph: Graph, aligned: Aligned, op: elementwise.Staircase, x: str) -> str:
     return graph.node("Round" if op.function == "rint" else op.function.title(), x)
 
 
-def where(graph: Graph, step: Step, op: Op, a: str, b: str, condition: str) -> str:
+def where(graph: Graph, aligned: Aligned, op: Op, a: str, b: str, condition: str) -> str:
     return graph.node("Where", graph.cast(condition, bool), a, b)
 
 
-def logic(graph: Graph, step: Step, op: arithmetic.Logic, *operands: str) -> str:
+def logic(graph: Graph, aligned: Aligned, op: arithmetic.Logic, *operands: str) -> str:
     if op.function == "not_equal":
         return graph.node("Not", graph.node("Equal", *operands))
     if op.function in _COMPARISONS:
         return graph.node(_COMPARISONS[op.function], *operands)
     if op.function not in _BITWISE:
-        step.refuse(f"{op.function} has no ONNX rule")
-    if step.value.dtype == bool:
+        aligned.refuse(f"{op.function} has no ONNX rule")
+    if aligned.value.dtype == bool:
         return graph.node(_BITWISE[op.function], *(graph.cast(x, bool) for x in operands))
     return graph.node("Bitwise" + _BITWISE[op.function], *operands)
 
 
-def relu(graph: Graph, step: Step, op: Op, x: str) -> str:
+def relu(graph: Graph, aligned: Aligned, op: Op, x: str) -> str:
     if graph.is_float(x):
         return graph.node("Relu", x)
     return graph.node("Max", x, graph.constant(0, like=x))
 
 
-def total(graph: Graph, step: Step, op: reduction.Sum, x: str) -> str:
+def activation(graph: Graph, aligned: Aligned, op: activations.Activation, x: str) -> str:
+    """For an activation that ONNX lacks: the nodes of its formula."""
+
+    def emit(kind: str, *operands: str | float) -> str:
+        names = [a if isinstance(a, str) else graph.constant(a, like=x) for a in operands]
+        return log1p(graph, aligned, op, *names) if kind == "Log1p" else graph.node(kind, *names)
+
+    functions = Math(*map(operation, ["Exp", "Log1p", "Erf", "Sigmoid", "Where"]))
+    result: str = op.value(functions, Symbol(x, emit)).value
+    return result
+
+
+def leaky_relu(graph: Graph, aligned: Aligned, op: activations.LeakyReLU, x: str) -> str:
+    return graph.node("LeakyRelu", x, alpha=op.slope)
+
+
+def elu(graph: Graph, aligned: Aligned, op: activations.ELU, x: str) -> str:
+    return graph.node("Elu", x, alpha=op.alpha)
+
+
+def total(graph: Graph, aligned: Aligned, op: reduction.Sum, x: str) -> str:
     return graph.reduce("Sum", x, op.axes)
 
 
-def extreme(graph: Graph, step: Step, op: reduction.Extreme, x: str) -> str:
+def extreme(graph: Graph, aligned: Aligned, op: reduction.Extreme, x: str) -> str:
     return graph.reduce(op.kind.title(), x, op.axes)
 
 
-def arg_extreme(graph: Graph, step: Step, op: reduction.ArgExtreme, x: str) -> str:
+def arg_extreme(graph: Graph, aligned: Aligned, op: reduction.ArgExtreme, x: str) -> str:
     return graph.node("Arg" + op.kind.title(), x, axis=op.axis, keepdims=0)
 
 
-def softmax(graph: Graph, step: Step, op: reduction.Softmax | reduction.LogSoftmax, x: str) -> str:
+def cumsum(graph: Graph, aligned: Aligned, op: reduction.CumSum, x: str) -> str:
+    return graph.node("CumSum", x, graph.scalar(op.axis))
+
+
+def cumprod(graph: Graph, aligned: Aligned, op: reduction.CumProd, x: str) -> str:
+    """ONNX has none. Multiply by a copy moved on by 1, then by 2, by 4 and so on."""
+    reach, length = 1, aligned.fixed(length_of(op.axis))
+    axes = graph.integers([op.axis])
+    while reach < length:
+        head = graph.node("Slice", x, graph.integers([0]), graph.integers([-reach]), axes)
+        widths = [(reach if axis == op.axis else 0, 0) for axis in range(aligned.rank)]
+        x = graph.node("Mul", x, graph.pad(head, widths, 1))
+        reach *= 2
+    return x
+
+
+def softmax(graph: Graph, aligned: Aligned, op: Softmax | LogSoftmax, x: str) -> str:
     return graph.node(type(op).__name__, x, axis=op.axis)
 
 
-def cross_entropy(graph: Graph, step: Step, op: Op, logits: str, targets: str) -> str:
+def cross_entropy(graph: Graph, aligned: Aligned, op: Op, logits: str, targets: str) -> str:
     zero = graph.constant(0, like=logits)
     terms = graph.node("Mul", targets, graph.node("LogSoftmax", logits, axis=1))
     terms = graph.node("Where", graph.node("Equal", targets, zero), zero, terms)
@@ -107,31 +146,31 @@ def cross_entropy(graph: Graph, step: Step, op: Op, logits: str, targets: str) -
 
 
 def binary_cross_entropy(
-    graph: Graph, step: Step, op: losses.BinaryCrossEntropy, p: str, target: str
+    graph: Graph, aligned: Aligned, op: losses.BinaryCrossEntropy, p: str, target: str
 ) -> str:
     one, lowest = graph.constant(1, like=p), graph.constant(op.LOWEST_LOG, like=p)
-    logs = graph.node("Log", p), log1p(graph, step, op, graph.node("Neg", p))
+    logs = graph.node("Log", p), log1p(graph, aligned, op, graph.node("Neg", p))
     of_p, of_rest = (graph.node("Max", log, lowest) for log in logs)
     negative = graph.node("Mul", graph.node("Sub", target, one), of_rest)
     return graph.node("Sub", negative, graph.node("Mul", target, of_p))
 
 
-def one_hot(graph: Graph, step: Step, op: losses.OneHot, labels: str) -> str:
+def one_hot(graph: Graph, aligned: Aligned, op: losses.OneHot, labels: str) -> str:
     column = graph.node("Unsqueeze", labels, graph.integers([1]))
     return graph.node("Equal", column, graph.integers(range(op.classes)))
 
 
 def fixed_batch_norm(
-    graph: Graph, step: Step, op: normalization.FixedBatchNorm, *inputs: str
+    graph: Graph, aligned: Aligned, op: normalization.FixedBatchNorm, *inputs: str
 ) -> str:
     return graph.node("BatchNormalization", *inputs, epsilon=float(op.eps))
 
 
 def batch_norm(
-    graph: Graph, step: Step, op: normalization.BatchNorm, x: str, weight: str, bias: str
+    graph: Graph, aligned: Aligned, op: normalization.BatchNorm, x: str, weight: str, bias: str
 ) -> str:
     """Without running statistics, inference too uses those of the batch."""
-    axes = [0, *range(2, step.rank)]
+    axes = [0, *range(2, aligned.rank)]
     mean = graph.reduce("Mean", x, axes, keepdims=True)
     deviation = graph.node("Sub", x, mean)
     variance = graph.reduce("Mean", graph.node("Mul", deviation, deviation), axes)
@@ -140,13 +179,13 @@ def batch_norm(
 
 
 def group_norm(
-    graph: Graph, step: Step, op: normalization.GroupNorm, x: str, weight: str, bias: str
+    graph: Graph, aligned: Aligned, op: normalization.GroupNorm, x: str, weight: str, bias: str
 ) -> str:
     """With each group as one channel, it is ONNX's InstanceNormalization."""
     rows = graph.node("Reshape", x, graph.integers([0, op.groups, -1]))  # 0 keeps a length
     ones, zeros = (graph.constant([number] * op.groups, like=x) for number in (1, 0))
     rows = graph.node("InstanceNormalization", rows, ones, zeros, epsilon=float(op.eps))
-    column = graph.integers([-1, *[1] * (step.rank - 2)])
+    column = graph.integers([-1, *[1] * (aligned.rank - 2)])
     weight, bias = (graph.node("Reshape", vector, column) for vector in (weight, bias))
     normal = graph.node("Reshape", rows, graph.node("Shape", x))
     return graph.node("Add", graph.node("Mul", normal, weight), bias)
@@ -179,18 +218,26 @@ RULES: dict[type, Callable[..., str]] = {
     elementwise.Sigmoid: native("Sigmoid"),
     elementwise.Log1p: log1p,
     elementwise.Staircase: staircase,
-    losses.BinaryCrossEntropy: binary_cross_entropy,
-    normalization.GroupNorm: group_norm,
     elementwise.ReLU: relu,
+    **dict.fromkeys(activations.Activation.__subclasses__(), activation),
+    activations.LeakyReLU: leaky_relu,
+    activations.ELU: elu,
+    activations.HardSigmoid: native("HardSigmoid", alpha=1 / 6),
+    activations.HardSwish: native("HardSwish"),
     elementwise.Cast: unchanged,
     elementwise.Move: unchanged,
+    elementwise.Bounded: unchanged,  # a file cannot raise our error
     reduction.Sum: total,
     reduction.Extreme: extreme,
     reduction.ArgExtreme: arg_extreme,
-    reduction.Softmax: softmax,
-    reduction.LogSoftmax: softmax,
+    reduction.CumSum: cumsum,
+    reduction.CumProd: cumprod,
+    Softmax: softmax,
+    LogSoftmax: softmax,
     losses.OneHot: one_hot,
     losses.CrossEntropy: cross_entropy,
+    losses.BinaryCrossEntropy: binary_cross_entropy,
     normalization.FixedBatchNorm: fixed_batch_norm,
     normalization.BatchNorm: batch_norm,
+    normalization.GroupNorm: group_norm,
 }

@@ -1,4 +1,4 @@
-"""Rules for the ops that move elements. Their shapes and bounds may follow the free axes."""
+"""Rules for the ops that move, pick or sort elements. Their bounds may follow the free axes."""
 
 import operator
 from collections.abc import Callable
@@ -8,46 +8,44 @@ import numpy as np
 
 from minidl.core.ops import movement
 from minidl.core.tensor import Tensor
+from minidl.export.alignment import Aligned, FreeNumber
 from minidl.export.graph import Graph
-from minidl.export.steps import Formula, Step
 
 _END = 2**62  # beyond any axis. ONNX clips a forward slice's bounds, as Python does
 
 
-def reshape(graph: Graph, step: Step, op: movement.Reshape, x: str) -> str:
-    free = step.free_axes()
-    if len(free) == 1 and 0 not in step.value.shape:
-        shape = [-1 if axis in free else size for axis, size in enumerate(step.value.shape)]
+def reshape(graph: Graph, aligned: Aligned, op: movement.Reshape, x: str) -> str:
+    free = aligned.free_axes()
+    if len(free) == 1 and 0 not in aligned.value.shape:
+        shape = [-1 if axis in free else size for axis, size in enumerate(aligned.value.shape)]
         return graph.node("Reshape", x, graph.integers(shape))
-    return graph.node("Reshape", x, graph.integers(step.shape()), allowzero=1)
+    return graph.node("Reshape", x, graph.integers(aligned.shape()), allowzero=1)
 
 
-def transpose(graph: Graph, step: Step, op: movement.Transpose, x: str) -> str:
+def transpose(graph: Graph, aligned: Aligned, op: movement.Transpose, x: str) -> str:
     return graph.node("Transpose", x, perm=op.axes) if op.axes else x
 
 
-def broadcast_to(graph: Graph, step: Step, op: movement.BroadcastTo, x: str) -> str:
-    return graph.node("Expand", x, graph.integers(step.shape()))
+def broadcast_to(graph: Graph, aligned: Aligned, op: movement.BroadcastTo, x: str) -> str:
+    return graph.node("Expand", x, graph.integers(aligned.shape()))
 
 
-def concatenate(graph: Graph, step: Step, op: movement.Concatenate, *parts: str) -> str:
+def concatenate(graph: Graph, aligned: Aligned, op: movement.Concatenate, *parts: str) -> str:
     return graph.node("Concat", *parts, axis=op.axis)
 
 
-def pad(graph: Graph, step: Step, op: movement.Pad, x: str) -> str:
-    widths = graph.integers(np.transpose(op.widths).ravel())  # all the befores, then the afters
-    value = np.full((), op.value, step.value.dtype)
-    return graph.node("Pad", x, widths, graph.constant(value, like=x))
+def pad(graph: Graph, aligned: Aligned, op: movement.Pad, x: str) -> str:
+    return graph.pad(x, op.widths, np.full((), op.value, aligned.value.dtype))
 
 
-def index(graph: Graph, step: Step, op: movement.Index, x: str) -> str:
+def index(graph: Graph, aligned: Aligned, op: movement.Index, x: str) -> str:
     """First the slices, then the new axes, then the integers and arrays."""
-    rank = step.inputs[0].rank
-    step.varies(lambda value: value.op.key)  # refuses a key that was read out of the input
-    step.fixed(lambda value: [type(part) for part in _plain_key(value.op, rank)])
+    rank = aligned.inputs[0].rank
+    aligned.varies(lambda value: value.op.key)  # refuses a key that was read out of the input
+    aligned.fixed(lambda value: [type(part) for part in _plain_key(value.op, rank)])
     key = _plain_key(op, rank)
     if any(isinstance(part, np.ndarray) and part.dtype == bool for part in key):
-        step.refuse("a single True or False as an index has no ONNX rule. Use None for a new axis")
+        aligned.refuse("a single True or False as an index has no ONNX rule. None adds an axis")
 
     def part_at(place: int) -> Callable[[Any], Any]:
         return lambda value: _plain_key(value.op, rank)[place]
@@ -55,7 +53,7 @@ def index(graph: Graph, step: Step, op: movement.Index, x: str) -> str:
     old_places = [place for place, part in enumerate(key) if part is not None]
     for axis, place in enumerate(old_places):
         if isinstance(key[place], slice):
-            x = _slice(graph, step, x, axis, part_at(place))
+            x = _slice(graph, aligned, x, axis, part_at(place))
     if new_places := [place for place, part in enumerate(key) if part is None]:
         x = graph.node("Unsqueeze", x, graph.integers(new_places))
 
@@ -63,9 +61,9 @@ def index(graph: Graph, step: Step, op: movement.Index, x: str) -> str:
     picked = [place for place in old_places if not isinstance(key[place], slice)]
     if all(isinstance(key[place], int) for place in picked):
         for place in reversed(picked):
-            x = graph.node("Gather", x, graph.scalar(step.number(part_at(place))), axis=place)
+            x = graph.node("Gather", x, graph.scalar(aligned.number(part_at(place))), axis=place)
         return x
-    arrays = [step.fixed(part_at(place)) for place in picked]
+    arrays = [aligned.fixed(part_at(place)) for place in picked]
     if len(picked) == 1:
         return graph.node("Gather", x, graph.constant(arrays[0]), axis=picked[0])
 
@@ -77,7 +75,7 @@ def index(graph: Graph, step: Step, op: movement.Index, x: str) -> str:
     places = [i for i, p in enumerate(op.key) if not (p is None or p is ... or type(p) is slice)]
     if places[-1] - places[0] >= len(places):
         return x
-    order = list(range(points.ndim - 1, step.rank))
+    order = list(range(points.ndim - 1, aligned.rank))
     order[picked[0] : picked[0]] = range(points.ndim - 1)
     return graph.node("Transpose", x, perm=order)
 
@@ -100,36 +98,56 @@ def _plain_key(op: movement.Index, rank: int) -> list[Any]:
     return parts
 
 
-def _slice(graph: Graph, step: Step, x: str, axis: int, read: Callable[[Any], slice]) -> str:
-    stride = operator.index(step.fixed(lambda value: read(value).step) or 1)
+def _slice(graph: Graph, aligned: Aligned, x: str, axis: int, read: Callable[[Any], slice]) -> str:
+    stride = operator.index(aligned.fixed(lambda value: read(value).step) or 1)
 
-    def cut(x: str, start: int | Formula, stop: int | Formula, stride: int) -> str:
+    def cut(x: str, start: int | FreeNumber, stop: int | FreeNumber, stride: int) -> str:
         if (start, stop, stride) == (0, _END, 1):
             return x
         return graph.node("Slice", x, *(graph.integers([n]) for n in (start, stop, axis, stride)))
 
-    def bound(name: str, default: int) -> int | Formula:
+    def bound(name: str, default: int) -> int | FreeNumber:
         def read_bound(value: Any) -> int:
             if (given := getattr(read(value), name)) is None:
                 return default
             return operator.index(given) if stride > 0 else -1 - operator.index(given)
 
-        return step.number(read_bound)
+        return aligned.number(read_bound)
 
     # ONNX clips a backward slice in its own way. So reverse the axis, and mirror the bounds.
     if stride < 0:
         x = cut(x, -1, -_END, -1)
     numbers = bound("start", 0), bound("stop", _END), abs(stride)
 
-    source = step.inputs[0]
+    source = aligned.inputs[0]
     longest = max(version.shape[axis] for version in source.versions)
     reaches_far = any(isinstance(n, int) and longest <= abs(n) < _END for n in numbers)
     if reaches_far and axis in source.free_axes():
-        step.refuse(
+        aligned.refuse(
             "it slices the batch further out than the traced batches reach, so a larger batch "
             "may run other ops. Export with an example that is longer than the slice"
         )
     return cut(x, *numbers)
+
+
+def take(graph: Graph, aligned: Aligned, op: movement.Take, x: str, indices: str) -> str:
+    others = [axis for axis in range(aligned.rank) if axis != op.axis]
+    if all(set(aligned.inputs[1].lengths_of(axis)) == {1} for axis in others):  # as in an embedding
+        flat = graph.node("Reshape", indices, graph.integers([-1]))
+        return graph.node("Gather", x, flat, axis=op.axis)
+    indices = graph.node("Expand", indices, graph.integers(aligned.shape()))
+    return graph.node("GatherElements", x, indices, axis=op.axis)
+
+
+def put(graph: Graph, aligned: Aligned, op: movement.Put, values: str, indices: str) -> str:
+    zeros = graph.node("Expand", graph.constant(0, like=values), graph.integers(aligned.shape()))
+    indices = graph.node("Expand", indices, graph.node("Shape", values))
+    return graph.node("ScatterElements", zeros, indices, values, axis=op.axis, reduction="add")
+
+
+def argsort(graph: Graph, aligned: Aligned, op: movement.ArgSort, x: str) -> str:
+    length = graph.node("Shape", x, start=op.axis, end=op.axis + 1)
+    return graph.node("TopK", x, length, axis=op.axis, largest=0)
 
 
 RULES: dict[type, Callable[..., str]] = {
@@ -139,5 +157,7 @@ RULES: dict[type, Callable[..., str]] = {
     movement.Concatenate: concatenate,
     movement.Pad: pad,
     movement.Index: index,
+    movement.Take: take,
+    movement.Put: put,
+    movement.ArgSort: argsort,
 }
-FOLLOW_FREE_AXES = {movement.Reshape, movement.BroadcastTo, movement.Index}

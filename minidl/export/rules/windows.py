@@ -18,22 +18,22 @@ from minidl.backend.base import Backend
 from minidl.core.ops import convolution, pooling
 from minidl.core.shapes import Shape
 from minidl.core.window import Axis, Pairs, Window, span
+from minidl.export.alignment import Aligned
 from minidl.export.graph import Graph
-from minidl.export.steps import Step
 
 
-def conv(graph: Graph, step: Step, op: convolution.Conv, *inputs: str) -> str:
+def conv(graph: Graph, aligned: Aligned, op: convolution.Conv, *inputs: str) -> str:
     return graph.node("Conv", *inputs, group=op.groups, **_geometry(op.window, op.window.padding))
 
 
 def conv_transpose(
-    graph: Graph, step: Step, op: convolution.ConvTranspose, y: str, weight: str
+    graph: Graph, aligned: Aligned, op: convolution.ConvTranspose, y: str, weight: str
 ) -> str:
     window = op.window
     # ONNX Runtime wants an output_padding below the stride. Zeros after `y` make up the rest.
     zeros = [_unstamped(axis) // axis.stride for axis in window.axes]
     if any(zeros):
-        y = graph.node("Pad", y, graph.integers([*[0] * step.rank, 0, 0, *zeros]))
+        y = graph.pad(y, [(0, after) for after in (0, 0, *zeros)])
         window = replace(window, output_size=tuple(map(operator.add, window.output_size, zeros)))
     geometry = _geometry(window, window.margins)
     extra = [_unstamped(axis) for axis in window.axes]
@@ -46,12 +46,12 @@ def _unstamped(axis: Axis) -> int:
     return max(0, axis.size - end)
 
 
-def im2col(graph: Graph, step: Step, op: convolution.Im2Col, x: str) -> str:
-    fill = np.full((), op.pad_value, step.value.dtype)
+def im2col(graph: Graph, aligned: Aligned, op: convolution.Im2Col, x: str) -> str:
+    fill = np.full((), op.pad_value, aligned.value.dtype)
     return _gather(graph, x, op.window.input_size, _positions(op.window), fill)
 
 
-def col2im(graph: Graph, step: Step, op: convolution.Col2Im, cols: str) -> str:
+def col2im(graph: Graph, aligned: Aligned, op: convolution.Col2Im, cols: str) -> str:
     """Each image pixel gathers what every kernel offset put on it."""
     window = op.window
     size = (window.cells, *window.output_size)
@@ -62,14 +62,14 @@ def col2im(graph: Graph, step: Step, op: convolution.Col2Im, cols: str) -> str:
     return graph.reduce("Sum", _gather(graph, cols, size, sources, 0), [2])
 
 
-def max_pool(graph: Graph, step: Step, op: pooling.MaxPool, x: str) -> str:
+def max_pool(graph: Graph, aligned: Aligned, op: pooling.MaxPool, x: str) -> str:
     if _has_native_pool(graph, x, op.window):
-        return graph.node("MaxPool", x, **_geometry(op.window, _pads(step, op.window)))
+        return graph.node("MaxPool", x, **_geometry(op.window, _pads(aligned, op.window)))
     cols = _gather(graph, x, op.window.input_size, _real_positions(op.window), 0)
     return graph.reduce("Max", cols, [2])
 
 
-def max_pool_indices(graph: Graph, step: Step, op: pooling.MaxPoolIndices, x: str) -> str:
+def max_pool_indices(graph: Graph, aligned: Aligned, op: pooling.MaxPoolIndices, x: str) -> str:
     """The first maximum is the one with the lowest position."""
     positions = _real_positions(op.window)
     cols = _gather(graph, x, op.window.input_size, positions, 0)
@@ -78,12 +78,12 @@ def max_pool_indices(graph: Graph, step: Step, op: pooling.MaxPoolIndices, x: st
     return graph.reduce("Min", graph.node("Where", is_less, last, graph.constant(positions)), [2])
 
 
-def avg_pool(graph: Graph, step: Step, op: pooling.AvgPool, x: str) -> str:
+def avg_pool(graph: Graph, aligned: Aligned, op: pooling.AvgPool, x: str) -> str:
     window, counts = op.window, op.backend.to_host(op.counts())
     if not _has_native_pool(graph, x, window):
         cols = _gather(graph, x, window.input_size, _positions(window), 0)
-        return divide_sums(graph, step, graph.reduce("Sum", cols, [2]), counts)
-    geometry = _geometry(window, _pads(step, window))
+        return divide_sums(graph, aligned, graph.reduce("Sum", cols, [2]), counts)
+    geometry = _geometry(window, _pads(aligned, window))
     if op.exclusive and op.divisor is None:
         return graph.node("AveragePool", x, **geometry)
     y = graph.node("AveragePool", x, count_include_pad=1, **geometry)  # divides by all the elements
@@ -92,8 +92,8 @@ def avg_pool(graph: Graph, step: Step, op: pooling.AvgPool, x: str) -> str:
     return graph.node("Mul", y, graph.constant(window.cells / counts))
 
 
-def divide_sums(graph: Graph, step: Step, sums: str, counts: NDArray[Any]) -> str:
-    """Averages from sums. Integers round half to even and saturate, as in `backend.averages`."""
+def divide_sums(graph: Graph, aligned: Aligned, sums: str, counts: NDArray[Any]) -> str:
+    """Averages from sums. Integers round half to even and saturate, as the op's do."""
     divisor = graph.constant(counts, like=sums)
     if graph.is_float(sums):
         return graph.node("Div", sums, divisor)
@@ -102,9 +102,9 @@ def divide_sums(graph: Graph, step: Step, sums: str, counts: NDArray[Any]) -> st
     is_odd = graph.node("Mod", quotient, graph.scalar(2))
     excess = graph.node("Add", graph.node("Add", remainder, remainder), is_odd)
     rounded = graph.node("Add", quotient, graph.widen(graph.node("Greater", excess, divisor)))
-    if step.value.dtype.itemsize == 8:
+    if aligned.value.dtype.itemsize == 8:
         return rounded
-    limits = np.iinfo(step.value.dtype)
+    limits = np.iinfo(aligned.value.dtype)
     return graph.node("Clip", rounded, graph.scalar(limits.min), graph.scalar(limits.max))
 
 
@@ -117,11 +117,11 @@ def _geometry(window: Window, pads: Pairs) -> dict[str, Any]:
     }
 
 
-def _pads(step: Step, window: Window) -> Pairs:
+def _pads(aligned: Aligned, window: Window) -> Pairs:
     """How far the windows reach depends on the image's size. The given padding does not."""
     pairs = zip(window.margins, window.padding, strict=True)
     widest = tuple((before, max(after, given)) for (before, after), (_, given) in pairs)
-    return widest if step.has_free_size else window.margins
+    return widest if aligned.has_free_size else window.margins
 
 
 def _has_native_pool(graph: Graph, x: str, window: Window) -> bool:
@@ -147,8 +147,7 @@ def _gather(graph: Graph, x: str, size: Shape, positions: NDArray[Any], fill: An
     """From `(N, C, *size)`, the elements at flat `positions`, with `fill` for -1."""
     flat = graph.node("Reshape", x, graph.integers([0, 0, math.prod(size)]))  # 0 keeps a length
     if (positions < 0).any():
-        one_more = graph.integers([0, 0, 0, 0, 0, 1])
-        flat = graph.node("Pad", flat, one_more, graph.constant(fill, like=x))
+        flat = graph.pad(flat, [(0, 0), (0, 0), (0, 1)], fill)
     return graph.node("Gather", flat, graph.constant(positions), axis=2)
 
 

@@ -1,4 +1,4 @@
-"""Lines traces up. Where they differ, a number follows a free axis, or cannot be exported."""
+"""Lines passes up. Where they differ, a number follows a free axis, or cannot be exported."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from minidl.core.backends import is_device_array
 from minidl.core.ops.pooling import Interpolate, Upsample
 from minidl.core.shapes import Shape
 from minidl.core.tensor import Tensor
-from minidl.export.probing import ExportError, Trace
+from minidl.export.probing import ExportError, TracedPass
 
 _DETOUR = (
     "changes with the input's values or at random, and the file would freeze it. Compute it with "
@@ -23,23 +23,23 @@ _DETOUR = (
 )
 
 
-class Formula(NamedTuple):
-    """The number `slope * product + offset`. Each factor is the length of an axis of a step."""
+class FreeNumber(NamedTuple):
+    """A number that follows the free axes, as `slope * product + offset`."""
 
     slope: int
     offset: int
-    factors: tuple[tuple[Step, int], ...]
+    factors: tuple[tuple[Aligned, int], ...]  # the product is of the lengths of these axes
 
 
 @dataclasses.dataclass(eq=False)
-class Step:
-    """One value of the pass, in the version of each trace."""
+class Aligned:
+    """One value of the model, in the version of each traced pass."""
 
     versions: Sequence[Value]
-    sizes: Sequence[Shape]  # of each trace's free axes: the batch, then perhaps height and width
-    inputs: Sequence[Step]
+    sizes: Sequence[Shape]  # of each pass's free axes: the batch, then perhaps height and width
+    inputs: Sequence[Aligned]
     label: str
-    lengths: dict[Shape, tuple[Step, int]]  # earlier axes, under their lengths in all the traces
+    lengths: dict[Shape, tuple[Aligned, int]]  # earlier axes, under their lengths in all passes
 
     @property
     def value(self) -> Value:
@@ -65,27 +65,27 @@ class Step:
         return not all(_same(read(self.value), other) for other in by_size.values())
 
     def fixed(self, read: Callable[[Any], Any]) -> Any:
-        """`read(value)`, which must be the same in every trace."""
+        """`read(value)`, which must be the same in every pass."""
         if self.varies(read):
             free = "batch size, the image size" if self.has_free_size else "batch size"
             self.refuse(f"it changes with the {free} or the input in a way that ONNX would miss")
         return read(self.value)
 
-    def number(self, read: Callable[[Any], Any]) -> int | Formula:
-        """The whole number `read(value)`, as a formula if it follows the free axes."""
+    def number(self, read: Callable[[Any], Any]) -> int | FreeNumber:
+        """The whole number `read(value)`, which may follow the free axes."""
         if not self.varies(read):
             return int(read(self.value))
         numbers = [float(read(version)) for version in self.versions]
-        if all(map(float.is_integer, numbers)) and (formula := self._fit(list(map(int, numbers)))):
-            return formula
+        if all(map(float.is_integer, numbers)) and (free := self._fit(list(map(int, numbers)))):
+            return free
         if self.has_free_size:
             self.refuse("it follows the input's size, but not as a * (some axes' lengths) + b")
         self.refuse("it follows the batch size, but not as a * batch + b with whole a and b")
 
-    def _fit(self, numbers: list[int]) -> Formula | None:
-        """The simplest formula that gives the number in every trace, if there is one."""
+    def _fit(self, numbers: list[int]) -> FreeNumber | None:
+        """The simplest rule that gives these numbers, one for each pass, if there is one."""
         if tuple(numbers) in self.lengths:
-            return Formula(1, 0, (self.lengths[tuple(numbers)],))
+            return FreeNumber(1, 0, (self.lengths[tuple(numbers)],))
         for count in range(1, len(self.sizes[0]) + 1):
             for factors in itertools.combinations(self.lengths, count):
                 products = map(math.prod, zip(*factors, strict=True))
@@ -94,10 +94,10 @@ class Step:
                 slope = (last - first) // max(large - small, 1)
                 offset = first - slope * small
                 if all(slope * product + offset == number for product, number in points):
-                    return Formula(slope, offset, tuple(self.lengths[x] for x in factors))
+                    return FreeNumber(slope, offset, tuple(self.lengths[x] for x in factors))
         return None
 
-    def shape(self) -> list[int | Formula]:
+    def shape(self) -> list[int | FreeNumber]:
         """The length of each axis."""
         return [self.number(length_of(axis)) for axis in range(self.rank)]
 
@@ -106,11 +106,11 @@ class Step:
         return [axis for axis in range(self.rank) if self.varies(length_of(axis))]
 
     def lengths_of(self, axis: int) -> Shape:
-        """The length of `axis` in each trace."""
+        """The length of `axis` in each pass."""
         return tuple(version.shape[axis] for version in self.versions)
 
     def refuse(self, reason: str) -> NoReturn:
-        """Give up, naming this step."""
+        """Give up, naming this value."""
         raise ExportError(f"to_onnx: cannot export {self.label}: {reason}")
 
 
@@ -119,39 +119,40 @@ def length_of(axis: int) -> Callable[[Value], int]:
     return lambda value: value.shape[axis]
 
 
-def align(traces: Sequence[Trace]) -> tuple[list[Step], dict[str, Step]]:
-    """The steps in order, and those that are outputs. All traces must have run the same ops."""
-    by_size: dict[Shape, Trace] = {}
-    for trace in traces:
-        _check_same_ops(by_size.setdefault(trace.size, trace), trace, f"the pass {_DETOUR}")
-    for trace in by_size.values():
-        sizes = (" x ".join(map(str, x.size)) for x in (traces[0], trace))
+def align(passes: Sequence[TracedPass]) -> tuple[list[Aligned], dict[str, Aligned]]:
+    """The values in order, and those that are outputs. All passes must have run the same ops."""
+    by_size: dict[Shape, TracedPass] = {}
+    for traced in passes:
+        _check_same_ops(by_size.setdefault(traced.size, traced), traced, f"the pass {_DETOUR}")
+    for traced in by_size.values():
+        sizes = (" x ".join(map(str, x.size)) for x in (passes[0], traced))
         _check_same_ops(
-            traces[0],
-            trace,
+            passes[0],
+            traced,
             f"batches of {' and '.join(sizes)} run different ops, or give results "
             "of different rank. Avoid loops over the batch, an `if` on the input or its length, "
             "and squeeze() without an axis",
         )
-    steps: dict[Value, Step] = {}
-    lengths: dict[Shape, tuple[Step, int]] = {}
-    for versions in zip(*(trace.values for trace in traces), strict=True):
+    by_value: dict[Value, Aligned] = {}
+    lengths: dict[Shape, tuple[Aligned, int]] = {}
+    for versions in zip(*(traced.values for traced in passes), strict=True):
         value = versions[0]
-        inputs, label = [steps[x] for x in value.inputs], traces[0].labels[value]
-        steps[value] = step = Step(versions, [x.size for x in traces], inputs, label, dict(lengths))
-        if step.has_free_size:  # a layer may round a length, so no formula of the input's gives it
-            lengths |= {step.lengths_of(axis): (step, axis) for axis in step.free_axes()}
+        inputs, label = [by_value[x] for x in value.inputs], passes[0].labels[value]
+        aligned = Aligned(versions, [x.size for x in passes], inputs, label, dict(lengths))
+        by_value[value] = aligned
+        if aligned.has_free_size:  # a layer may round a length, so the input's do not give it
+            lengths |= {aligned.lengths_of(axis): (aligned, axis) for axis in aligned.free_axes()}
         elif not lengths:
-            lengths[step.lengths_of(0)] = step, 0
-    return list(steps.values()), {name: steps[y] for name, y in traces[0].outputs.items()}
+            lengths[aligned.lengths_of(0)] = aligned, 0
+    return list(by_value.values()), {name: by_value[y] for name, y in passes[0].outputs.items()}
 
 
-def _check_same_ops(one: Trace, other: Trace, reason: str) -> None:
-    for trace in (one, other):
-        for value in trace.values:
+def _check_same_ops(one: TracedPass, other: TracedPass, reason: str) -> None:
+    for traced in (one, other):
+        for value in traced.values:
             if value.overwrites:
                 raise ExportError(
-                    f"to_onnx: cannot export {trace.labels[value]}: it was changed in place. "
+                    f"to_onnx: cannot export {traced.labels[value]}: it was changed in place. "
                     "Write y = y + z for y += z, and use minidl.where for y[...] = z"
                 )
     for a, b in itertools.zip_longest(_outline(one), _outline(other)):
@@ -159,14 +160,14 @@ def _check_same_ops(one: Trace, other: Trace, reason: str) -> None:
             raise ExportError(f"to_onnx: cannot export {(a or b)[0]}: {reason}")
 
 
-def _outline(trace: Trace) -> list[tuple[Any, ...]]:
-    """For each value and output: its label, then what must not differ between traces."""
-    place = {value: index for index, value in enumerate(trace.values)}
+def _outline(traced: TracedPass) -> list[tuple[Any, ...]]:
+    """For each value and output: its label, then what must not differ between passes."""
+    place = {value: index for index, value in enumerate(traced.values)}
     values = [
-        (trace.labels[x], _kind(x), x.name, x.dtype, len(x.shape), [place[y] for y in x.inputs])
-        for x in trace.values
+        (traced.labels[x], _kind(x), x.name, x.dtype, len(x.shape), [place[y] for y in x.inputs])
+        for x in traced.values
     ]
-    return [*values, *((f"the {name}", name, place[y]) for name, y in trace.outputs.items())]
+    return [*values, *((f"the {name}", name, place[y]) for name, y in traced.outputs.items())]
 
 
 def _kind(value: Value) -> type:
