@@ -41,24 +41,22 @@ class Augment:
                 raise ValueError(f"Augment: {name} must lie in [0, {bound}), got {value!r}")
 
     def __call__(self, x: Tensor) -> Tensor:
-        return self._sampled(x, *self._draw_sources(x))
+        return self._sampled(x, *self._draw_positions(x))
 
     def with_mask(self, x: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
         """The images and their masks, `(N, H, W)` or `(N, C, H, W)`. Labels are never blended."""
-        rows, columns = self._draw_sources(x)
+        rows, columns = self._draw_positions(x)
         if mask.ndim not in (3, 4) or (len(mask), *mask.shape[-2:]) != rows.shape:
             raise ValueError(f"Augment: masks of shape {mask.shape} do not fit images {x.shape}")
         planes = mask.data if mask.ndim == 4 else mask.data[:, None]
         moved = _sample_nearest(x.backend.xp, planes, rows, columns, self.mask_fill)
-        return self._sampled(x, rows, columns), Tensor.wrap(
-            moved if mask.ndim == 4 else moved[:, 0]
-        )
+        return self._sampled(x, rows, columns), Tensor.wrap(moved.reshape(mask.shape))
 
     def _sampled(self, x: Tensor, rows: Any, columns: Any) -> Tensor:
         images = _jittered(x, self.jitter) if self.jitter else x
         return Tensor.wrap(_sample_bilinear(x.backend.xp, images.data, rows, columns, self.fill))
 
-    def _draw_sources(self, x: Tensor) -> tuple[Any, Any]:
+    def _draw_positions(self, x: Tensor) -> tuple[Any, Any]:
         """The row and the column, both `(N, H, W)`, that each pixel comes from."""
         if not isinstance(x, Tensor) or x.dtype.kind != "f":
             got = x.dtype if isinstance(x, Tensor) else type(x).__name__
@@ -73,12 +71,12 @@ class Augment:
         grid = np.ones((3, height * width), dtype)
         grid[:2] = np.indices((height, width)).reshape(2, -1) - centre[:, None]
         maps = self._draw_maps(count, centre).astype(dtype).reshape(2 * count, 3)
-        sources = x.backend.asarray(maps) @ x.backend.asarray(grid)  # (2 * N, H * W)
-        rows, columns = sources.reshape(2, count, height, width)
+        positions = x.backend.asarray(maps) @ x.backend.asarray(grid)  # (2 * N, H * W)
+        rows, columns = positions.reshape(2, count, height, width)
         return rows, columns
 
     def _draw_maps(self, count: int, centre: NDArray[Any]) -> NDArray[Any]:
-        """(2, N, 3): for each image, the weights that give a pixel's source row and column."""
+        """(2, N, 3): for each image, the weights that give the position that a pixel comes from."""
         noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (8, count))
         angle = np.radians(self.rotate * noise[0])
         zoom = 1 + self.scale * noise[1]
@@ -96,10 +94,8 @@ class Augment:
 
 
 def _jittered(x: Tensor, jitter: float) -> Tensor:
-    factors = np.random.default_rng(draw_seed()).uniform(
-        1 - jitter, 1 + jitter, (3, len(x), 1, 1, 1)
-    )
-    brightness, contrast, saturation = factors
+    draw = np.random.default_rng(draw_seed()).uniform
+    brightness, contrast, saturation = draw(1 - jitter, 1 + jitter, (3, len(x), 1, 1, 1))
     x = x.detach() * brightness
     grey = x.mean(1, keepdims=True)
     level = grey.mean((2, 3), keepdims=True)
@@ -107,11 +103,18 @@ def _jittered(x: Tensor, jitter: float) -> Tensor:
     return changed.clip(0, 1)
 
 
+def _framed(xp: Any, images: Any, fill: float) -> Any:
+    """(N, H + 3, W + 3, C). In this frame a clipped position has all four neighbours."""
+    count, channels, height, width = images.shape
+    framed = xp.full((count, height + 3, width + 3, channels), fill, images.dtype)
+    framed[:, 1:-2, 1:-2] = images.transpose(0, 2, 3, 1)
+    return framed
+
+
 def _sample_nearest(xp: Any, planes: Any, rows: Any, columns: Any, fill: int) -> Any:
     """`planes` (N, C, H, W) at the pixels nearest to the positions (N, H, W)."""
-    count, channels, height, width = planes.shape
-    framed = xp.full((count, height + 2, width + 2, channels), fill, planes.dtype)
-    framed[:, 1:-1, 1:-1] = planes.transpose(0, 2, 3, 1)
+    count, _, height, width = planes.shape
+    framed = _framed(xp, planes, fill)
     rows = xp.rint(xp.clip(rows, -1, height)).astype(np.int64) + 1
     columns = xp.rint(xp.clip(columns, -1, width)).astype(np.int64) + 1
     return framed[xp.arange(count)[:, None, None], rows, columns].transpose(0, 3, 1, 2)
@@ -120,11 +123,7 @@ def _sample_nearest(xp: Any, planes: Any, rows: Any, columns: Any, fill: int) ->
 def _sample_bilinear(xp: Any, images: Any, rows: Any, columns: Any, fill: float) -> Any:
     """`images` (N, C, H, W) at the fractional positions (N, H, W), which are overwritten."""
     count, channels, height, width = images.shape
-
-    # In a frame of `fill`, every clipped position has four neighbours, so no mask is needed.
-    framed = xp.full((count, height + 3, width + 3, channels), fill, images.dtype)
-    framed[:, 1:-2, 1:-2] = images.transpose(0, 2, 3, 1)
-    pixels = framed.reshape(-1, channels)
+    pixels = _framed(xp, images, fill).reshape(-1, channels)
     line = width + 3
 
     top = xp.floor(xp.clip(rows, -1, height, out=rows))

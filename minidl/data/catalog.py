@@ -1,4 +1,4 @@
-"""The data sets that are known by name: where they are published, and what they must hold."""
+"""The data sets that are known by name: their mirrors and checksums, and their download."""
 
 import gzip
 import hashlib
@@ -10,7 +10,11 @@ from pathlib import Path
 from typing import NamedTuple
 
 from minidl._support.files import atomic_write
-from minidl.data.files import CHUNK_BYTES, GZIP_MAGIC
+from minidl.data.files import CHUNK_BYTES
+
+TIMEOUT_SECONDS = 20.0  # of silence from a server
+PAUSES_SECONDS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6)  # one before each round over the mirrors
+MAX_FILE_BYTES = 192 * 1024**2  # the largest published file, CIFAR-10's, has 170 MB
 
 DIGITS = tuple("0123456789")
 FILES = (
@@ -53,16 +57,8 @@ CATALOG = {
     ),
     "fashion": Published(
         class_names=(
-            "T-shirt/top",
-            "Trouser",
-            "Pullover",
-            "Dress",
-            "Coat",
-            "Sandal",
-            "Shirt",
-            "Sneaker",
-            "Bag",
-            "Ankle boot",
+            *("T-shirt/top", "Trouser", "Pullover", "Dress", "Coat"),
+            *("Sandal", "Shirt", "Sneaker", "Bag", "Ankle boot"),
         ),
         mirrors=(
             "https://storage.googleapis.com/tensorflow/tf-keras-datasets/",
@@ -92,30 +88,12 @@ CATALOG = {
         ),
     ),
     "cifar10": Published(
-        class_names=(
-            *[
-                "airplane",
-                "automobile",
-                "bird",
-                "cat",
-                "deer",
-                "dog",
-                "frog",
-                "horse",
-                "ship",
-                "truck",
-            ],
-        ),
+        class_names=(),  # the archive lists them
         mirrors=("https://www.cs.toronto.edu/~kriz/",),
         packed_sums=("c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd",),
         files=("cifar-10-binary.tar.gz",),
     ),
 }
-
-
-TIMEOUT_SECONDS = 20.0  # of silence from a server
-PAUSES_SECONDS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6)  # one before each round over the mirrors
-MAX_FILE_BYTES = 192 * 1024**2  # the largest published file, CIFAR-10's, has 170 MB
 
 
 def cache_folder() -> Path:
@@ -132,48 +110,40 @@ def fetch(name: str) -> list[Path]:
 
     Processes can share the cache without a lock: each renames a whole, verified file into place.
     """
+    return [_fetch_file(name, index) for index in range(len(CATALOG[name].files))]
+
+
+def _fetch_file(name: str, index: int) -> Path:
     published = CATALOG[name]
-    mirrors = os.environ.get("MINIDL_MIRROR", "").replace(",", " ").split() or published.mirrors
-    bases = [mirror.replace("{name}", name).rstrip("/") for mirror in mirrors]
-    folder = cache_folder() / name
-    paths = []
-    for index, file in enumerate(published.files):
-        sums = {published.packed_sums[index], *published.unpacked_sums[index : index + 1]}
-        path = _find_cached(folder / file, sums)
-        if path is None:
-            path = folder / file
-            folder.mkdir(parents=True, exist_ok=True)
-            try:
-                content = _download([f"{base}/{file}" for base in bases], sums)
-            except ConnectionError as error:
-                damaged = f"{path} does not match its checksum.\n" if path.exists() else ""
-                raise ConnectionError(
-                    f"cannot download {name}:\n{error}\n{damaged}"
-                    f"To work offline, put these files in {folder}:\n"
-                    f"  {', '.join(published.files)}\n"
-                    'Or set MINIDL_MIRROR to a server that has them, or use the data "sample"'
-                ) from None
-            with atomic_write(path) as cached:
-                cached.write(content)
-        paths.append(path)
-    return paths
-
-
-def _find_cached(packed: Path, sums: set[str]) -> Path | None:
-    for path in (packed.with_suffix(""), packed):  # some browsers unpack what they download
-        if path.is_file():
-            with path.open("rb") as file:
+    path = cache_folder() / name / published.files[index]
+    sums = {published.packed_sums[index], *published.unpacked_sums[index : index + 1]}
+    for cached in (path.with_suffix(""), path):  # some browsers unpack what they download
+        if cached.is_file():
+            with cached.open("rb") as file:
                 if _is_genuine(file.read(MAX_FILE_BYTES), sums):
-                    return path
-    return None
+                    return cached
+
+    mirrors = os.environ.get("MINIDL_MIRROR", "").replace(",", " ").split() or published.mirrors
+    urls = [f"{mirror.replace('{name}', name).rstrip('/')}/{path.name}" for mirror in mirrors]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    try:
+        content = _download(urls, sums)
+    except ConnectionError as error:
+        damaged = f"{path} does not match its checksum.\n" if path.exists() else ""
+        raise ConnectionError(
+            f"cannot download {name}:\n{error}\n{damaged}"
+            f"To work offline, put these files in {path.parent}:\n  {', '.join(published.files)}\n"
+            'Or set MINIDL_MIRROR to a server that has them, or use the data "sample"'
+        ) from None
+    with atomic_write(path) as target:
+        target.write(content)
+    return path
 
 
 def _is_genuine(content: bytes, sums: set[str]) -> bool:
     """Whether `content`, as it is or unpacked, has one of the SHA-256 sums."""
     if hashlib.sha256(content).hexdigest() in sums:
         return True
-    if not content.startswith(GZIP_MAGIC):
-        return False
     digest = hashlib.sha256()
     try:
         with gzip.GzipFile(fileobj=io.BytesIO(content)) as stream:

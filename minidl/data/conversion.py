@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.data.dataset import Dataset, LazyArray
-from minidl.data.layout import Options, Part
+from minidl.data.layout import Options, Parts, Samples
 
 MAX_LABEL = 99_999  # a model has one output per class, so an id taken for a label would be ruinous
 _ALPHANUMERIC = string.digits + string.ascii_uppercase
@@ -27,29 +27,30 @@ EMNIST_CLASSES = {
 }
 
 
-def to_datasets(parts: Sequence[Part], options: Options) -> list[Dataset]:
+def to_datasets(parts: Parts, options: Options) -> dict[str, Dataset]:
     """The parts, the training part first, as Datasets that agree on size, scale and classes."""
-    train, names = parts[0], parts[0].class_names
+    first, train = next(iter(parts.items()))
+    names = train.class_names
     if train.labels is not None and train.labels.dtype.kind in "US":
-        names = sorted(set(map(_composed, np.unique(train.labels).astype(str))), key=_natural_order)
-    scale = _scale(parts, options)
+        names = sorted(set(map(composed, np.unique(train.labels).astype(str))), key=_natural_order)
+    scale = _scale(list(parts.values()), options)
     is_class = train.labels is None or _are_classes(train.labels)
-    datasets = []
-    for part in parts:
-        images = part.images
+    datasets = {}
+    for part, samples in parts.items():
+        images = samples.images
         if isinstance(images, np.ndarray):
-            images = _as_bytes(_as_pictures(part.origin, images, options), scale)
-        labels = None if part.labels is None else _as_labels(part, names, is_class)
-        datasets.append(_to_dataset(part, images, labels, names))
-        if datasets[-1].input_shape != datasets[0].input_shape:
+            images = _as_bytes(_as_images(samples.origin, images, options), scale)
+        labels = None if samples.labels is None else _as_labels(samples, names, is_class)
+        datasets[part] = _to_dataset(samples, images, labels, names)
+        if (shape := datasets[part].input_shape) != datasets[first].input_shape:
             raise ValueError(
-                f"{part.origin}: the test images are {datasets[-1].input_shape} (channels, height, "
-                f"width), but the training images in {train.origin} are {datasets[0].input_shape}"
+                f"{samples.origin}: the {part} images are {shape} (channels, height, width), but "
+                f"the training images in {train.origin} are {datasets[first].input_shape}"
             )
     return datasets
 
 
-def _composed(name: str) -> str:
+def composed(name: str) -> str:
     """macOS stores an accent apart from its letter."""
     return unicodedata.normalize("NFC", str(name))
 
@@ -60,25 +61,23 @@ def _natural_order(name: str) -> list[Any]:
     return [[int(piece) if i % 2 else piece for i, piece in enumerate(pieces)], name]
 
 
-def _to_dataset(part: Part, images: Any, labels: Any, names: Sequence[str] | None) -> Dataset:
+def _to_dataset(samples: Samples, images: Any, labels: Any, names: Sequence[str] | None) -> Dataset:
     if labels is not None and len(labels) != len(images):
-        raise ValueError(f"{part.origin}: has {len(images):,} images but {len(labels):,} labels")
+        raise ValueError(f"{samples.origin}: has {len(images):,} images but {len(labels):,} labels")
 
-    emnist = re.match(rf"emnist[-_ ]({'|'.join(EMNIST_CLASSES)})", part.origin.name.lower())
-    if (
-        emnist and part.files is None
-    ):  # its images are stored transposed, and its letters count from 1
+    emnist = re.match(rf"emnist[-_ ]({'|'.join(EMNIST_CLASSES)})", samples.origin.name.lower())
+    if emnist and samples.files is None:  # its images are transposed, and its letters count from 1
         images = images.swapaxes(1, 2)
         names = list(EMNIST_CLASSES[emnist[1]])
         if labels is not None:
             labels = labels - (emnist[1] == "letters")
             if labels.min() < 0 or labels.max() >= len(names):
-                raise ValueError(f"{part.origin}: the labels do not fit EMNIST {emnist[1]}")
+                raise ValueError(f"{samples.origin}: the labels do not fit EMNIST {emnist[1]}")
     images = images if isinstance(images, LazyArray) else np.ascontiguousarray(images)
-    return Dataset(images, labels, names, files=part.files)
+    return Dataset(images, labels, names, files=samples.files)
 
 
-def _as_pictures(origin: Path, images: NDArray[Any], options: Options) -> NDArray[Any]:
+def _as_images(origin: Path, images: NDArray[Any], options: Options) -> NDArray[Any]:
     """(N, H, W) or (N, H, W, C), from those, from (N, C, H, W) or from rows of pixels."""
     if images.size == 0 or not 2 <= images.ndim <= 4:
         raise ValueError(f"{origin}: expected images, got an array of shape {images.shape}")
@@ -117,17 +116,17 @@ def _channel_order(planes: NDArray[Any], side_by_side: NDArray[Any], options: Op
     return order
 
 
-def _scale(parts: Sequence[Part], options: Options) -> tuple[float, float]:
+def _scale(parts: Sequence[Samples], options: Options) -> tuple[float, float]:
     """Black and white, for all the parts alike. Image files are scaled as they are decoded."""
-    stored = [part for part in parts if part.files is None and part.images.size]
-    for part in stored:
-        if part.images.dtype.kind not in "biuf":
-            raise ValueError(f"{part.origin}: pixels must be numbers, got {part.images.dtype}")
+    stored = [x for x in parts if x.files is None and x.images.size]
+    for origin, images, *_ in stored:
+        if images.dtype.kind not in "biuf":
+            raise ValueError(f"{origin}: pixels must be numbers, got {images.dtype}")
     if not stored:
         return 0, 255
-    extremes = np.array([[part.images.min(), part.images.max()] for part in stored], np.float64)
-    low, high = extremes[:, 0].min(), extremes[:, 1].max()
-    is_fraction = high <= 1 and any(part.images.dtype.kind in "bf" for part in stored)
+    extremes = np.array([[x.images.min(), x.images.max()] for x in stored], np.float64)
+    low, high = extremes.min(), extremes.max()
+    is_fraction = high <= 1 and any(x.images.dtype.kind in "bf" for x in stored)
     usual = (0, 255) if not is_fraction else (-1, 1) if low < 0 else (0, 1)
     black, white = options.pixel_range or usual
     if not black <= low <= high <= white:
@@ -160,9 +159,9 @@ def _is_one_hot(labels: NDArray[Any]) -> bool:
     return bool(np.isin(labels, (0, 1)).all() and (labels.sum(axis=1) == 1).all())
 
 
-def _as_labels(part: Part, names: Sequence[str] | None, is_class: bool) -> Any:
+def _as_labels(samples: Samples, names: Sequence[str] | None, is_class: bool) -> Any:
     """int64 `(N,)` or `(N, H, W)` for classes, and otherwise float32 `(N, targets)`."""
-    origin, labels = part.origin, part.labels
+    origin, labels = samples.origin, samples.labels
     if isinstance(labels, LazyArray):
         return labels
     if labels.ndim == 0:
@@ -178,11 +177,11 @@ def _as_labels(part: Part, names: Sequence[str] | None, is_class: bool) -> Any:
     if labels.ndim not in (1, 3):
         raise ValueError(f"{origin}: expected one label per image, got the shape {labels.shape}")
 
-    if labels.dtype.kind not in "biuf" or (names is not None and part.class_names is None):
+    if labels.dtype.kind not in "biuf" or (names is not None and samples.class_names is None):
         numbers = {name: number for number, name in enumerate(names or [])}
         texts, places = np.unique(labels.astype(str), return_inverse=True)
         try:
-            return np.array([numbers[_composed(text)] for text in texts], np.int64)[places]
+            return np.array([numbers[composed(text)] for text in texts], np.int64)[places]
         except KeyError as error:
             raise ValueError(f"{origin}: the class {error} is not in the training part") from None
 

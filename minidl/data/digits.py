@@ -10,19 +10,72 @@ from numpy.typing import NDArray
 from minidl.data.catalog import DIGITS
 from minidl.data.dataset import Dataset
 from minidl.data.files import size_limit
-from minidl.data.images import flatten, open_picture, pillow, visible_grey
+from minidl.data.images import flatten, open_upright, pillow, visible_grey
 
-WORKING_SIDE = 256  # larger pictures are shrunk to this
+__all__ = ["looks_like_digits", "read_digit"]
+
+BOX = 20 / 28  # MNIST fits each digit into a box of 20 pixels, on a field of 28
+STROKE = 0.1  # of the box. MNIST's are a little wider, but that would close loops
+STROKE_SIDE = 100  # the size at which strokes are widened
+WORKING_SIDE = 256  # larger images are shrunk to this
 PATCH_SIDE = 50  # on a grid this coarse, ink in neighbouring cells is one patch
 MIN_CONTRAST = 10  # grey levels between ink and paper
 
 Plane = NDArray[Any]  # (H, W)
 
 
-def find_ink(grey: Plane) -> Plane:
+def read_digit(path: str | os.PathLike[str], size: tuple[int, int] = (28, 28)) -> NDArray[np.uint8]:
+    """The digit in an image file as uint8 `size`: light on black, cropped and centred like MNIST's.
+
+    The ink may be darker or lighter than the paper. A blank image is a ValueError.
+    """
+    grey = _read_grey(Path(path))
+    ink = _find_ink(grey)
+    if not ink.any():
+        raise ValueError(f"{path}: found no digit, the image looks blank")
+    if max(grey.shape) > WORKING_SIDE:  # look again, closer, at where the ink was
+        closer = _find_ink(grey[_surroundings(ink, grey.shape[0] / ink.shape[0])])
+        ink = closer if closer.any() else ink
+    return _centred(_thickened(ink[_bounds(ink)]), size)
+
+
+def looks_like_digits(dataset: Dataset) -> bool:
+    """Whether these are ten classes of digits, framed as `read_digit` frames them."""
+    if dataset.images.dtype != np.uint8 or dataset.input_shape[0] != 1 or dataset.labels is None:
+        return False
+    if dataset.labels.dtype.kind != "i" or dataset.num_classes != 10:
+        return False
+    if dataset.class_names not in (None, DIGITS):
+        return False
+    images = dataset.images[:500]
+    planes = [image.reshape(images.shape[1:3]) for image in images if image.max() > 127]
+    if not planes:
+        return False
+    size = np.array(images.shape[1:3])
+    extent = np.median([max(plane[_bounds(plane > 63)].shape / size) for plane in planes])
+    drift = np.median([max(abs(_centre_of_mass(plane) / size - 0.5)) for plane in planes])
+    return bool(abs(extent - BOX) < 0.08 and drift < 0.05)
+
+
+def _read_grey(path: Path) -> Plane:
+    """Grey levels around 0, so that the negative of an image is exactly `-grey`."""
+    image = open_upright(path, size_limit())
+    if image.mode.endswith("A"):
+        visible = visible_grey(image)
+        if visible.size and np.ptp(visible) > 127:  # ink on opaque paper: extend the paper
+            image = flatten(image, int(np.median(visible)))
+        else:  # ink alone
+            image = flatten(image, 0 if visible.size and visible.mean() > 127.5 else 255)
+    channels = np.atleast_3d(image)
+    grey: Plane = channels.sum(axis=2, dtype=np.float32) - 127.5 * channels.shape[2]
+    grey /= channels.shape[2]
+    return grey
+
+
+def _find_ink(grey: Plane) -> Plane:
     """How much ink covers each pixel, from 0 to 1, at no more than the working size."""
     if max(grey.shape) > WORKING_SIDE:
-        grey = scaled(grey, WORKING_SIDE / max(grey.shape))
+        grey = _scaled(grey, WORKING_SIDE / max(grey.shape))
     ink = _ink_on_canvas(grey)
     grain = 0.0  # the noise of paper and camera
     if ink is None:
@@ -57,7 +110,7 @@ def _ink_in_photograph(grey: Plane) -> Plane:
     relief = grey - _lighting(grey)
 
     # Strokes stand out from their surroundings on one side. The edge of a shadow does on both.
-    blurred = _resized(scaled(relief, 4 / max(grey.shape)), grey.shape)
+    blurred = _resized(_scaled(relief, 4 / max(grey.shape)), grey.shape)
     ink: Plane = relief * np.sign(np.sum((relief - blurred) ** 3))
 
     # Shadows and table edges reach the border. So may a stroke, but that is narrow, and hangs
@@ -69,13 +122,13 @@ def _ink_in_photograph(grey: Plane) -> Plane:
         return np.asarray(narrow if narrow.max() > 0.4 * ink.max() else ink)
     patches = _patches(narrow > 0.35 * narrow.max())
     is_digit = np.isin(patches, patches[(enclosed > 0.6 * enclosed.max()) & (patches > 0)])
-    return np.where(dilated(is_digit, 1), narrow, enclosed)
+    return np.where(_dilated(is_digit, 1), narrow, enclosed)
 
 
 def _broad_parts(plane: Plane) -> Plane:
-    """What is left without all that is narrower than a third of the picture."""
+    """What is left without all that is narrower than a third of the image."""
     radius = max(plane.shape) // 6 + 1
-    return dilated(-dilated(-plane, radius), radius)
+    return _dilated(-_dilated(-plane, radius), radius)
 
 
 def _lighting(grey: Plane) -> Plane:
@@ -118,96 +171,14 @@ def _patches(is_ink: Plane) -> Plane:
     coarse = np.zeros((rows.max() + 1, columns.max() + 1), bool)
     coarse[rows[is_ink], columns[is_ink]] = True
     numbers = np.arange(1, coarse.size + 1).reshape(coarse.shape) * coarse
-    while not np.array_equal(spread := dilated(numbers, 1) * coarse, numbers):
+    while not np.array_equal(spread := _dilated(numbers, 1) * coarse, numbers):
         numbers = np.append(0, spread)[spread]  # each number is a cell's, which may know a larger
     return np.asarray(numbers[rows, columns] * is_ink)
 
 
-def _edges(plane: Plane) -> list[Plane]:
-    return [plane[0], plane[-1], plane[:, 0], plane[:, -1]]
-
-
-def scaled(plane: Plane, factor: float) -> Plane:
-    return _resized(plane, tuple(max(round(side * factor), 1) for side in plane.shape))
-
-
-def _resized(plane: Plane, shape: tuple[int, ...]) -> Plane:
-    """Averages when it shrinks, and interpolates when it enlarges."""
-    filters = pillow().Resampling
-    method = filters.HAMMING if max(shape) < max(plane.shape) else filters.BILINEAR
-    return np.array(pillow().fromarray(np.asarray(plane, np.float32)).resize(shape[::-1], method))
-
-
-def dilated(plane: Plane, radius: int) -> Plane:
-    """The largest value within `radius` rows and columns of each pixel."""
-    for _ in range(2):
-        plane, reach = plane.T.copy(), 0
-        while step := min(reach + 1, radius - reach):  # the reach doubles in each round
-            before = plane.copy()
-            np.maximum(plane[step:], before[:-step], out=plane[step:])
-            np.maximum(plane[:-step], before[step:], out=plane[:-step])
-            reach += step
-    return plane
-
-
-__all__ = ["looks_like_digits", "read_digit"]
-
-BOX = 20 / 28  # MNIST fits each digit into a box of 20 pixels, on a field of 28
-STROKE = 0.1  # of the box. MNIST's are a little wider, but that would close loops
-STROKE_SIDE = 100  # the size at which strokes are widened
-
-
-def read_digit(path: str | os.PathLike[str], size: tuple[int, int] = (28, 28)) -> NDArray[np.uint8]:
-    """The digit in an image file as uint8 `size`: light on black, cropped and centred like MNIST's.
-
-    The ink may be darker or lighter than the paper. A blank image is a ValueError.
-    """
-    grey = _read_grey(Path(path))
-    ink = find_ink(grey)
-    if not ink.any():
-        raise ValueError(f"{path}: found no digit, the image looks blank")
-    if max(grey.shape) > WORKING_SIDE:  # look again, closer, at where the ink was
-        closer = find_ink(grey[_surroundings(ink, grey.shape[0] / ink.shape[0])])
-        ink = closer if closer.any() else ink
-    return _centred(_thickened(ink[_bounds(ink)]), size)
-
-
-def looks_like_digits(dataset: Dataset) -> bool:
-    """Whether these are ten classes of digits, framed as `read_digit` frames them."""
-    if dataset.images.dtype != np.uint8 or dataset.input_shape[0] != 1 or dataset.labels is None:
-        return False
-    if dataset.labels.dtype.kind != "i" or dataset.num_classes != 10:
-        return False
-    if dataset.class_names not in (None, DIGITS):
-        return False
-    images = dataset.images[:500]
-    planes = [image.reshape(images.shape[1:3]) for image in images if image.max() > 127]
-    if not planes:
-        return False
-    size = np.array(images.shape[1:3])
-    extent = np.median([max(plane[_bounds(plane > 63)].shape / size) for plane in planes])
-    drift = np.median([max(abs(_centre_of_mass(plane) / size - 0.5)) for plane in planes])
-    return bool(abs(extent - BOX) < 0.08 and drift < 0.05)
-
-
-def _read_grey(path: Path) -> Plane:
-    """Grey levels around 0, so that the negative of a picture is exactly `-grey`."""
-    picture = open_picture(path, size_limit())
-    if picture.mode.endswith("A"):
-        visible = visible_grey(picture)
-        if visible.size and np.ptp(visible) > 127:  # ink on opaque paper: extend the paper
-            picture = flatten(picture, int(np.median(visible)))
-        else:  # ink alone
-            picture = flatten(picture, 0 if visible.size and visible.mean() > 127.5 else 255)
-    channels = np.atleast_3d(picture)
-    grey: Plane = channels.sum(axis=2, dtype=np.float32) - 127.5 * channels.shape[2]
-    grey /= channels.shape[2]
-    return grey
-
-
 def _thickened(ink: Plane) -> Plane:
     """A cropped digit, with strokes that will show at MNIST's size, and with its gaps open."""
-    small = np.pad(scaled(ink, STROKE_SIDE / max(ink.shape)), 1)
+    small = np.pad(_scaled(ink, STROKE_SIDE / max(ink.shape)), 1)
     outline = np.hypot(*np.gradient(small)).sum()
     stroke = 2 * small.sum() / outline  # a stroke's area is its width times half its outline
     if stroke > 0.7 * STROKE * STROKE_SIDE:
@@ -218,13 +189,13 @@ def _thickened(ink: Plane) -> Plane:
     small = np.pad((small / np.quantile(small[small > 0], 0.7)).clip(0, 1), radius)
     for step in range(radius):  # crosses and squares in turn make a round pen
         shifts = [np.roll(small, shift, axis) for shift in (-1, 1) for axis in (0, 1)]
-        small = dilated(small, 1) if step % 2 else np.max([small, *shifts], axis=0)
+        small = _dilated(small, 1) if step % 2 else np.max([small, *shifts], axis=0)
     return small[_bounds(small)]
 
 
 def _centred(ink: Plane, size: tuple[int, int]) -> NDArray[np.uint8]:
     """The digit in its box, with its centre of mass where MNIST has it."""
-    digit = scaled(ink, BOX * min(size[0] / ink.shape[0], size[1] / ink.shape[1]))
+    digit = _scaled(ink, BOX * min(size[0] / ink.shape[0], size[1] / ink.shape[1]))
     room = np.subtract(size, digit.shape)
     before = np.rint(np.divide(size, 2) - _centre_of_mass(digit)).astype(int).clip(0, room)
     field = np.pad(digit, np.stack([before, room - before], axis=1))
@@ -237,7 +208,7 @@ def _bounds(ink: Plane) -> tuple[slice, ...]:
 
 
 def _surroundings(ink: Plane, zoom: float) -> tuple[slice, ...]:
-    """The bounds of the ink with some paper around, in a picture `zoom` times as large."""
+    """The bounds of the ink with some paper around, in an image `zoom` times as large."""
     bounds = _bounds(ink)
     margin = 0.3 * max(ink[bounds].shape) + 2
     return tuple(
@@ -248,3 +219,30 @@ def _surroundings(ink: Plane, zoom: float) -> tuple[slice, ...]:
 
 def _centre_of_mass(ink: Plane) -> NDArray[Any]:
     return np.array([np.average(axis, weights=ink) for axis in np.indices(ink.shape)])
+
+
+def _edges(plane: Plane) -> list[Plane]:
+    return [plane[0], plane[-1], plane[:, 0], plane[:, -1]]
+
+
+def _scaled(plane: Plane, factor: float) -> Plane:
+    return _resized(plane, tuple(max(round(side * factor), 1) for side in plane.shape))
+
+
+def _resized(plane: Plane, shape: tuple[int, ...]) -> Plane:
+    """Averages when it shrinks, and interpolates when it enlarges."""
+    filters = pillow().Resampling
+    method = filters.HAMMING if max(shape) < max(plane.shape) else filters.BILINEAR
+    return np.array(pillow().fromarray(np.asarray(plane, np.float32)).resize(shape[::-1], method))
+
+
+def _dilated(plane: Plane, radius: int) -> Plane:
+    """The largest value within `radius` rows and columns of each pixel."""
+    for _ in range(2):
+        plane, reach = plane.T.copy(), 0
+        while step := min(reach + 1, radius - reach):  # the reach doubles in each round
+            before = plane.copy()
+            np.maximum(plane[step:], before[:-step], out=plane[step:])
+            np.maximum(plane[:-step], before[step:], out=plane[:-step])
+            reach += step
+    return plane

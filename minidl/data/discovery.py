@@ -1,15 +1,19 @@
-"""Asks each layout what it makes of a source, and takes the one reading that explains it."""
+"""Asks each layout what it makes of a source, and takes the one candidate that explains it."""
 
+import re
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import NamedTuple
 
-from minidl.data.files import NOT_DATA, Inventory, files_under, kind_of, unpack
+from minidl.data.conversion import to_datasets
+from minidl.data.dataset import Dataset
+from minidl.data.files import NOT_DATA, files_under, kind_of, unpack_tar, unpack_zip
 from minidl.data.formats import cifar, folders, idx, masks, npz, parquet, tables
-from minidl.data.layout import Options, Part, Reading, some
+from minidl.data.formats.table_parsing import read_pixel_table
+from minidl.data.layout import Candidate, Listing, Options, Parts, part_of, words_of
 
-Layout = Callable[[Inventory, Options], Reading | None]
+Found = tuple[str, dict[str, Dataset], list[str]]  # the layout, the parts, and the skipped files
+Layout = Callable[[Listing, Options], Candidate | None]
 
 # Data sets in a few large files. If several hold the same samples, the first is read.
 PACKED: dict[str, Layout] = {
@@ -18,28 +22,22 @@ PACKED: dict[str, Layout] = {
     "npy": npz.find_arrays,
     "cifar": cifar.find,
     "parquet": parquet.find,
-    "pixel-table": tables.find,
+    "pixel-table": tables.find_pixel_tables,
 }
 # Data sets of image files, from the most particular on
 OF_IMAGES: dict[str, Layout] = {
     "masks": masks.find,
-    "label-table": tables.find_label_table,
+    "label-table": tables.find_label_tables,
     "part-folders": folders.find_parts,
     "class-part-folders": folders.find_parts_in_classes,
     "class-folders": folders.find_classes,
     "inner-folders": folders.find_inner_classes,
 }
 LAYOUTS = PACKED | OF_IMAGES
+# In the name of one of a data set's files, the words that say only what that file holds
+ROLE_WORDS = {"idx": r"images?|labels?|idx\d?|ubyte|gz", "npy": "|".join(npz.ROLES)}
 EXPECTED = "a folder of images, IDX, NumPy, CSV, CIFAR or Parquet files, or an archive of those"
 MOST_STRAYS, STRAY_SHARE = 10, 0.02  # so few images, such as a README's, are no part of the data
-
-
-class Found(NamedTuple):
-    """A source's parts, its layout, and the files that were passed over."""
-
-    layout: str
-    parts: dict[str, Part]
-    skipped: list[str]
 
 
 def read_source(path: Path, options: Options) -> Found:
@@ -47,7 +45,7 @@ def read_source(path: Path, options: Options) -> Found:
     if options.layout not in (None, *LAYOUTS):
         raise ValueError(f"load: layout is one of {', '.join(LAYOUTS)}, got {options.layout!r}")
     if path.is_dir():
-        return _read(Inventory(path, files_under(path)), options)
+        return _read(Listing(path, files_under(path)), options)
     kind = kind_of(path)
     if kind in ("zip", "tar"):
         return _read_archive(path, kind, options)
@@ -58,108 +56,124 @@ def read_source(path: Path, options: Options) -> Found:
     if kind == "unknown":
         raise ValueError(f"{path}: is in no known format. Expected {EXPECTED}")
     if kind == "text":
-        return Found("pixel-table", {"train": tables.read_table(path, options)}, [])
+        return "pixel-table", _converted({"train": read_pixel_table(path, options)}, options), []
     if kind == "npz":
-        return Found("npz", npz.read_npz(path, options.limit), [])
-    family = {"idx": idx.family_of, "npy": npz.family_of}.get(kind, lambda path: [path])
-    return _read(Inventory(path.parent, family(path)), options)
+        return "npz", _converted(npz.read_npz(path, options.limit), options), []
+    files = _named_alike(path, kind) if kind in ROLE_WORDS else [path]
+    return _read(Listing(path.parent, files), options)
+
+
+def _named_alike(path: Path, kind: str) -> list[Path]:
+    """A file of images or labels, with those beside it that belong to the same data set."""
+
+    def stem(file: Path) -> list[str]:
+        """`emnist-digits-test-images-idx3-ubyte (1).gz` gives `["emnist", "digits", "1"]`."""
+        words = [word for word in words_of(file.name) if not part_of(word)]
+        return [word for word in words if not re.fullmatch(ROLE_WORDS[kind], word)]
+
+    files = [x for x in sorted(path.parent.iterdir()) if stem(x) == stem(path) and x.is_file()]
+    if part_of(path.name) not in (None, "train"):
+        files = [other for other in files if part_of(other.name) == part_of(path.name)]
+    return [other for other in files if kind_of(other) == kind]
 
 
 def _read_archive(path: Path, kind: str, options: Options) -> Found:
     options.may_be_lazy = False
-    with tempfile.TemporaryDirectory(prefix="minidl-") as folder:
-        unpack(path, kind, Path(folder), options.limit)
+    with tempfile.TemporaryDirectory(prefix="minidl-") as temporary:
+        (folder := Path(temporary, path.name)).mkdir()
+        (unpack_zip if kind == "zip" else unpack_tar)(path, folder, options.limit)
         try:
-            found = read_source(Path(folder), options)
+            return read_source(folder, options)
         except ValueError as error:
-            raise ValueError(str(error).replace(folder, str(path))) from None
-    for split, part in found.parts.items():
-        found.parts[split] = part._replace(origin=path / part.origin.relative_to(folder))
-    return found
+            raise ValueError(str(error).replace(str(folder), str(path))) from None
 
 
-def _read(inventory: Inventory, options: Options) -> Found:
+def _read(listing: Listing, options: Options) -> Found:
     names = [options.layout] if options.layout else list(LAYOUTS)
-    readings = {name: x for name in names if (x := LAYOUTS[name](inventory, options))}
-    if not readings:
-        raise ValueError(_nothing_found(inventory, options))
+    candidates = {name: x for name in names if (x := LAYOUTS[name](listing, options))}
+    if not candidates:
+        raise ValueError(_nothing_found(listing, options))
     if options.layout:
-        name, parts = options.layout, readings[options.layout].read()
+        name, parts = options.layout, candidates[options.layout].read()
     else:
-        name, parts = _choose(inventory, readings)
-    if left_out := _left_out(inventory, readings[name]):
-        options.notes.append(f"images that were left out: {some(left_out)}")
-    used = set(readings[name].files)
-    if readings[name].summary == folders.NO_CLASSES:
-        for table in [x for x in inventory.files if x.suffix.lower() in (".csv", ".tsv")]:
+        name, parts = _choose(listing, candidates)
+    if left_out := _left_out(listing, candidates[name]):
+        options.notes.append(f"images that were left out: {listing.names(left_out)}")
+    if candidates[name].summary == folders.NO_CLASSES:
+        for table in [x for x in listing.files if x.suffix.lower() in (".csv", ".tsv")]:
             options.notes.append(f"{table.name} has no rows of an image's name and its label")
-    return Found(
-        name, parts, ["/".join(inventory.route(x)) for x in inventory.files if x not in used]
-    )
+    used = set(candidates[name].files)
+    skipped = [listing.name(path) for path in listing.files if path not in used]
+    return name, _converted(parts, options), skipped
 
 
-def _choose(inventory: Inventory, readings: dict[str, Reading]) -> tuple[str, dict[str, Part]]:
-    packed = _read_packed(
-        {name: x for name, x in readings.items() if name in PACKED}, len(readings)
-    )
-    images = len(inventory["image"]) + len(inventory["foreign"])
-    first = next((name for name in readings if name in OF_IMAGES), None)
+def _converted(parts: Parts, options: Options) -> dict[str, Dataset]:
+    """The training part, and the one that it is scored on."""
+    first, *held_out = (part for part in ("train", "test", "validation") if part in parts)
+    held_out.sort(key=lambda part: parts[part].labels is None)  # one that can be scored is first
+    for part in held_out[1:]:
+        options.notes.append(f"the {part} part, of {len(parts[part].images):,} images, is not used")
+    return to_datasets({part: parts[part] for part in [first, *held_out[:1]]}, options)
+
+
+def _choose(listing: Listing, candidates: dict[str, Candidate]) -> tuple[str, Parts]:
+    packed = _read_packed(candidates)
+    images = len(listing["image"]) + len(listing["foreign"])
+    first = next((name for name in candidates if name in OF_IMAGES), None)
     if packed:
-        samples = sum(len(part.images) for part in next(iter(packed.values())).values())
-        has_classes = first is not None and readings[first].summary != folders.NO_CLASSES
+        samples = sum(len(x.images) for x in next(iter(packed.values())).values())
+        has_classes = first is not None and candidates[first].summary != folders.NO_CLASSES
         if len(packed) == 1 and images <= (STRAY_SHARE if has_classes else 1) * samples:
             return packed.popitem()
-    elif first is not None and not readings[first].doubt:
-        left_out = set(_left_out(inventory, readings[first]))
-        loose = folders.loose_images(inventory) if first.endswith("folders") else []
-        beside = {"/".join(inventory.route(path)) for path in loose}
-        is_few = len(left_out - beside) <= min(MOST_STRAYS, STRAY_SHARE * images)
+    elif first is not None and not candidates[first].doubt:
+        left_out = set(_left_out(listing, candidates[first]))
+        loose = folders.loose_images(listing) if first.endswith("folders") else []
+        is_few = len(left_out - set(loose)) <= min(MOST_STRAYS, STRAY_SHARE * images)
         if is_few and len(left_out) <= min(MOST_STRAYS * 2, images / 2):
-            return first, readings[first].read()
+            return first, candidates[first].read()
 
     lines = []
-    for name in [name for name in readings if name in packed or name in OF_IMAGES]:
-        unread, reading = _left_out(inventory, readings[name]), readings[name]
-        remarks = [reading.summary, reading.doubt, unread and f"leaves out {some(unread, 3)}"]
-        lines.append(f'  layout="{name}": {"; ".join(str(x) for x in remarks if x)}')
-    if inventory["foreign"]:
-        lines.append(f"{inventory['foreign'][0]} {NOT_DATA['foreign']}")
+    for name in [name for name in candidates if name in packed or name in OF_IMAGES]:
+        remarks = [candidates[name].summary, candidates[name].doubt]
+        if unread := _left_out(listing, candidates[name]):
+            remarks.append(f"leaves out {listing.names(unread, 3)}")
+        lines.append(f'  layout="{name}": {"; ".join(filter(None, remarks))}')
+    if listing["foreign"]:
+        lines.append(f"{listing['foreign'][0]} {NOT_DATA['foreign']}")
     raise ValueError(
-        f"{inventory.root}: no single reading accounts for every image. Give the folder that you "
+        f"{listing.root}: no single reading accounts for every image. Give the folder that you "
         "mean, or choose with layout= (--layout):\n" + "\n".join(lines)
     )
 
 
-def _read_packed(readings: dict[str, Reading], rivals: int) -> dict[str, dict[str, Part]]:
+def _read_packed(candidates: dict[str, Candidate]) -> dict[str, Parts]:
     """Each that holds other samples than those before it. A table may turn out to be a log."""
-    found: dict[tuple[int, int], tuple[str, dict[str, Part]]] = {}
-    for name, reading in readings.items():
+    found: dict[tuple[int, int], tuple[str, Parts]] = {}
+    for name, candidate in [item for item in candidates.items() if item[0] in PACKED]:
         try:
-            parts = reading.read()
+            parts = candidate.read()
         except ValueError:
-            if not (found or (reading.doubt and rivals > 1)):
+            if not (found or (candidate.doubt and len(candidates) > 1)):
                 raise
         else:
             first = parts.get("train") or next(iter(parts.values()))
-            if not (found and reading.doubt):
+            if not (found and candidate.doubt):
                 found.setdefault((len(first.images), first.images[:1].size), (name, parts))
     return dict(found.values())
 
 
-def _left_out(inventory: Inventory, reading: Reading) -> list[str]:
-    used = set(reading.files)
-    images = [*inventory["image"], *inventory["foreign"]]
-    return ["/".join(inventory.route(path)) for path in images if path not in used]
+def _left_out(listing: Listing, candidate: Candidate) -> list[Path]:
+    return sorted({*listing["image"], *listing["foreign"]} - set(candidate.files))
 
 
-def _nothing_found(inventory: Inventory, options: Options) -> str:
+def _nothing_found(listing: Listing, options: Options) -> str:
     if options.layout:
-        return f'{inventory.root}: the layout "{options.layout}" does not fit these files'
+        return f'{listing.root}: the layout "{options.layout}" does not fit these files'
     for kind in ("lfs", "pickle", "foreign"):
-        if inventory[kind]:
-            return f"{inventory[kind][0]}: {NOT_DATA[kind]}"
-    if pages := [path for path in inventory["html"] if path.suffix not in (".html", ".htm")]:
+        if listing[kind]:
+            return f"{listing[kind][0]}: {NOT_DATA[kind]}"
+    if pages := [path for path in listing["html"] if path.suffix not in (".html", ".htm")]:
         return f"{pages[0]}: {NOT_DATA['html']}"
-    archives = inventory["zip"] + inventory["tar"]
+    archives = listing["zip"] + listing["tar"]
     hint = f". To read the archive, give {archives[0]}" if archives else ""
-    return f"{inventory.root}: found no data. Expected {EXPECTED}{hint}"
+    return f"{listing.root}: found no data. Expected {EXPECTED}{hint}"

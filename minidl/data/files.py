@@ -1,4 +1,4 @@
-"""Opens data files, gzipped or not, and holds them to the size limit."""
+"""Finds, recognises and unpacks data files, and holds them to the size limit."""
 
 import gzip
 import os
@@ -7,7 +7,6 @@ import shutil
 import tarfile
 import zipfile
 import zlib
-from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from io import BufferedIOBase
@@ -15,7 +14,32 @@ from pathlib import Path
 
 DEFAULT_MAX_BYTES = 2 * 1024**3
 CHUNK_BYTES = 1 << 18
-GZIP_MAGIC = b"\x1f\x8b"
+
+IMAGE_SUFFIXES = {".png", ".jpg", ".jpeg", ".bmp", ".gif", ".tif", ".tiff", ".webp"}
+IMAGE_SUFFIXES |= {".pgm", ".ppm", ".avif"}
+# Images too, which must not vanish without a word just because Pillow does not read them
+FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw", ".dcm"}
+_STARTS = {
+    "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
+    "npy": rb"\x93NUMPY",
+    "parquet": rb"PAR1",
+    "tar": rb"(?s).{257}ustar",
+    "lfs": rb"version https://git-lfs",
+    "html": rb"(?i)\s*<(!doctype html|html|head)",
+    "image": rb"\x89PNG|\xff\xd8\xff",
+}
+_CIFAR_NAMES = r"(data_batch_\d+|test_batch|train|test)\.bin"  # its files have no header
+# For each kind that holds no data, what to tell the user
+NOT_DATA = {
+    "lfs": "is a Git LFS pointer, and not the file itself. Run `git lfs pull`",
+    "html": "is a web page, with no rows of pixels or other data. Its download has failed",
+    "pickle": (
+        "is a pickle, which is never loaded because it can run code. For CIFAR, take the binary "
+        'version, such as cifar-10-binary.tar.gz, or the name "cifar10"'
+    ),
+    "empty": "the file is empty",
+    "foreign": "is an image in a format that Pillow does not read. Convert it to JPEG or PNG",
+}
 
 
 def size_limit(max_bytes: int | None = None) -> int:
@@ -43,24 +67,28 @@ def check_size(origin: object, size: int, limit: int) -> None:
 def open_unpacked(path: Path) -> Iterator[BufferedIOBase]:
     """Open a file for reading. Its first bytes, not its name, say whether it is gzipped."""
     with path.open("rb") as file:
-        if not file.peek(2).startswith(GZIP_MAGIC):
+        if not file.peek(2).startswith(b"\x1f\x8b"):
             yield file
             return
-        try:
-            with gzip.GzipFile(fileobj=file) as unpacked:
-                yield unpacked
-        except (EOFError, zlib.error, gzip.BadGzipFile) as error:
-            raise ValueError(f"{path}: the gzip data is damaged or cut short ({error})") from error
+        with _naming_damage(path, "gzip data"), gzip.GzipFile(fileobj=file) as unpacked:
+            yield unpacked
 
 
-def unpacked_chunks(path: Path, limit: int) -> Iterator[bytes]:
-    """The file's content, piece by piece, up to the size limit."""
-    size = 0
+@contextmanager
+def _naming_damage(path: Path, what: str) -> Iterator[None]:
+    try:
+        yield
+    except (EOFError, zlib.error, gzip.BadGzipFile, zipfile.BadZipFile, tarfile.TarError) as error:
+        raise ValueError(f"{path}: the {what} is damaged or cut short ({error})") from error
+
+
+def read_unpacked(path: Path, limit: int) -> bytes:
+    """The file's content, if that is within the size limit."""
     with open_unpacked(path) as stream:
-        while chunk := stream.read(CHUNK_BYTES):
-            size += len(chunk)
-            check_size(path, size, limit)
-            yield chunk
+        while stream.read(CHUNK_BYTES):  # a dry run: gzip does not state the size it unpacks to
+            check_size(path, stream.tell(), limit)
+        stream.seek(0)
+        return stream.read()
 
 
 def read_head(path: Path, size: int) -> bytes:
@@ -69,50 +97,13 @@ def read_head(path: Path, size: int) -> bytes:
         return stream.read(size)
 
 
-IMAGE_SUFFIXES = {
-    ".png",
-    ".jpg",
-    ".jpeg",
-    ".bmp",
-    ".gif",
-    ".tif",
-    ".tiff",
-    ".webp",
-    ".pgm",
-    ".ppm",
-    ".avif",
-}
-# Images too, which must not vanish without a word just because Pillow does not read them
-FOREIGN_SUFFIXES = {".heic", ".heif", ".jxl", ".jp2", ".dng", ".cr2", ".nef", ".arw", ".dcm"}
-_STARTS = {
-    "idx": rb"\0\0[\x08\x09\x0b-\x0e][\x01-\x04]",
-    "npy": rb"\x93NUMPY",
-    "parquet": rb"PAR1",
-    "tar": rb"(?s).{257}ustar",
-    "lfs": rb"version https://git-lfs",
-    "html": rb"(?i)\s*<(!doctype html|html|head)",
-    "image": rb"\x89PNG|\xff\xd8\xff",
-}
-# For each kind that holds no data, what to tell the user
-NOT_DATA = {
-    "lfs": "is a Git LFS pointer, and not the file itself. Run `git lfs pull`",
-    "html": "is a web page, with no rows of pixels or other data. Its download has failed",
-    "pickle": (
-        "is a pickle, which is never loaded because it can run code. For CIFAR, take the binary "
-        'version, such as cifar-10-binary.tar.gz, or the name "cifar10"'
-    ),
-    "empty": "the file is empty",
-    "foreign": "is an image in a format that Pillow does not read. Convert it to JPEG or PNG",
-}
-
-
 def kind_of(path: Path, by_name: bool = True) -> str:
     """idx, npy, npz, cifar, parquet, tar, zip, image, text, unknown, or a key of NOT_DATA."""
     head, suffix = read_head(path, 512), path.suffix.lower()
     kind = next((kind for kind, start in _STARTS.items() if re.match(start, head)), None)
     if kind == "image" or (by_name and suffix in IMAGE_SUFFIXES):  # which may be damaged
         return "image"
-    if kind in (None, "idx") and _is_cifar(path):
+    if kind in (None, "idx") and re.fullmatch(_CIFAR_NAMES, path.name):
         return "cifar"
     if kind is not None:
         return kind
@@ -127,11 +118,6 @@ def kind_of(path: Path, by_name: bool = True) -> str:
         return "empty"
     has_bom = head.startswith((b"\xff\xfe", b"\xfe\xff", b"\0\0\xfe\xff"))
     return "unknown" if re.search(rb"[\x01-\x08]|\0{4}", head) and not has_bom else "text"
-
-
-def _is_cifar(path: Path) -> bool:
-    """Its files have no header, so only their names tell."""
-    return bool(re.fullmatch(r"(data_batch_\d+|test_batch|train|test)\.bin", path.name))
 
 
 def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[Path]:
@@ -149,47 +135,33 @@ def files_under(folder: Path, ancestors: frozenset[Path] = frozenset()) -> list[
     return files
 
 
-class Inventory:
-    """The `files` under `root`. `inventory["image"]` lists those of one kind."""
-
-    def __init__(self, root: Path, files: list[Path]) -> None:
-        self.root, self.files = root, files
-        self._kinds: dict[str, list[Path]] = defaultdict(list)
-        for path in files:
-            self._kinds[kind_of(path)].append(path)
-
-    def __getitem__(self, kind: str) -> list[Path]:
-        return self._kinds[kind]
-
-    def route(self, path: Path) -> tuple[str, ...]:
-        """The names from the root down to `path`, its own included."""
-        return path.parts[len(self.root.parts) :]
-
-
 @contextmanager
 def open_zip(path: Path, limit: int) -> Iterator[zipfile.ZipFile]:
     """Open an archive. zipfile never unpacks more than the sizes that are checked here."""
     try:
-        with zipfile.ZipFile(path) as archive:
+        with _naming_damage(path, "archive"), zipfile.ZipFile(path) as archive:
             check_size(path, sum(member.file_size for member in archive.infolist()), limit)
             yield archive
-    except (zipfile.BadZipFile, zlib.error, EOFError) as error:
-        raise ValueError(f"{path}: the archive is damaged or cut short ({error})") from error
     except RuntimeError as error:  # a password, or an unknown compression method
         raise ValueError(f"{path}: cannot unpack the archive ({error})") from error
 
 
-def unpack(path: Path, kind: str, folder: Path, limit: int) -> None:
-    """Write the plain files of a "zip" or "tar" archive into `folder`, and nowhere else."""
-    if kind == "zip":
-        with open_zip(path, limit) as archive:
-            for member in archive.infolist():
-                member.filename = _name_of(member)
-                archive.extract(member, folder)
-        return
+def unpack_zip(path: Path, folder: Path, limit: int) -> None:
+    """Write the files of a zip archive into `folder`, and nowhere else."""
+    with open_zip(path, limit) as archive:
+        for member in archive.infolist():
+            if not member.flag_bits & 0x800:  # macOS writes UTF-8 without this flag for it
+                with suppress(UnicodeError):
+                    member.filename = member.filename.encode("cp437").decode()
+            member.filename = member.filename.replace("\\", "/")  # as some Windows tools write
+            archive.extract(member, folder)
+
+
+def unpack_tar(path: Path, folder: Path, limit: int) -> None:
+    """Write the plain files of a tar archive into `folder`, and nowhere else."""
     size = 0
-    try:
-        with open_unpacked(path) as stream, tarfile.open(fileobj=stream, mode="r|") as tar:
+    with _naming_damage(path, "archive"), open_unpacked(path) as stream:
+        with tarfile.open(fileobj=stream, mode="r|") as tar:
             for entry in filter(tarfile.TarInfo.isfile, tar):
                 check_size(path, size := size + entry.size, limit)
                 target = folder.joinpath(*[x for x in Path(entry.name).parts if x.strip("./\\")])
@@ -197,14 +169,4 @@ def unpack(path: Path, kind: str, folder: Path, limit: int) -> None:
                     target.parent.mkdir(parents=True, exist_ok=True)
                     with target.open("wb") as file:
                         shutil.copyfileobj(content, file)
-    except tarfile.TarError as error:
-        raise ValueError(f"{path}: the archive is damaged or cut short ({error})") from error
-
-
-def _name_of(member: zipfile.ZipInfo) -> str:
-    """macOS writes UTF-8 without the flag for it, and some Windows tools write backslashes."""
-    name = member.filename
-    if not member.flag_bits & 0x800:
-        with suppress(UnicodeError):
-            name = name.encode("cp437").decode()
-    return name.replace("\\", "/")
+        stream.read(CHUNK_BYTES)  # reaching the end makes gzip check its CRC

@@ -12,61 +12,71 @@ import numpy as np
 from minidl.data.dataset import LazyArray
 from minidl.data.digits import read_digit
 from minidl.data.files import check_size
-from minidl.data.images import File, decode, peek, usual_range
-from minidl.data.layout import Options, Shape
+from minidl.data.images import File, peek, read_image, usual_range
+from minidl.data.layout import Listing, Options, Parts, Samples, Shape
 
 MAX_SIDE = 256  # larger photographs are shrunk, unless a shape is asked for
 
 
-def read_pictures(
-    root: Path, splits: Mapping[str, Sequence[File]], options: Options
+def read_parts(
+    listing: Listing, options: Options, files: Mapping[str, list[Path]], labels: Mapping[str, Any]
+) -> Parts:
+    """Each part's image `files`, read and named, with its `labels`."""
+    return {
+        part: Samples(listing.root, x, labels.get(part), files=[*map(listing.name, files[part])])
+        for part, x in read_images(listing.root, files, options).items()
+    }
+
+
+def read_images(
+    root: Path, parts: Mapping[str, Sequence[File]], options: Options
 ) -> dict[str, Any]:
-    """Each split's images `(N, H, W, C)`. The shape, resizing and range go into `options`."""
-    files = [file for each in splits.values() for file in each]
+    """Each part's images `(N, H, W, C)`. The shape, resizing and range go into `options`."""
+    files = [file for each in parts.values() for file in each]
     chooses_shape = options.shape is None
-    channels, height, width = _decide(files, options)
+    channels, height, width = _choose_shape(files, options)
     size = len(files) * channels * height * width
     origin = f"{root} ({len(files):,} images of {height}x{width})"
     check_size(origin, size // len(files) if options.may_be_lazy else size, options.limit)
 
-    read = functools.partial(read_picture, options=options)
+    read = functools.partial(read_fitted, options=options)
     shape = height, width, channels
-    lazy = {split: LazyArray(each, read, shape, np.uint8) for split, each in splits.items()}
+    lazy = {part: LazyArray(each, read, shape, np.uint8) for part, each in parts.items()}
     if size > options.limit:
         options.notes.append(
             f"the images would take {size:,} bytes, so each batch is read when it is needed"
         )
         return lazy
-    arrays = {split: read_all(images) for split, images in lazy.items()}
-    # Drawing programs save grey pictures as RGB.
+    arrays = {part: read_all(images) for part, images in lazy.items()}
+    # Drawing programs save grey images as RGB.
     if chooses_shape and all((x == x[..., :1]).all() for each in arrays.values() for x in each):
         options.shape = 1, height, width
-        return {split: images[..., :1] for split, images in arrays.items()}
+        return {part: images[..., :1] for part, images in arrays.items()}
     return arrays
 
 
-def read_picture(file: File, options: Options) -> Any:
+def read_fitted(file: File, options: Options) -> Any:
     """One image, by options that leave nothing open."""
     assert options.shape and options.resize
     if options.resize == "digit" and isinstance(file, Path):
         return read_digit(file, options.shape[1:])
     resize = "stretch" if options.resize == "digit" else options.resize
-    return decode(file, options.shape, resize, options.pixel_range, options.limit)
+    scale, limit = options.pixel_range, options.limit
+    return read_image(file, options.shape, resize=resize, pixel_range=scale, max_bytes=limit)
+
+
+read_picture = read_fitted
 
 
 def read_all(lazy: LazyArray) -> Any:
     """The whole array, with a progress bar."""
     from tqdm import tqdm
 
-    array = np.empty(lazy.shape, lazy.dtype)
-    for row in tqdm(
-        range(len(lazy)), "reading images", unit="image", delay=1, leave=False, disable=None
-    ):
-        array[row] = lazy[row]
-    return array
+    style: dict[str, Any] = {"unit": "image", "delay": 1, "leave": False, "disable": None}
+    return lazy.read(lambda rows: tqdm(rows, "reading images", **style))
 
 
-def _decide(files: Sequence[File], options: Options) -> Shape:
+def _choose_shape(files: Sequence[File], options: Options) -> Shape:
     shapes, extremes = zip(*[peek(file, options.limit) for file in files], strict=True)
     if (deep := [pair for pair in extremes if pair]) and options.pixel_range is None:
         options.pixel_range = usual_range(min(deep)[0], max(high for _, high in deep))

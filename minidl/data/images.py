@@ -21,6 +21,7 @@ __all__ = ["read_image"]
 FORMATS = ("PNG", "JPEG", "BMP", "GIF", "TIFF", "WEBP", "PPM", "AVIF")
 MODES = {1: "L", 3: "RGB"}
 RESIZES = ("stretch", "crop", "pad")
+_FAULTS = OSError, ValueError, SyntaxError, TypeError  # what Pillow raises for a damaged file
 EXIF_ORIENTATION = 0x0112
 _UPRIGHT = {
     2: "FLIP_LEFT_RIGHT",
@@ -47,7 +48,7 @@ File = Path | Blob
 
 
 def read_image(
-    path: str | os.PathLike[str],
+    path: str | os.PathLike[str] | Blob,
     shape: Shape | None = None,
     *,
     resize: str = "stretch",
@@ -61,41 +62,31 @@ def read_image(
     `pixel_range` becomes 0 to 255. EXIF rotation is applied. What is transparent becomes white, or
     black under light-only ink.
     """
-    return decode(Path(path), shape, resize, pixel_range, size_limit(max_bytes))
-
-
-def decode(
-    file: File,
-    shape: Shape | None,
-    resize: str,
-    pixel_range: tuple[float, float] | None,
-    limit: int,
-) -> NDArray[np.uint8]:
-    """`read_image`, also of a file in memory."""
     if shape is not None and (len(shape) != 3 or shape[0] not in MODES or min(shape) < 1):
         raise ValueError(f"images are read as (1, H, W) or (3, H, W), got the shape {shape}")
     if resize not in RESIZES:
         raise ValueError(f"resize is one of {', '.join(RESIZES)}, got {resize!r}")
     # A JPEG decodes much faster at a fraction of its size.
     least_side = 2 * max(shape[1:]) if shape and resize != "stretch" else None
-    picture = open_picture(file, limit, pixel_range, least_side)
-    if picture.mode.endswith("A"):
-        ink = visible_grey(picture)
-        picture = flatten(picture, 0 if ink.size and ink.min() > 200 else 255)
+    file = path if isinstance(path, Blob) else Path(path)
+    image = open_upright(file, size_limit(max_bytes), pixel_range, least_side)
+    if image.mode.endswith("A"):
+        ink = visible_grey(image)
+        image = flatten(image, 0 if ink.size and ink.min() > 200 else 255)
     if shape is not None:
-        picture = fitted(picture.convert(MODES[shape[0]]), shape, resize, "BILINEAR")
-    return np.array(picture)
+        image = fitted(image.convert(MODES[shape[0]]), shape, resize, "BILINEAR")
+    return np.array(image)
 
 
-def fitted(picture: Any, shape: Shape, resize: str, method: str) -> Any:
+def fitted(image: Any, shape: Shape, resize: str, method: str) -> Any:
     """A Pillow image at the height and width of `shape`."""
     size, resampling = (shape[2], shape[1]), pillow().Resampling[method]
     if resize == "crop":
-        return pillow("ImageOps").fit(picture, size, resampling)
+        return pillow("ImageOps").fit(image, size, resampling)
     if resize == "stretch":
-        return picture.resize(size, resampling)
-    factor = min(size[0] / picture.width, size[1] / picture.height)
-    inner = picture.resize([max(round(side * factor), 1) for side in picture.size], resampling)
+        return image.resize(size, resampling)
+    factor = min(size[0] / image.width, size[1] / image.height)
+    inner = image.resize([max(round(side * factor), 1) for side in image.size], resampling)
     left, top = (inner.width - size[0]) // 2, (inner.height - size[1]) // 2
     return inner.crop((left, top, left + size[0], top + size[1]))  # with zeros beyond the edges
 
@@ -106,12 +97,12 @@ def pillow(module: str = "Image") -> Any:
 
 def peek(file: File, limit: int) -> tuple[Shape, tuple[float, float] | None]:
     """The `(C, H, W)` of the upright image, and if it has more than 8 bits its extreme values."""
-    with opened(file, limit) as picture:
-        width, height = picture.size
-        if picture.format != "TIFF" and picture.getexif().get(EXIF_ORIENTATION) in (5, 6, 7, 8):
+    with opened(file, limit) as image:
+        width, height = image.size
+        if image.format != "TIFF" and image.getexif().get(EXIF_ORIENTATION) in (5, 6, 7, 8):
             width, height = height, width  # a quarter turn; Pillow's TIFF reader has made it
-        extremes = _extremes(np.asarray(picture)) if _is_deep(picture) else None
-        return (1 if _is_grey(picture) else 3, height, width), extremes
+        extremes = _extremes(np.asarray(image)) if _is_deep(image) else None
+        return (1 if _is_grey(image) else 3, height, width), extremes
 
 
 def _extremes(values: NDArray[Any]) -> tuple[float, float]:
@@ -127,53 +118,54 @@ def usual_range(low: float, high: float) -> tuple[float, float]:
     return 0 if low > -0.1 * white else math.floor(low), white
 
 
-def open_picture(
+def open_upright(
     file: File,
     limit: int,
     pixel_range: tuple[float, float] | None = None,
     least_side: int | None = None,
 ) -> Any:
     """The upright Pillow image, in one of the 8-bit modes L, LA, RGB and RGBA."""
-    with opened(file, limit) as picture:
+    with opened(file, limit) as image:
         if least_side:
-            picture.draft(None, (least_side, least_side))
-        picture = upright(picture)
-        if _is_deep(picture):  # convert() would clip these, not scale them
-            values = np.asarray(picture)
+            image.draft(None, (least_side, least_side))
+        image = upright(image)
+        if _is_deep(image):  # convert() would clip these, not scale them
+            values = np.asarray(image)
             black, white = pixel_range or usual_range(*_extremes(values))
             levels = np.nan_to_num((values - np.float64(black)) / (white - black) * 255)
-            picture = pillow().fromarray(np.rint(levels).clip(0, 255).astype("u1"))
-        mode = "L" if _is_grey(picture) else "RGB"
-        return picture.convert(mode + "A" if picture.has_transparency_data else mode)
+            image = pillow().fromarray(np.rint(levels).clip(0, 255).astype("u1"))
+        mode = "L" if _is_grey(image) else "RGB"
+        return image.convert(mode + "A" if image.has_transparency_data else mode)
 
 
-def upright(picture: Any) -> Any:
+def upright(image: Any) -> Any:
     """Pillow's `exif_transpose` also writes the tags again, and fails on a sloppy one."""
-    picture.load()
-    turn = _UPRIGHT.get(picture.getexif().get(EXIF_ORIENTATION))
-    return picture.transpose(pillow().Transpose[turn]) if turn else picture
+    image.load()
+    turn = _UPRIGHT.get(image.getexif().get(EXIF_ORIENTATION))
+    return image.transpose(pillow().Transpose[turn]) if turn else image
 
 
-def visible_grey(picture: Any) -> NDArray[np.uint8]:
+def visible_grey(image: Any) -> NDArray[np.uint8]:
     """The grey levels of the more opaque pixels of an LA or RGBA image, as a flat array."""
-    grey, alpha = (np.asarray(band) for band in picture.convert("LA").split())
+    grey, alpha = (np.asarray(band) for band in image.convert("LA").split())
     return np.extract(alpha > alpha.max() // 2, grey)
 
 
-def flatten(picture: Any, level: int) -> Any:
+def flatten(image: Any, level: int) -> Any:
     """An LA or RGBA image, laid on a backdrop of that grey level."""
-    mode = picture.mode.removesuffix("A")
-    backdrop = pillow().new("L", picture.size, level).convert(mode)
-    backdrop.paste(picture.convert(mode), mask=picture.getchannel("A"))
+    mode = image.mode.removesuffix("A")
+    backdrop = pillow().new("L", image.size, level).convert(mode)
+    backdrop.paste(image.convert(mode), mask=image.getchannel("A"))
     return backdrop
 
 
-def _is_deep(picture: Any) -> bool:
-    return bool(picture.mode.startswith(("I", "F")))
+def _is_deep(image: Any) -> bool:
+    """Whether it has more than 8 bits a pixel."""
+    return bool(image.mode.startswith(("I", "F")))
 
 
-def _is_grey(picture: Any) -> bool:
-    return picture.mode in ("1", "L", "LA") or _is_deep(picture)
+def _is_grey(image: Any) -> bool:
+    return image.mode in ("1", "L", "LA") or _is_deep(image)
 
 
 @contextmanager
@@ -184,18 +176,12 @@ def opened(file: File, limit: int) -> Iterator[Any]:
     formats = [name for name in FORMATS if name in library.OPEN]
     with io.BytesIO(file.content) if isinstance(file, Blob) else file.open("rb") as stream:
         try:
-            picture = library.open(stream, formats=formats)
-            check_size("its pixels", 4 * picture.width * picture.height, limit)
-            yield picture
+            image = library.open(stream, formats=formats)
+            check_size("its pixels", 4 * image.width * image.height, limit)
+            yield image
         except library.UnidentifiedImageError:
             kind = kind_of(file, by_name=False) if isinstance(file, Path) else ""
             cause = NOT_DATA.get(kind, f"is damaged, or is not an image ({', '.join(formats)})")
             raise ValueError(f"{file}: {cause}") from None
-        except (
-            OSError,
-            ValueError,
-            SyntaxError,
-            TypeError,
-            library.DecompressionBombError,
-        ) as error:
+        except (*_FAULTS, library.DecompressionBombError) as error:
             raise ValueError(f"{file}: cannot read the image: {error}") from error

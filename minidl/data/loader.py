@@ -1,4 +1,4 @@
-"""Cuts a data set into batches of Tensors."""
+"""Cuts a data set into batches, and joins the samples of each batch into Tensors."""
 
 import itertools
 from collections.abc import Callable, Iterator, Mapping, Sequence
@@ -25,9 +25,10 @@ class DataLoader:
 
     From uint8 images, `x` is float32 `(N, C, H, W)` from 0 to 1; float arrays pass through as they
     are. `transform` then gets the whole of `x`; an Augment moves masks along.
-    `dataset` is a Dataset, or any object with
-    `__len__` whose `__getitem__` returns an image or an `(image, label)` pair. Samples may also be
-    dicts or longer tuples: a batch then has their form, with a Tensor in each place.
+
+    `dataset` is a Dataset, or any object with `__len__` whose `__getitem__` returns an image or an
+    `(image, label)` pair. Samples may also be dicts or longer tuples: a batch then has their form,
+    with a Tensor in each place.
     """
 
     _keeps_tuples = False  # for the `step` of `fit`. Otherwise equal arrays in a pair are stacked
@@ -62,17 +63,17 @@ class DataLoader:
     def plan(self, seed: int) -> list[NDArray[Any]]:
         """The sample numbers of each batch of one epoch. `seed` decides a shuffled order."""
         samples, size = len(self.dataset), self.batch_size
-        order = (
-            np.random.default_rng(seed).permutation(samples) if self.shuffle else np.arange(samples)
-        )
+        order = np.arange(samples)
+        if self.shuffle:
+            np.random.default_rng(seed).shuffle(order)
         return [order[batch * size : (batch + 1) * size] for batch in range(len(self))]
 
     def fetch(self, plan: list[NDArray[Any]]) -> Iterator[Batch]:
         """The batches that `plan` lists."""
-        backend = get_backend()
-        if _is_plain(self.dataset):
+        backend, wrap = get_backend(), Tensor.wrap
+        if type(self.dataset).__getitem__ is Dataset.__getitem__:  # a batch is one indexing
             arrays = _from_arrays(self.dataset, plan, backend)
-            batches = ((Tensor.wrap(as_input(x)), _wrapped(y)) for x, y in arrays)
+            batches = ((wrap(as_input(x)), None if y is None else wrap(y)) for x, y in arrays)
         else:
             samples = ([self.dataset[int(row)] for row in rows] for rows in plan)
             batches = (collate(items, backend, self._keeps_tuples) for items in samples)
@@ -90,15 +91,8 @@ class DataLoader:
         return self.transform(x), *batch[1:]
 
 
-_Arrays: TypeAlias = tuple[Array, Array]
-
-
-def _is_plain(dataset: Any) -> bool:
-    """Whether the samples are the rows of two arrays, so that a batch is one indexing."""
-    return type(dataset).__getitem__ is Dataset.__getitem__
-
-
-def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -> Iterator[_Arrays]:
+def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -> Iterator[Batch]:
+    """The batches of a plain Dataset, as pairs of arrays on the backend's device."""
     images, labels = dataset.images, dataset.labels
     if isinstance(images, LazyArray) or isinstance(labels, LazyArray):
         for x, y in read_ahead(lambda rows: dataset[rows], plan):
@@ -118,10 +112,6 @@ def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -
 
 def _moved(labels: NDArray[Any] | None, backend: Backend, rows: Any = ...) -> Array:
     return None if labels is None else backend.asarray(labels[rows])
-
-
-def _wrapped(array: Array) -> Tensor | None:
-    return None if array is None else Tensor.wrap(array)
 
 
 def collate(samples: Sequence[Any], backend: Backend, keeps_tuples: bool = False) -> Any:

@@ -1,68 +1,21 @@
-"""`load`: from a name or a path to a training set and a test set."""
+"""`load`: from a name or a path to a training set and a test set, and a report on the way."""
 
 import os
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from minidl._support.files import printable
-from minidl.data.catalog import CATALOG, DIGITS, FILES
+from minidl.data.catalog import CATALOG, DIGITS, FILES, fetch
 from minidl.data.dataset import Dataset
 from minidl.data.files import size_limit
 from minidl.data.formats.idx import read_idx
-from minidl.data.layout import Options, Shape, some
+from minidl.data.layout import Options, Shape, first_few
 
 MOST_CLASSES = 20  # that are listed
-
-
-@dataclass
-class Source:
-    """The `parts`, of which the first is for training. `options` holds what the readers decided."""
-
-    layout: str
-    parts: dict[str, Dataset]
-    skipped: list[str]
-    options: Options
-
-    @property
-    def train(self) -> Dataset:
-        return next(iter(self.parts.values()))
-
-    @property
-    def test(self) -> Dataset | None:
-        return [*self.parts.values(), None][1]
-
-    def __str__(self) -> str:
-        channels, height, width = self.train.input_shape
-        colour = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
-        lines = [("layout", self.layout), ("images", f"{height}x{width}, {colour}")]
-        lines += [(name, f"{len(x):,} images, {_targets(x)}") for name, x in self.parts.items()]
-        if self.skipped:
-            lines.append(("skipped", f"{len(self.skipped):,} of the files: {some(self.skipped)}"))
-        lines += [("note", note) for note in self.options.notes]
-        return printable("\n".join(f"{title + ':':<12}{text}" for title, text in lines))
-
-
-def _targets(dataset: Dataset) -> str:
-    labels, names = dataset.labels, dataset.class_names
-    if labels is None:
-        return "no labels"
-    if labels.ndim > 2:
-        return "each with a mask"
-    if labels.dtype.kind == "f":
-        kind = "yes-or-no labels" if np.isin(labels, (0, 1)).all() else "numbers"
-        return f"each with {labels.shape[1]} {kind}" + (
-            f": {some(names, MOST_CLASSES)}" if names else ""
-        )
-    found, counts = np.unique(labels, return_counts=True)
-    shown = [f"{names[x] if names else x} ({n:,})" for x, n in zip(found, counts, strict=True)]
-    return f"{len(found):,} classes: {some(shown, MOST_CLASSES)}"
-
-
 RESIZES = "stretch", "crop", "pad", "digit"
 SAMPLE_FOLDER = Path(__file__).parent / "sample"
 
@@ -99,41 +52,26 @@ def load(
     return found.train, found.test
 
 
-def read(source: str | os.PathLike[str], options: Options) -> Source:
+def read(source: str | os.PathLike[str], options: Options) -> "Source":
     """`load`, with all that was found out on the way."""
     _check(options)
     if source == "sample":
         return _read_known([SAMPLE_FOLDER / file for file in FILES], DIGITS, options)
     path = Path(source).expanduser()
-    if (
-        isinstance(source, str)
-        and source in CATALOG
-        and not (source == "cifar10" and path.exists())
-    ):
-        from minidl.data.catalog import fetch
-
-        files = fetch(source)
+    is_name = isinstance(source, str) and source in CATALOG
+    if is_name and not (source == "cifar10" and path.exists()):
+        files = fetch(str(source))
         if len(files) > 1:
-            return _read_known(files, CATALOG[source].class_names, options)
+            return _read_known(files, CATALOG[str(source)].class_names, options)
         path = files[0]
     if source == "" or not path.exists():
         raise FileNotFoundError(
             f"no data at {os.fspath(source)!r}: it is not a file or folder, "
             f"nor one of the names sample, {', '.join(CATALOG)}"
         )
-    from minidl.data.conversion import to_datasets
     from minidl.data.discovery import read_source  # the readers stay out of `import minidl`
 
-    layout, parts, skipped = read_source(path, options)
-    first, *held_out = (split for split in ("train", "test", "validation") if split in parts)
-    held_out.sort(key=lambda split: parts[split].labels is None)  # one that can be scored is first
-    for unused in held_out[1:]:
-        options.notes.append(
-            f"the {unused} part, of {len(parts[unused].images):,} images, is not used"
-        )
-    splits = [first, *held_out[:1]]
-    datasets = to_datasets([parts[split] for split in splits], options)
-    return Source(layout, dict(zip(splits, datasets, strict=True)), skipped, options)
+    return Source(*read_source(path, options), options)
 
 
 def _check(options: Options) -> None:
@@ -144,18 +82,57 @@ def _check(options: Options) -> None:
         raise ValueError(
             f"load: pixel_range must be (black, white), with black lower, got {bounds}"
         )
-    choices: dict[str, Any] = {"resize": RESIZES, "channel_order": ("first", "last")}
-    for name, allowed in choices.items():
-        if getattr(options, name) not in (None, *allowed):
-            raise ValueError(
-                f"load: {name} is one of {', '.join(allowed)}, got {getattr(options, name)!r}"
-            )
+    for name, allowed in {"resize": RESIZES, "channel_order": ("first", "last")}.items():
+        if (given := getattr(options, name)) not in (None, *allowed):
+            raise ValueError(f"load: {name} is one of {', '.join(allowed)}, got {given!r}")
 
 
-def _read_known(files: list[Path], names: Sequence[str], options: Options) -> Source:
-    arrays = [read_idx(file, options.limit) for file in files]
-    parts = {
-        "train": Dataset(arrays[0], arrays[1], names),
-        "test": Dataset(arrays[2], arrays[3], names),
-    }
+def _read_known(files: list[Path], names: Sequence[str], options: Options) -> "Source":
+    x, y, x_test, y_test = (read_idx(file, options.limit) for file in files)
+    parts = {"train": Dataset(x, y, names), "test": Dataset(x_test, y_test, names)}
     return Source("idx", parts, [], options)
+
+
+@dataclass
+class Source:
+    """A data set as it was read. The first of the `parts` is for training. `str` gives a report."""
+
+    layout: str
+    parts: dict[str, Dataset]
+    skipped: list[str]
+    options: Options  # with what the readers decided
+
+    @property
+    def train(self) -> Dataset:
+        return next(iter(self.parts.values()))
+
+    @property
+    def test(self) -> Dataset | None:
+        return [*self.parts.values(), None][1]
+
+    def __str__(self) -> str:
+        channels, height, width = self.train.input_shape
+        colour = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
+        lines = [("layout", self.layout), ("images", f"{height}x{width}, {colour}")]
+        lines += [(name, f"{len(x):,} images, {_targets(x)}") for name, x in self.parts.items()]
+        if self.skipped:
+            lines.append(
+                ("skipped", f"{len(self.skipped):,} of the files: {first_few(self.skipped)}")
+            )
+        lines += [("note", note) for note in self.options.notes]
+        return "\n".join(printable(f"{title + ':':<12}{text}") for title, text in lines)
+
+
+def _targets(dataset: Dataset) -> str:
+    labels, names = dataset.labels, dataset.class_names
+    if labels is None:
+        return "no labels"
+    if labels.ndim > 2:
+        return "each with a mask"
+    if labels.dtype.kind == "f":
+        kind = "yes-or-no labels" if np.isin(labels, (0, 1)).all() else "numbers"
+        columns = f": {first_few(names, MOST_CLASSES)}" if names else ""
+        return f"each with {labels.shape[1]} {kind}{columns}"
+    found, counts = np.unique(labels, return_counts=True)
+    shown = [f"{names[x] if names else x} ({n:,})" for x, n in zip(found, counts, strict=True)]
+    return f"{len(found):,} classes: {first_few(shown, MOST_CLASSES)}"

@@ -6,9 +6,8 @@ from pathlib import Path
 
 import numpy as np
 
-from minidl.data.files import Inventory
-from minidl.data.image_sets import read_pictures
-from minidl.data.layout import Options, Part, Reading, some, split_of, words_of
+from minidl.data.image_sets import read_parts
+from minidl.data.layout import Candidate, Listing, Options, Parts, first_few, part_of, words_of
 
 NO_CLASSES = "images without classes"
 # A folder with such a name is seldom a class.
@@ -18,70 +17,66 @@ Routes = dict[Path, tuple[str, ...]]  # the folders down to each image
 Classes = dict[Path, str | None]
 
 
-def find_classes(inventory: Inventory, options: Options) -> Reading | None:
+def find_classes(listing: Listing, options: Options) -> Candidate | None:
     """`cat/1.jpg`, at any depth below `cat`. Without folders there are no labels."""
-    routes = _routes(inventory)
+    routes = _routes(listing)
     if not routes:
         return None
     nested = _nested_folder(routes)
     doubt = f"the folders in {nested} may be the classes" if nested else ""
-    return _reading(inventory, options, {"train": _classes(routes)}, doubt)
+    return _candidate(listing, options, {"train": _classes(routes)}, doubt)
 
 
-def find_inner_classes(inventory: Inventory, options: Options) -> Reading | None:
+def find_inner_classes(listing: Listing, options: Options) -> Candidate | None:
     """`Dataset/cat/1.jpg`, beside other folders of images, which are left out."""
-    routes = _routes(inventory)
+    routes = _routes(listing)
     name = _nested_folder(routes, is_asked_for=bool(options.layout))
-    return (
-        _reading(inventory, options, {"train": _classes(_inside(routes, name))}) if name else None
-    )
+    if name is None:
+        return None
+    return _candidate(listing, options, {"train": _classes(_top_folders(routes)[name])})
 
 
-def find_parts(inventory: Inventory, options: Options) -> Reading | None:
+def find_parts(listing: Listing, options: Options) -> Candidate | None:
     """`train/cat/1.jpg` and `test/cat/2.jpg`."""
-    routes = _routes(inventory)
-    tops = sorted({route[0] for route in routes.values() if route})
+    routes = _routes(listing)
+    tops = _top_folders(routes)
     # Only a folder that holds folders is a part: "train" beside "car" is a class.
-    has_classes = any(len(route) > 1 and split_of(route[0]) for route in routes.values())
-    if not (has_classes or (tops and all(map(split_of, tops)))):
+    has_classes = any(len(route) > 1 and part_of(route[0]) for route in routes.values())
+    if not (has_classes or (tops and all(map(part_of, tops)))):
         return None
     folders: dict[str, str] = {}
     doubt = ""
     for name in tops:
-        if (split := split_of(name)) and folders.setdefault(split, name) != name:
-            doubt = f"both {folders[split]} and {name} look like a {split} part"
-    splits = {split: _classes(_inside(routes, name)) for split, name in folders.items()}
-    if "train" not in splits:  # it may have another name, as `images` beside `val`
-        known = {name for classes in splits.values() for name in classes.values()}
-        others = [_classes(_inside(routes, name)) for name in tops if not split_of(name)]
+        if (part := part_of(name)) and folders.setdefault(part, name) != name:
+            doubt = f"both {folders[part]} and {name} look like a {part} part"
+    parts = {part: _classes(tops[name]) for part, name in folders.items()}
+    if "train" not in parts:  # it may have another name, as `images` beside `val`
+        known = {name for classes in parts.values() for name in classes.values()}
+        others = [_classes(tops[name]) for name in tops if not part_of(name)]
         if len(fitting := [each for each in others if known <= set(each.values())]) == 1:
-            splits["train"] = fitting[0]
-    return _reading(inventory, options, splits, doubt)
+            parts["train"] = fitting[0]
+    return _candidate(listing, options, parts, doubt)
 
 
-def find_parts_in_classes(inventory: Inventory, options: Options) -> Reading | None:
+def find_parts_in_classes(listing: Listing, options: Options) -> Candidate | None:
     """`cat/train/1.jpg` and `cat/test/2.jpg`."""
-    splits: dict[str, Classes] = defaultdict(dict)
-    for path, route in _routes(inventory).items():
-        if len(route) > 1 and (split := split_of(route[1])):
-            splits[split][path] = route[0]
-    has_parts = len(splits) > 1 or len(set(splits.get("train", {}).values())) > 1
-    return _reading(inventory, options, splits) if has_parts else None
+    parts: dict[str, Classes] = defaultdict(dict)
+    for path, route in _routes(listing).items():
+        if len(route) > 1 and (part := part_of(route[1])):
+            parts[part][path] = route[0]
+    has_parts = len(parts) > 1 or len(set(parts.get("train", {}).values())) > 1
+    return _candidate(listing, options, parts) if has_parts else None
 
 
-def loose_images(inventory: Inventory) -> list[Path]:
+def loose_images(listing: Listing) -> list[Path]:
     """Those that lie beside the class or part folders, as a preview does."""
-    routes = _routes(inventory)
-    inner = [
-        _unwrapped(_inside(routes, top))
-        for top in {r[0] for r in routes.values() if r}
-        if split_of(top)
-    ]
+    routes = _routes(listing)
+    inner = [_unwrapped(x) for name, x in _top_folders(routes).items() if part_of(name)]
     return [path for each in (routes, *inner) for path, route in each.items() if not route]
 
 
-def _routes(inventory: Inventory) -> Routes:
-    return _unwrapped({path: inventory.route(path)[:-1] for path in inventory["image"]})
+def _routes(listing: Listing) -> Routes:
+    return _unwrapped({path: listing.folders(path) for path in listing["image"]})
 
 
 def _unwrapped(routes: Routes) -> Routes:
@@ -93,8 +88,13 @@ def _unwrapped(routes: Routes) -> Routes:
         routes = {path: route[1:] for path, route in routes.items()}
 
 
-def _inside(routes: Routes, folder: str) -> Routes:
-    return {path: route[1:] for path, route in routes.items() if route[:1] == (folder,)}
+def _top_folders(routes: Routes) -> dict[str, Routes]:
+    """Each folder at the top, by its name, with the routes inside it."""
+    tops: dict[str, Routes] = defaultdict(dict)
+    for path, route in routes.items():
+        if route:
+            tops[route[0]][path] = route[1:]
+    return dict(sorted(tops.items()))
 
 
 def _classes(routes: Routes) -> Classes:
@@ -104,39 +104,25 @@ def _classes(routes: Routes) -> Classes:
 
 def _nested_folder(routes: Routes, is_asked_for: bool = False) -> str | None:
     """A folder that looks like the data set itself, and not like one of its classes."""
-    tops = {top: _inside(routes, top) for top in {route[0] for route in routes.values() if route}}
+    tops = _top_folders(routes)
     nested = [top for top, inner in tops.items() if len(set(_classes(inner).values())) > 1]
     if not nested:
         return None
-    largest = max(sorted(nested), key=lambda top: len(tops[top]))
+    largest = max(nested, key=lambda top: len(tops[top]))
     has_container = any(set(words_of(top)) & CONTAINERS for top in tops)
     is_most = len(nested) == 1 and len(tops[largest]) >= 0.8 * len(routes)
     return largest if has_container or is_most or is_asked_for else None
 
 
-def _reading(
-    inventory: Inventory, options: Options, splits: Mapping[str, Classes], doubt: str = ""
-) -> Reading:
-    def read() -> dict[str, Part]:
-        files = {split: list(classes) for split, classes in splits.items()}
-        labels = {split: list(classes.values()) for split, classes in splits.items()}
-        arrays = {split: None if None in x else np.array(x) for split, x in labels.items()}
-        return labelled_parts(inventory, options, files, arrays)
+def _candidate(
+    listing: Listing, options: Options, parts: Mapping[str, Classes], doubt: str = ""
+) -> Candidate:
+    def read() -> Parts:
+        files = {part: list(classes) for part, classes in parts.items()}
+        labels = {part: list(classes.values()) for part, classes in parts.items()}
+        arrays = {part: None if None in x else np.array(x) for part, x in labels.items()}
+        return read_parts(listing, options, files, arrays)
 
-    names = sorted({name for classes in splits.values() for name in classes.values() if name})
-    summary = f"the classes {some(names)}" if len(names) > 1 else NO_CLASSES
-    return Reading(summary, [path for classes in splits.values() for path in classes], read, doubt)
-
-
-def labelled_parts(
-    inventory: Inventory,
-    options: Options,
-    files: Mapping[str, list[Path]],
-    labels: Mapping[str, object],
-) -> dict[str, Part]:
-    """Each split's image `files`, read and named, with its `labels`."""
-    images, root = read_pictures(inventory.root, files, options), inventory.root
-    names = {split: ["/".join(inventory.route(x)) for x in each] for split, each in files.items()}
-    return {
-        split: Part(root, images[split], labels.get(split), None, names[split]) for split in files
-    }
+    names = sorted({name for classes in parts.values() for name in classes.values() if name})
+    summary = f"the classes {first_few(names)}" if len(names) > 1 else NO_CLASSES
+    return Candidate(summary, [path for classes in parts.values() for path in classes], read, doubt)

@@ -2,86 +2,81 @@
 
 import functools
 import re
-from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minidl.data.dataset import LazyArray
-from minidl.data.files import Inventory
-from minidl.data.formats.folders import labelled_parts
-from minidl.data.image_sets import read_all
+from minidl.data.image_sets import read_all, read_parts
 from minidl.data.images import File, fitted, opened, peek, pillow, upright
-from minidl.data.layout import Options, Part, Reading, some, split_of, words_of
+from minidl.data.layout import (
+    Candidate,
+    Listing,
+    Options,
+    Parts,
+    first_few,
+    grouped,
+    part_of,
+    words_of,
+)
 
 MASK_WORDS = "masks?|labels?|annotations?|gt|seg|segmentations?|trimaps?|annot"
 IMAGE_WORDS = "images?|imgs?|photos?|inputs?|frames?|jpegimages"
 VOID, MOST_COLOURS = 255, 256  # among small class numbers, 255 marks the pixels to ignore
 
 
-def find(inventory: Inventory, options: Options) -> Reading | None:
+def find(listing: Listing, options: Options) -> Candidate | None:
     """`images/1.jpg` with `masks/1.png`, or `1.jpg` with `1_mask.png`."""
-    images: dict[tuple[str, ...], list[Path]] = defaultdict(list)
-    masks = {}
-    for path in inventory["image"]:
-        key, is_mask = _key(inventory.route(path))
-        if is_mask:
-            masks[key] = path
-        else:
-            images[key].append(path)
+    keys = {path: _key(listing.folders(path), path.stem) for path in listing["image"]}
+    masks = {key: path for path, (key, is_mask) in keys.items() if is_mask}
+    images = grouped([path for path in keys if not keys[path][1]], lambda path: keys[path][0])
     pairs = {each[0]: masks[key] for key, each in images.items() if key in masks and len(each) == 1}
-    folders = {name for path in inventory["image"] for name in inventory.route(path)[:-1]}
+    folders = {name for path in keys for name in listing.folders(path)}
     is_named = all(
         any(re.fullmatch(x, name.lower()) for name in folders) for x in ("masks", IMAGE_WORDS)
     )
     if not (is_named or 2 * len(pairs) > len(masks)):
         return None
 
-    files = defaultdict(list)
-    for path in pairs:
-        files[split_of(*inventory.route(path)[:-1]) or "train"].append(path)
-    with_masks = dict(files)
-    for path in [path for each in images.values() for path in each if path not in pairs]:
-        if (split := split_of(*inventory.route(path)[:-1])) == "test" and split not in with_masks:
-            files[split].append(path)
+    files = grouped(pairs, lambda path: keys[path][0][0])
+    mask_files = {part: [pairs[path] for path in each] for part, each in files.items()}
+    test = [path for key, each in images.items() for path in each if key[0] == "test"]
+    if test and "test" not in files:  # which has no masks
+        files["test"] = test
 
-    def read() -> dict[str, Part]:
+    def read() -> Parts:
         if not pairs:
-            raise ValueError(
-                f"{inventory.root}: no mask is named like an image: {some(list(masks.values()), 2)}"
-            )
-        parts = labelled_parts(inventory, options, files, {})
-        mask_files = {split: [pairs[path] for path in each] for split, each in with_masks.items()}
-        for split, labels in read_masks(mask_files, files, options).items():
-            parts[split] = parts[split]._replace(labels=labels)
-        return parts
+            examples = listing.names(list(masks.values()), 2)
+            raise ValueError(f"{listing.root}: no mask is named like an image: {examples}")
+        parts = read_parts(listing, options, files, {})
+        labels = read_masks(mask_files, files, options)
+        return {part: x._replace(labels=labels.get(part)) for part, x in parts.items()}
 
     used = [*(path for each in files.values() for path in each), *pairs.values()]
-    return Reading(f"{len(pairs):,} images with masks", used, read)
+    return Candidate(f"{len(pairs):,} images with masks", used, read)
 
 
-def _key(route: Sequence[str]) -> tuple[tuple[str, ...], bool]:
-    """What an image and its mask have in common, and whether this is the mask."""
-    stem, suffixes = re.subn(rf"(?i)[-_. ]({MASK_WORDS})$", "", Path(route[-1]).stem)
+def _key(folders: Sequence[str], stem: str) -> tuple[tuple[str, ...], bool]:
+    """What an image and its mask have in common, their part first, and whether this is the mask."""
+    stem, suffixes = re.subn(rf"(?i)[-_. ]({MASK_WORDS})$", "", stem)
     key, is_mask = [], bool(suffixes)
-    for folder in route[:-1]:
-        words = [word for word in words_of(folder) if not split_of(word)]
+    for folder in folders:
+        words = [word for word in words_of(folder) if not part_of(word)]
         is_mask |= len(words) == 1 and bool(re.fullmatch(MASK_WORDS, words[0]))
         if len(words) != 1 or not re.fullmatch(f"{MASK_WORDS}|{IMAGE_WORDS}", words[0]):
             key += words
-    return (split_of(*route[:-1]) or "train", *key, stem), is_mask
+    return (part_of(*folders) or "train", *key, stem), is_mask
 
 
 def read_masks(
     masks: Mapping[str, Sequence[File]], images: Mapping[str, Sequence[File]], options: Options
 ) -> dict[str, Any]:
-    """Each split's labels `(N, H, W)`, resized as its images were, but never blended."""
+    """Each part's labels `(N, H, W)`, resized as its images were, but never blended."""
     found: set[int] = set()
-    for split, files in masks.items():
-        for mask, image in zip(files, images[split], strict=True):
+    for part, files in masks.items():
+        for mask, image in zip(files, images[part], strict=True):
             codes, (_, height, width) = _codes(mask, options.limit), peek(image, options.limit)[0]
             if abs(codes.shape[1] / codes.shape[0] * height / width - 1) > 0.05:
                 raise ValueError(f"{mask}: is {codes.shape}, but its image is {height, width}")
@@ -97,12 +92,12 @@ def read_masks(
     labels = values if are_numbers else list(range(len(values)))
     if labels != values:
         shown = [x if x < 2**24 else f"#{x - 2**24:06x}" for x in values]
-        options.notes.append(f"the masks' values {some(shown, 8)} are the classes from 0 on")
+        options.notes.append(f"the masks' values {first_few(shown, 8)} are the classes from 0 on")
     read = functools.partial(_read_mask, values=values, labels=labels, options=options)
-    lazy = {split: LazyArray(x, read, options.shape[1:], np.int64) for split, x in masks.items()}
+    lazy = {part: LazyArray(x, read, options.shape[1:], np.int64) for part, x in masks.items()}
     size = 8 * sum(int(np.prod(each.shape)) for each in lazy.values())
     is_lazy = size > options.limit and options.may_be_lazy
-    return {split: each if is_lazy else read_all(each) for split, each in lazy.items()}
+    return {part: each if is_lazy else read_all(each) for part, each in lazy.items()}
 
 
 def _read_mask(file: File, values: list[int], labels: list[int], options: Options) -> NDArray[Any]:
@@ -113,15 +108,15 @@ def _read_mask(file: File, values: list[int], labels: list[int], options: Option
 
 def _codes(file: File, limit: int) -> NDArray[Any]:
     """Each pixel's palette index or grey level, or else its colour plus `2**24`."""
-    with opened(file, limit) as picture:
-        is_lossy, picture = picture.format == "JPEG", upright(picture)
-        if is_lossy or picture.mode == "1":
-            grey = np.asarray(picture.convert("L"))
+    with opened(file, limit) as image:
+        is_lossy, image = image.format == "JPEG", upright(image)
+        if is_lossy or image.mode == "1":
+            grey = np.asarray(image.convert("L"))
             if np.mean((grey > 64) & (grey < 192)) > 0.02:
                 raise ValueError("a JPEG blurs labels, so such a mask must be black and white")
             return np.where(grey > 127, 255, 0)
-        if len(picture.getbands()) == 1:
-            return np.asarray(picture).astype(np.int64)
-        rgb = np.asarray(picture.convert("RGB")).astype(np.int64)
+        if len(image.getbands()) == 1:
+            return np.asarray(image).astype(np.int64)
+        rgb = np.asarray(image.convert("RGB")).astype(np.int64)
     is_grey = (rgb == rgb[..., :1]).all(axis=2)
     return np.where(is_grey, rgb[..., 0], rgb @ [2**16, 2**8, 1] + 2**24)

@@ -8,12 +8,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.data.files import Inventory, check_size, kind_of, open_unpacked, open_zip
-from minidl.data.layout import Options, Part, Reading, one_per_split, split_of, words_of
+from minidl.data.files import check_size, open_unpacked, open_zip
+from minidl.data.layout import Candidate, Listing, Options, Parts, Samples, part_of, words_of
 
 LABEL_WORDS = {"y", "label", "labels", "target", "targets"}
 MASK_WORDS = {"mask", "masks"}  # labels too, unless there are others
 IMAGE_WORDS = {"x", "image", "images", "img", "imgs", "data"}
+ROLES = LABEL_WORDS | MASK_WORDS | IMAGE_WORDS
 UNNAMED = {"arr_0": "images", "arr_1": "labels"}  # from np.savez(path, images, labels)
 
 
@@ -27,25 +28,23 @@ def role_of(key: str) -> str | None:
     return "labels" if words & LABEL_WORDS else "images"
 
 
-def find_archives(inventory: Inventory, options: Options) -> Reading | None:
+def find_archives(listing: Listing, options: Options) -> Candidate | None:
     """One archive with all the parts, or one for each."""
-    files = [
-        path for path in inventory["npz"] if "images" in map(role_of, _keys(path, options.limit))
-    ]
-    named = [path for path in files if split_of(*inventory.route(path))]
+    files = [x for x in listing["npz"] if "images" in map(role_of, _keys(x, options.limit))]
+    named = [path for path in files if listing.part(path)]
 
-    def read() -> dict[str, Part]:
-        chosen = one_per_split(inventory, named or files, options.limit)
-        found = {split: read_npz(path, options.limit) for split, path in chosen.items()}
+    def read() -> Parts:
+        chosen = listing.one_per_part(named or files, options.limit)
+        found = {part: read_npz(path, options.limit) for part, path in chosen.items()}
         if len(found) == 1:
             return found.popitem()[1]
-        for split in [split for split in found if len(found[split]) > 1]:
+        for part in [part for part in found if len(found[part]) > 1]:
             raise ValueError(
-                f"{chosen[split]}: holds several parts, as do the files beside it. Give one file"
+                f"{chosen[part]}: holds several parts, as do the files beside it. Give one file"
             )
-        return {split: parts.popitem()[1] for split, parts in found.items()}
+        return {part: parts.popitem()[1] for part, parts in found.items()}
 
-    return Reading("the .npz files", named or files, read) if files else None
+    return Candidate("the .npz files", named or files, read) if files else None
 
 
 def _keys(path: Path, limit: int) -> list[str]:
@@ -53,26 +52,25 @@ def _keys(path: Path, limit: int) -> list[str]:
         return [name.removesuffix(".npy") for name in archive.namelist()]
 
 
-def read_npz(path: Path, limit: int) -> dict[str, Part]:
+def read_npz(path: Path, limit: int) -> Parts:
     """The parts in an archive, under "train", "test" and "validation"."""
-    keys = _keys(path, limit)
     with open_zip(path, limit) as archive:
 
         def read(key: str) -> NDArray[Any]:
             with archive.open(f"{key}.npy") as member:
                 return _read_array(member, f"{path}, array {key}", limit)
 
-        return _parts(path, {key: role_of(key) for key in keys}, read)
+        return _parts(path, {key: role_of(key) for key in _keys(path, limit)}, read)
 
 
-def find_arrays(inventory: Inventory, options: Options) -> Reading | None:
+def find_arrays(listing: Listing, options: Options) -> Candidate | None:
     """A file for each array, named as in an archive. A lone file always holds images."""
-    files = {"/".join(inventory.route(path)): path for path in inventory["npy"]}
+    files = {listing.name(path): path for path in listing["npy"]}
     roles = {key: role_of(path.name) for key, path in files.items()}
-    if len(inventory.files) == len(files) == 1:
+    if len(listing.files) == len(files) == 1:
         roles = dict.fromkeys(roles, "images")
     elif "images" not in roles.values():  # as in train.npy beside train_labels.npy
-        roles = {key: role or ("images" if split_of(key) else None) for key, role in roles.items()}
+        roles = {key: role or ("images" if part_of(key) else None) for key, role in roles.items()}
 
     def read(key: str) -> NDArray[Any]:
         with open_unpacked(files[key]) as stream:
@@ -81,29 +79,16 @@ def find_arrays(inventory: Inventory, options: Options) -> Reading | None:
     if "images" not in roles.values():
         return None
     used = [files[key] for key in files if roles[key]]
-    return Reading("the .npy files", used, lambda: _parts(inventory.root, roles, read))
-
-
-def family_of(path: Path) -> list[Path]:
-    """One .npy file, with the files beside it that are named like it."""
-
-    def stem(file: Path) -> list[str]:
-        return [word for word in words_of(file.name) if not (role_of(word) or split_of(word))]
-
-    files = [x for x in sorted(path.parent.iterdir()) if stem(x) == stem(path) and x.is_file()]
-    if split_of(path.name) not in (None, "train"):
-        files = [other for other in files if split_of(other.name) == split_of(path.name)]
-    return [other for other in files if kind_of(other) == "npy"]
+    return Candidate("the .npy files", used, lambda: _parts(listing.root, roles, read))
 
 
 def _parts(
     origin: Path, roles: dict[str, str | None], read: Callable[[str], NDArray[Any]]
-) -> dict[str, Part]:
+) -> Parts:
     keys: dict[str, dict[str, str]] = {"images": {}, "labels": {}, "masks": {}}
     for key, role in roles.items():
-        if role and (
-            keys[role].setdefault(split_of(key) or "train", key) != key or "arr_2" in roles
-        ):
+        part = part_of(key) or "train"
+        if role and (keys[role].setdefault(part, key) != key or "arr_2" in roles):
             raise ValueError(f"{origin}: cannot tell which of the arrays {list(roles)} to use")
     images, labels = keys["images"], keys["labels"] or keys["masks"]
     if not images or labels.keys() - images.keys():
@@ -112,8 +97,8 @@ def _parts(
             f"or images and labels, but found {list(roles)}"
         )
     return {
-        split: Part(origin, read(key), read(labels[split]) if split in labels else None)
-        for split, key in images.items()
+        part: Samples(origin, read(key), read(labels[part]) if part in labels else None)
+        for part, key in images.items()
     }
 
 

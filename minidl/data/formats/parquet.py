@@ -1,51 +1,42 @@
 """Reads image sets in Parquet files, as Hugging Face publishes them. Needs pyarrow."""
 
 import json
-from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from minidl._support.extras import require
-from minidl.data.files import Inventory, check_size
+from minidl.data.files import check_size
 from minidl.data.formats.masks import read_masks
 from minidl.data.formats.table_parsing import choose_label_column
-from minidl.data.image_sets import read_pictures
+from minidl.data.image_sets import read_images
 from minidl.data.images import Blob
-from minidl.data.layout import Options, Part, Reading, split_of
+from minidl.data.layout import Candidate, Listing, Options, Parts, Samples, grouped
 
 
-def find(inventory: Inventory, options: Options) -> Reading | None:
+def find(listing: Listing, options: Options) -> Candidate | None:
     """Shards such as `train-00000-of-00002.parquet`, with a column of encoded images."""
-    files = inventory["parquet"]
+    files = listing["parquet"]
 
-    def read() -> dict[str, Part]:
-        shards = defaultdict(list)
-        for path in files:
-            shards[split_of(*inventory.route(path)) or "train"].append(path)
-        for paths in shards.values():
-            if len({path.parent for path in paths}) > 1:
-                raise ValueError(
-                    f"{inventory.root}: holds more than one data set. Give one's folder"
-                )
-        tables = {split: _read_shards(paths, options.limit) for split, paths in shards.items()}
-        pictures = {
-            split: _blobs(shards[split][0], x, _image_columns(x)[0]) for split, x in tables.items()
+    def read() -> Parts:
+        shards = grouped(files, lambda path: listing.part(path) or "train")
+        blobs, labels, names = {}, {}, {}
+        for part, paths in shards.items():
+            listing.check_one_set(paths, lambda path: path.parent)
+            table = _read_shards(paths, options.limit)
+            blobs[part] = _blobs(paths[0], table, _image_columns(table)[0])
+            labels[part], names[part] = _labels(paths[0], table, options)
+        images = read_images(listing.root, blobs, options)
+        masks = {part: each for part, each in labels.items() if isinstance(each, list)}
+        labels |= read_masks(masks, blobs, options)
+        return {
+            part: Samples(shards[part][0], images[part], labels[part], names[part], [*map(str, x)])
+            for part, x in blobs.items()
         }
-        images = read_pictures(inventory.root, pictures, options)
-        parts = {}
-        for split, table in tables.items():
-            labels, names = _labels(shards[split][0], table, options)
-            file_names = [blob.name for blob in pictures[split]]
-            parts[split] = Part(shards[split][0], images[split], labels, names, file_names)
-        masks = {split: x.labels for split, x in parts.items() if isinstance(x.labels, list)}
-        for split, labels in read_masks(masks, pictures, options).items():
-            parts[split] = parts[split]._replace(labels=labels)
-        return parts
 
-    doubt = "it may be a table about the image files" if inventory["image"] else ""
-    return Reading("the Parquet files", files, read, doubt) if files else None
+    doubt = "it may be a table about the image files" if listing["image"] else ""
+    return Candidate("the Parquet files", files, read, doubt) if files else None
 
 
 def _read_shards(paths: list[Path], limit: int) -> Any:
