@@ -31,12 +31,19 @@ def test_ink_stays_visible_on_a_transparent_ground(tmp_path, ink, expected):
     assert np.array_equal(read_image(path), expected)
 
 
-@pytest.mark.parametrize("suffix", ["png", "tif"])
-def test_exif_rotation(tmp_path, suffix):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    save(tmp_path / "a" / f"turned.{suffix}", np.rot90(GREY), exif=exif)
-    assert np.array_equal(load(tmp_path)[0].images, [GREY])
+@pytest.mark.parametrize(
+    ("suffix", "options"), [("png", {}), ("tif", {}), ("tif", {"compression": "tiff_lzw"})]
+)
+@pytest.mark.parametrize("mode", ["L", "RGB"])
+def test_every_exif_orientation_comes_out_upright(tmp_path, suffix, options, mode):
+    stored = [GREY, GREY[:, ::-1], GREY[::-1, ::-1], GREY[::-1]]
+    stored += [GREY.T, np.rot90(GREY), GREY[::-1, ::-1].T, np.rot90(GREY, -1)]
+    for orientation, pixels in enumerate(stored, start=1):
+        exif = Image.Exif()
+        exif[0x0112] = orientation
+        path = save(tmp_path / str(orientation) / f"a.{suffix}", pixels, mode, exif=exif, **options)
+        assert np.array_equal(np.atleast_3d(read_image(path))[..., 0], GREY), orientation
+        assert np.array_equal(load(path.parent)[0].images, [GREY]), orientation
 
 
 def test_resizing(tmp_path):
