@@ -1,6 +1,7 @@
 """Options that several subcommands share."""
 
 import argparse
+import functools
 import math
 import os
 import sys
@@ -12,7 +13,7 @@ from minidl.core.backends import BACKENDS
 from minidl.data.files import size_limit
 from minidl.data.layout import Options
 from minidl.data.sources import RESIZES
-from minidl.models.catalog import FORMS, MODELS, OTHER_MODELS, is_custom
+from minidl.models.catalog import BUILT_IN, OWN_MODEL_FORMS, is_custom
 from minidl.training import Run, load_run
 from minidl.training.recipe import READING
 
@@ -21,7 +22,7 @@ class ModelChoices(list[str]):
     """The built-in models' names, which any name of a user's own model may stand for."""
 
     def __init__(self) -> None:
-        super().__init__([*MODELS, *OTHER_MODELS, "FILE.py:NAME", "MODULE:NAME"])
+        super().__init__([*BUILT_IN, "FILE.py:NAME", "MODULE:NAME"])
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or is_custom(str(name))
@@ -51,7 +52,7 @@ def add_run(parser: argparse.ArgumentParser) -> None:
 
 def add_own_model(parser: argparse._ActionsContainer) -> None:
     """Add `--model`, without which no run of a user's own model opens."""
-    parser.add_argument("--model", metavar="NAME", help=f"your own model, as for train: {FORMS}")
+    parser.add_argument("--model", metavar="NAME", help=f"your own model: {OWN_MODEL_FORMS}")
 
 
 def open_run(args: argparse.Namespace) -> Run:
@@ -64,18 +65,16 @@ def open_run(args: argparse.Namespace) -> Run:
     return trained
 
 
-def count(text: str) -> int:
-    """An argument type: a whole number of 1 or more."""
-    if not text.isdecimal() or int(text) < 1:
-        raise argparse.ArgumentTypeError(f"expected a whole number of 1 or more, got {text!r}")
+def whole_number(text: str, least: int = 0) -> int:
+    """An argument type: a whole number of `least` or more."""
+    if not text.isdecimal() or int(text) < least:
+        raise argparse.ArgumentTypeError(
+            f"expected a whole number of {least} or more, got {text!r}"
+        )
     return int(text)
 
 
-def whole_number(text: str) -> int:
-    """An argument type: a whole number of 0 or more."""
-    if not text.isdecimal():
-        raise argparse.ArgumentTypeError(f"expected a whole number of 0 or more, got {text!r}")
-    return int(text)
+count = functools.partial(whole_number, least=1)
 
 
 def positive_number(text: str) -> float:

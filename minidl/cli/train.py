@@ -6,7 +6,6 @@ Progress goes to standard error, and the result to standard output.
 import argparse
 import contextlib
 import dataclasses
-import itertools
 import json
 import sys
 from collections.abc import Iterator
@@ -17,9 +16,9 @@ import numpy as np
 
 import minidl
 from minidl.cli import options
-from minidl.models.catalog import MODELS, OTHER_MODELS, is_custom
+from minidl.models.catalog import BUILT_IN, is_custom
 from minidl.training import Callback, Trainer, distributed, runs
-from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, starting_point
+from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, RunFolder
 from minidl.training.recipe import Job, Settings
 
 RUNS = Path("runs")
@@ -80,10 +79,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def _defaults(name: str) -> str:
-    values = [
-        f"{getattr(recipe, name)} for {model}" for model, recipe in (MODELS | OTHER_MODELS).items()
-    ]
-    return f"default: {', '.join(values)}"
+    return "default: " + ", ".join(f"{getattr(x, name)} for {key}" for key, x in BUILT_IN.items())
 
 
 def run(args: argparse.Namespace) -> None:
@@ -127,7 +123,7 @@ def _train(args: argparse.Namespace, world: distributed.World) -> None:
         progress = _describe_progress(checkpoint, settings.epochs)
         world.print(f"{out or RUNS} {progress}", file=sys.stderr)
     processes, compiles = world.size, _compiles(args, checkpoint)
-    if checkpoint is not None and _has_finished(checkpoint, settings.epochs):
+    if checkpoint is not None and checkpoint.position.is_finished(settings.epochs):
         backend, processes = (checkpoint.environment[name] for name in ("backend", "processes"))
     with _folder_or_new(out, world) as out:
         history = job.run(out, checkpoint is not None, _Report(job), world, compiles)
@@ -165,7 +161,7 @@ def _find_run(args: argparse.Namespace) -> tuple[Path | None, Checkpoint | None]
             runs.check_model_is_given(out, saved, args.model)
         return out, checkpoint
     if out is not None:
-        starting_point(out, resume=False)  # refuses a taken folder before the data is loaded
+        RunFolder(out).starting_point(resume=False)  # refuses a taken folder before any work
     if args.resume and not _given_settings(args):
         raise FileNotFoundError(f"nothing to resume: {out or RUNS} has no checkpoint")
     return out, None
@@ -199,15 +195,11 @@ def _compiles(args: argparse.Namespace, checkpoint: Checkpoint | None) -> bool |
     return "auto" if checkpoint is None else bool(checkpoint.environment.get("compiled"))
 
 
-def _has_finished(checkpoint: Checkpoint, epochs: int) -> bool:
-    return checkpoint.position.epoch >= epochs or checkpoint.position.is_stopped
-
-
 def _describe_progress(checkpoint: Checkpoint | None, epochs: int) -> str:
     if checkpoint is None:
         return "has no checkpoint yet, so training starts from the beginning"
     position = checkpoint.position
-    if _has_finished(checkpoint, epochs):
+    if position.is_finished(epochs):
         return "has already finished"
     return f"goes on from epoch {position.epoch + 1}, batch {position.batch + 1}"
 
@@ -225,22 +217,16 @@ def _folder_or_new(out: Path | None, world: distributed.World) -> Iterator[Path]
                 RUNS.rmdir()
 
 
-def _numbered_runs() -> list[Path]:
-    folders = [folder for folder in RUNS.glob("*") if folder.name.isdecimal()]
-    return sorted(folders, key=lambda folder: int(folder.name))
-
-
 def _newest_run() -> Path | None:
-    return next(reversed(_numbered_runs()), None)
+    numbered = [folder for folder in RUNS.glob("*") if folder.name.isdecimal()]
+    return max(numbered, key=lambda folder: int(folder.name), default=None)
 
 
 def _new_folder() -> Path:
-    newest = _newest_run()
-    RUNS.mkdir(exist_ok=True)
-    for number in itertools.count(int(newest.name) + 1 if newest else 1):
-        try:
-            (RUNS / str(number)).mkdir()
-            break
-        except FileExistsError:  # another process took this number just now
-            continue
-    return RUNS / str(number)
+    while True:
+        newest = _newest_run()
+        folder = RUNS / str(int(newest.name) + 1 if newest else 1)
+        RUNS.mkdir(exist_ok=True)
+        with contextlib.suppress(FileExistsError):  # another process took this number just now
+            folder.mkdir()
+            return folder

@@ -1,13 +1,15 @@
-"""The built-in models by name. A name's layers never change: saved runs are rebuilt from it."""
+"""Models by name: the built-in ones, and a user's own, such as "nets.py:Net".
 
-import importlib
+A built-in name's layers never change, since saved runs are rebuilt from it.
+"""
+
+import functools
 import importlib.util
 import inspect
 import sys
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 
 from minidl import nn
@@ -16,12 +18,14 @@ from minidl.data import Augment
 from minidl.models import networks
 from minidl.models.pretrained import resnet_classifier
 
+OWN_MODEL_FORMS = "FILE.py:NAME or MODULE:NAME"
+
 
 @dataclass(frozen=True)
 class Recipe:
     """A network, and the defaults with which `minidl train` trains it."""
 
-    network: Callable[[Shape, int], nn.Sequential]
+    network: Callable[[Shape, int], Any]
     epochs: int
     batch_size: int
     lr: float
@@ -33,18 +37,22 @@ MODELS = {
     "lenet": Recipe(networks.lenet, epochs=5, batch_size=64, lr=0.005),
     "deep": Recipe(networks.deep, 12, 128, 0.005, Augment(shift=2, rotate=10, scale=0.1)),
 }
+# The large models suit only some data, so they are not among MODELS.
+BUILT_IN = MODELS | {"resnet18": Recipe(resnet_classifier, epochs=5, batch_size=32, lr=0.001)}
 
 
-# Large models, which suit only some data
-OTHER_MODELS = {"resnet18": Recipe(resnet_classifier, epochs=5, batch_size=32, lr=0.001)}
+def is_custom(name: str) -> bool:
+    """Whether `name` stands for code, and not for a built-in model."""
+    return ":" in name
 
 
-def recipe_for(name: str) -> Recipe:
-    """The built-in model called `name`."""
-    known = MODELS | OTHER_MODELS
-    if name not in known:
-        raise ValueError(f"unknown model {name!r}: choose from {', '.join(known)}")
-    return known[name]
+def recipe_for(model: str | Callable[..., Any]) -> Recipe:
+    """That of a built-in model. A user's own, by name or as code, gets the defaults of "small"."""
+    if not isinstance(model, str) or is_custom(model):
+        return replace(MODELS["small"], network=functools.partial(_build_custom, model))
+    if model not in BUILT_IN:
+        raise ValueError(f"unknown model {model!r}: choose from {', '.join(BUILT_IN)}")
+    return BUILT_IN[model]
 
 
 def build(name: str, input_shape: Sequence[int] = (1, 28, 28), classes: int = 10) -> nn.Sequential:
@@ -55,31 +63,20 @@ def build(name: str, input_shape: Sequence[int] = (1, 28, 28), classes: int = 10
     """
     if len(input_shape) != 3:
         raise ValueError(f"the built-in models take images (C, H, W), got {tuple(input_shape)}")
-    return recipe_for(name).network(tuple(input_shape), classes)
+    model: nn.Sequential = recipe_for(name).network(tuple(input_shape), classes)
+    return model
 
 
-FORMS = "FILE.py:NAME or MODULE:NAME"
-
-
-def is_custom(name: str) -> bool:
-    """Whether `name` stands for code, and not for a built-in model."""
-    return ":" in name
-
-
-def build_custom(maker: str | Callable[..., Any], input_shape: Shape, classes: int) -> nn.Module:
+def _build_custom(maker: str | Callable[..., Any], input_shape: Shape, classes: int) -> nn.Module:
     """Call a class or a function, with `input_shape` and `classes` if it takes them."""
     name = maker if isinstance(maker, str) else getattr(maker, "__name__", repr(maker))
     function = _find(maker) if isinstance(maker, str) else maker
     if isinstance(function, nn.Module) or not callable(function):
         raise TypeError(f"{name} must be a class or a function that makes a model")
-    signature, offered = (
-        inspect.signature(function),
-        {"input_shape": input_shape, "classes": classes},
-    )
-    takes_any = any(p.kind is p.VAR_KEYWORD for p in signature.parameters.values())
-    given = {
-        key: value for key, value in offered.items() if takes_any or key in signature.parameters
-    }
+    signature = inspect.signature(function)
+    given = {"input_shape": input_shape, "classes": classes}
+    if not any(x.kind is x.VAR_KEYWORD for x in signature.parameters.values()):
+        given = {key: value for key, value in given.items() if key in signature.parameters}
     try:
         signature.bind(**given)
     except TypeError as error:
@@ -93,17 +90,20 @@ def build_custom(maker: str | Callable[..., Any], input_shape: Shape, classes: i
 def _find(name: str) -> Any:
     place, _, attribute = name.rpartition(":")
     if not (place and attribute.isidentifier()):
-        raise ValueError(f"a model of your own is named {FORMS}, got {name!r}")
-    module = _run_file(Path(place).expanduser()) if place.endswith(".py") else _import(place)
+        raise ValueError(f"a model of your own is named {OWN_MODEL_FORMS}, got {name!r}")
+    path, is_file = Path(place).expanduser(), place.endswith(".py")
+    folder = str(path.resolve().parent if is_file else Path.cwd())
+    if folder not in sys.path:  # last, so that its files import each other, but hide no library
+        sys.path.append(folder)
+    module = _run_file(path) if is_file else _import(place)
     if not hasattr(module, attribute):
         raise ValueError(f"{place} defines no {attribute}")
     return getattr(module, attribute)
 
 
-def _run_file(path: Path) -> ModuleType:
+def _run_file(path: Path) -> Any:
     if not path.is_file():
         raise FileNotFoundError(f"there is no file {path} to take the model from")
-    _search_in(path.resolve().parent)
     spec = importlib.util.spec_from_file_location(f"minidl_model_{path.stem}", path)
     assert spec and spec.loader
     module = sys.modules[spec.name] = importlib.util.module_from_spec(spec)
@@ -111,17 +111,12 @@ def _run_file(path: Path) -> ModuleType:
     return module
 
 
-def _import(name: str) -> ModuleType:
-    _search_in(Path.cwd())
+def _import(name: str) -> Any:
     try:
         return importlib.import_module(name)
     except ModuleNotFoundError as error:
         if not f"{name}.".startswith(f"{error.name}."):  # it is one of the module's own imports
             raise
-        raise ValueError(f"there is no module {name} to take the model from. Use {FORMS}") from None
-
-
-def _search_in(folder: Path) -> None:
-    """Last, so that the files there can import each other, but stand in for no library."""
-    if str(folder) not in sys.path:
-        sys.path.append(str(folder))
+        raise ValueError(
+            f"there is no module {name} to take the model from. Use {OWN_MODEL_FORMS}"
+        ) from None

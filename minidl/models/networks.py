@@ -1,4 +1,7 @@
-"""Image classifiers that fit themselves to the images' size and channels, and to the classes."""
+"""The small classifiers, and Standardize, with which each of them begins.
+
+They fit themselves to the images' size and channels, and to the number of classes.
+"""
 
 from collections.abc import Sequence
 
@@ -9,6 +12,8 @@ from minidl.core.functions import ones
 from minidl.core.shapes import Shape
 from minidl.core.tensor import Tensor
 from minidl.data import Dataset
+
+LARGEST_MAP = 8  # feature maps are halved until they are this small, before they are flattened
 
 
 class Standardize(nn.Layer):
@@ -57,9 +62,6 @@ class Standardize(nn.Layer):
         return tuple(input_shape)
 
 
-LARGEST_MAP = 8  # feature maps are halved until they are this small, before they are flattened
-
-
 class _Stack:
     """A Sequential under construction, which knows the shape that it has reached."""
 
@@ -78,23 +80,23 @@ class _Stack:
         padding = "same" if same or min(self.shape[2:]) < 2 * kernel else 0
         self.add(nn.Conv2D(self.shape[1], filters, kernel, padding=padding, bias=bias))
 
-    def pool(self, kind: type[nn.MaxPool2D | nn.AvgPool2D] = nn.MaxPool2D) -> None:
-        self.add(kind([min(2, size) for size in self.shape[2:]]))
+    def pool(self) -> None:
+        self.add(nn.MaxPool2D([min(2, size) for size in self.shape[2:]]))
 
     def normalize(self) -> None:
-        kind = nn.BatchNorm2D if len(self.shape) == 4 else nn.BatchNorm1D
-        self.add(kind(self.shape[1]), nn.ReLU())
+        self.add(nn.BatchNorm2D(self.shape[1]), nn.ReLU())
 
-    def flatten(self) -> None:
-        """Flatten, after as many further stages as large images need."""
+    def head(self, hidden: Sequence[int], classes: int, normalize: bool = False) -> nn.Sequential:
+        """The whole model: as many further stages as large images need, and the dense layers."""
         while max(self.shape[2:]) > LARGEST_MAP:
             self.conv(self.shape[1], 3, same=True, bias=False)
             self.pool()
             self.normalize()
         self.add(nn.Flatten())
-
-    def linear(self, features: int) -> None:
-        self.add(nn.Linear(self.shape[1], features))
+        for features in hidden:
+            self.add(nn.Linear(self.shape[1], features))
+            self.add(*[nn.BatchNorm1D(features)] if normalize else [], nn.ReLU())
+        return self.model.append(nn.Linear(self.shape[1], classes))
 
 
 def small(input_shape: Shape, classes: int) -> nn.Sequential:
@@ -104,11 +106,7 @@ def small(input_shape: Shape, classes: int) -> nn.Sequential:
         stack.conv(filters, 5)
         stack.pool()
         stack.normalize()
-    stack.flatten()
-    stack.linear(128)
-    stack.add(nn.ReLU())
-    stack.linear(classes)
-    return stack.model
+    return stack.head([128], classes)
 
 
 def lenet(input_shape: Shape, classes: int) -> nn.Sequential:
@@ -118,12 +116,7 @@ def lenet(input_shape: Shape, classes: int) -> nn.Sequential:
         stack.conv(filters, 5, same=filters == 6)
         stack.add(nn.ReLU())
         stack.pool()
-    stack.flatten()
-    for features in (120, 84):
-        stack.linear(features)
-        stack.add(nn.ReLU())
-    stack.linear(classes)
-    return stack.model
+    return stack.head([120, 84], classes)
 
 
 def deep(input_shape: Shape, classes: int) -> nn.Sequential:
@@ -135,8 +128,4 @@ def deep(input_shape: Shape, classes: int) -> nn.Sequential:
         stack.conv(filters, 3, bias=False)
         stack.pool()
         stack.normalize()
-    stack.flatten()
-    stack.linear(128)
-    stack.normalize()
-    stack.linear(classes)
-    return stack.model
+    return stack.head([128], classes, normalize=True)

@@ -1,11 +1,11 @@
 """The fit loop, evaluation, checkpoints, training on MPI, and the runs of `minidl train`."""
 
 from minidl.training import distributed
-from minidl.training.callbacks import Callback, CSVLogger, EarlyStopping, TensorBoard
-from minidl.training.evaluation import Metrics, evaluate, predict
-from minidl.training.loop import fit
+from minidl.training.callbacks import CSVLogger, EarlyStopping, TensorBoard
+from minidl.training.fitting import evaluate, fit, predict
+from minidl.training.metrics import Metrics
 from minidl.training.runs import Run, load_run
-from minidl.training.trainer import Trainer
+from minidl.training.trainer import Callback, Trainer
 
 __all__ = [
     "CSVLogger",

@@ -1,6 +1,4 @@
-"""Callback, through which anything can follow or steer training, and early stopping."""
-
-from __future__ import annotations
+"""The callbacks: those that users pass to `fit`, then those that `fit` makes of its arguments."""
 
 import math
 import os
@@ -8,53 +6,18 @@ import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from minidl import nn, optim
 from minidl._support.extras import require
 from minidl._support.files import as_csv, atomic_write
 from minidl.core.shapes import checked_count
 from minidl.data import DataLoader
-from minidl.training.evaluation import measure
 from minidl.training.progress import describe
-
-if TYPE_CHECKING:
-    from minidl.training.trainer import Trainer
+from minidl.training.trainer import Callback, Trainer
 
 
-class Callback:
-    """Override the methods that you need. Each gets the `Trainer`, and runs on every rank.
-
-    What `state_dict` returns is saved in each checkpoint, and handed back before a resumed run.
-    """
-
-    def on_train_begin(self, trainer: Trainer) -> None:
-        """Called before the first step, also of a resumed run."""
-
-    def on_batch_end(self, trainer: Trainer) -> None:
-        """Called after each optimiser step."""
-
-    def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
-        """Called with the history's new entry, to which it may add, before the checkpoint."""
-
-    def on_epoch_saved(self, trainer: Trainer, entry: dict[str, Any]) -> None:
-        """Called after the checkpoint. It suits reports, but a change comes too late for it."""
-
-    def on_train_end(self, trainer: Trainer) -> None:
-        """Called after the last epoch. The weights that it leaves in the model are the result."""
-
-    def close(self) -> None:
-        """Called last, however training ends."""
-
-    def state_dict(self) -> dict[str, Any]:
-        """What must survive a resume, in a form that `minidl.save` takes."""
-        return {}
-
-    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        """Go back to a `state_dict`."""
-
-
-def watched(who: str, entry: Mapping[str, Any], name: str) -> float:
+def _figure(who: str, entry: Mapping[str, Any], name: str) -> float:
     """The figure called `name` in a history entry."""
     if entry.get(name) is None:
         known = ", ".join(key for key, value in entry.items() if isinstance(value, float))
@@ -103,7 +66,7 @@ class EarlyStopping(Callback):
             self._forget()
 
     def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
-        value = watched("EarlyStopping", entry, self.monitor)
+        value = _figure("EarlyStopping", entry, self.monitor)
         gain = self.best - value if self.mode == "min" else value - self.best
         if gain > self.min_delta:
             self.best, self.best_epoch = value, entry["epoch"]
@@ -193,8 +156,8 @@ class Validation(Callback):
     loader: DataLoader
 
     def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
-        arguments = self.loader, trainer.objective, trainer.world, trainer.progress
-        figures = measure(trainer.validated_model, *arguments).as_dict()
+        arguments = self.loader, trainer.world, trainer.progress
+        figures = trainer.objective.measure(trainer.validated_model, *arguments).as_dict()
         entry |= {f"validation_{name}": value for name, value in figures.items()}
 
 
@@ -218,7 +181,7 @@ class Scheduling(Callback):
             if isinstance(schedule, optim.ReduceLROnPlateau):
                 usual = "loss" if schedule.mode == "min" else "accuracy"
                 usual = f"validation_{usual}" if "validation_loss" in entry else usual
-                schedule.step(watched("ReduceLROnPlateau", entry, self.monitor or usual))
+                schedule.step(_figure("ReduceLROnPlateau", entry, self.monitor or usual))
             else:
                 schedule.step()
 

@@ -1,41 +1,32 @@
-"""The checkpoint file: one safetensors file with all that training needs in order to go on.
+"""Checkpoints: the file, the folder that keeps it beside the weights, and what a resume must match.
 
-Its tensors are "model.KEY", "result.KEY", "optimizer.NUMBER.NAME" and "callbacks...". The rest is
-JSON in the metadata.
+A checkpoint is one safetensors file with all that training needs in order to go on. Its tensors are
+"model.KEY", "result.KEY", "optimizer.NUMBER.NAME" and "callbacks...". The rest is JSON in the
+metadata. docs/training.md describes the format.
 """
-
-from __future__ import annotations
 
 import contextlib
 import json
 import os
 import warnings
 import zlib
-from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any, Self
 
 import numpy as np
 
-from minidl import nn, optim
-from minidl.backend.cpu.threads import get_num_threads
-from minidl.compiler.compiled import Compiled
-from minidl.core import rng
+from minidl import optim
 from minidl.core.tensor import Tensor
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.data.dataset import LazyArray
 from minidl.nn.serialization import load_with_metadata, pack, save, unpack
-from minidl.training.callbacks import Callback
-from minidl.training.distributed import World, running_statistics
-from minidl.training.interrupts import CleanStop, deferred_interrupt
-
-if TYPE_CHECKING:
-    from minidl.training.trainer import Trainer
 
 FORMAT_VERSION = 2
-_METADATA_KEY, CHECKSUM_KEY = "minidl.checkpoint", "minidl.checksum"
+METADATA_KEY, CHECKSUM_KEY = "minidl.checkpoint", "minidl.checksum"
+CHECKPOINT_FILE, MODEL_FILE, LOCK_FILE = "checkpoint.safetensors", "model.safetensors", ".lock"
+EMPTY_BLOCK = bytes(4096)  # what a disk or a copy that has failed leaves in a file
 
 
 @dataclass
@@ -51,6 +42,10 @@ class Position:
     lr: float = 0.0  # of the last step
     is_stopped: bool = False  # by a callback
     owes_on_epoch: bool = False  # so that after a kill, what `on_epoch` changes is not lost
+
+    def is_finished(self, epochs: int) -> bool:
+        """Whether a run of so many `epochs` has reached its end, or was stopped."""
+        return self.epoch >= epochs or self.is_stopped
 
     def start_next_epoch(self, entry: dict[str, Any]) -> None:
         """End this epoch with `entry`."""
@@ -82,6 +77,11 @@ class Checkpoint:
     environment: dict[str, Any]  # what must be the same for it to go on bit for bit
     notes: dict[str, Any]  # whatever else the caller wants to keep
 
+    @property
+    def trained_weights(self) -> dict[str, Tensor]:
+        """The weights to use: the result, or else the last ones."""
+        return self.result or self.weights
+
     def write(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path`, atomically."""
         tensors = {f"model.{key}": value for key, value in self.weights.items()}
@@ -97,26 +97,19 @@ class Checkpoint:
                     tensors[f"optimizer.{number}.{name}"] = value
                 else:
                     plain_state[number][name] = value
-        document = {
-            "format_version": FORMAT_VERSION,
-            "optimizer": {**self.optimizer, "state": plain_state},
-            "callbacks": callbacks,
-            "random_state": self.random_state,
-            "position": asdict(self.position),
-            "settings": self.settings,
-            "environment": self.environment,
-            "notes": self.notes,
-        }
-        text = to_json(document)
-        save(tensors, path, {_METADATA_KEY: text, CHECKSUM_KEY: checksum_of(text, tensors)})
+        document = {name: x for name, x in vars(self).items() if name not in ("weights", "result")}
+        document |= {"format_version": FORMAT_VERSION, "position": asdict(self.position)}
+        document |= {"optimizer": {**self.optimizer, "state": plain_state}, "callbacks": callbacks}
+        text = json.dumps(document, default=_as_number)
+        save(tensors, path, {METADATA_KEY: text, CHECKSUM_KEY: checksum_of(text, tensors)})
 
     @classmethod
-    def read(cls, path: str | os.PathLike[str]) -> Checkpoint:
+    def read(cls, path: str | os.PathLike[str]) -> Self:
         """The checkpoint at `path`, with its tensors on the host."""
         tensors, metadata = load_with_metadata(path, "cpu")
-        if _METADATA_KEY not in metadata:
+        if METADATA_KEY not in metadata:
             raise ValueError(f"{path} holds tensors, but is not a checkpoint")
-        text = metadata[_METADATA_KEY]
+        text = metadata[METADATA_KEY]
         try:
             document = json.loads(text)
             version = document.pop("format_version")
@@ -132,7 +125,7 @@ class Checkpoint:
         )
 
     @classmethod
-    def _from_parts(cls, tensors: dict[str, Tensor], document: dict[str, Any]) -> Checkpoint:
+    def _from_parts(cls, tensors: dict[str, Tensor], document: dict[str, Any]) -> Self:
         parts: dict[str, Any] = {"model": {}, "result": {}}
         for key, tensor in tensors.items():
             owner, _, name = key.partition(".")
@@ -165,11 +158,6 @@ def checksum_of(text: str, tensors: dict[str, Tensor]) -> str:
     return f"{checksum:08x}"
 
 
-def to_json(value: Any) -> str:
-    """`value` as a checkpoint holds it."""
-    return json.dumps(value, default=_as_number)
-
-
 def _as_number(value: Any) -> Any:
     """JSON knows Python's numbers, but not NumPy's."""
     if not hasattr(value, "item"):
@@ -177,44 +165,107 @@ def _as_number(value: Any) -> Any:
     return value.item()
 
 
-CHECKPOINT_FILE, MODEL_FILE, LOCK_FILE = "checkpoint.safetensors", "model.safetensors", ".lock"
-EMPTY_BLOCK = bytes(4096)  # what a disk or a copy that has failed leaves in a file
-
-
 @dataclass(frozen=True)
 class RunFolder:
-    """The `out` of `fit`, with `settings` of its own for a resume to match, and `notes`."""
+    """The `out` of `fit`, which holds a run's weights and its checkpoint.
+
+    The command gives it `settings` of its own for a resume to match, and `notes` to keep.
+    """
 
     path: Path
     settings: dict[str, Any] | None = None
     notes: dict[str, Any] = field(default_factory=dict)
 
+    def holds(self, name: str) -> bool:
+        """Whether it has a file of that name."""
+        return (self.path / name).exists()
 
-@contextlib.contextmanager
-def claimed(folder: Path | None) -> Iterator[None]:
-    """Make `folder` and keep other runs out. A new run that saves no weights leaves no trace."""
-    if folder is None:
-        yield
-        return
-    if folder.exists() and not folder.is_dir():
-        raise NotADirectoryError(f"{folder} is a file, but a run needs a folder")
-    made = [path for path in (folder, *folder.parents) if not path.exists()]
-    folder.mkdir(parents=True, exist_ok=True)
-    try:
-        with _locked(folder):
-            for name in (CHECKPOINT_FILE, MODEL_FILE):
-                for half_written in folder.glob(f".{name}.*.tmp"):  # left by a killed process
-                    half_written.unlink()
-            is_new = not (folder / CHECKPOINT_FILE).exists()
-            try:
-                yield
-            finally:
-                if is_new and not (folder / MODEL_FILE).exists():
-                    (folder / CHECKPOINT_FILE).unlink(missing_ok=True)
-    finally:
-        with contextlib.suppress(OSError):  # which it is as soon as a folder holds anything
-            for path in made:
-                path.rmdir()
+    @contextlib.contextmanager
+    def claimed(self) -> Iterator[None]:
+        """Make the folder, and keep other runs out. A new run without weights leaves no trace."""
+        if self.path.exists() and not self.path.is_dir():
+            raise NotADirectoryError(f"{self.path} is a file, but a run needs a folder")
+        made = [path for path in (self.path, *self.path.parents) if not path.exists()]
+        self.path.mkdir(parents=True, exist_ok=True)
+        try:
+            with _locked(self.path):
+                for name in (CHECKPOINT_FILE, MODEL_FILE):
+                    for half_written in self.path.glob(f".{name}.*.tmp"):  # left by a kill
+                        half_written.unlink()
+                is_new = not self.holds(CHECKPOINT_FILE)
+                try:
+                    yield
+                finally:
+                    if is_new and not self.holds(MODEL_FILE):
+                        (self.path / CHECKPOINT_FILE).unlink(missing_ok=True)
+        finally:
+            with contextlib.suppress(OSError):  # which it is as soon as a folder holds anything
+                for path in made:
+                    path.rmdir()
+
+    def starting_point(self, resume: bool) -> Checkpoint | None:
+        """The checkpoint to go on from, or None if a new run may begin here."""
+        if not self.holds(CHECKPOINT_FILE):
+            if self.holds(MODEL_FILE):
+                raise FileExistsError(
+                    f"{self.path} already holds {MODEL_FILE}, but no checkpoint to resume. "
+                    "Choose another folder"
+                )
+            return None
+        path = self.path / CHECKPOINT_FILE
+        if resume:
+            return Checkpoint.read(path)
+        if self.holds(MODEL_FILE) or Checkpoint.read(path).position.has_trained:
+            raise FileExistsError(
+                f"{self.path} already holds a run. Go on with --resume (in Python, resume=True), "
+                "or choose another folder"
+            )
+        return None  # that run never saved a step, so there is nothing to lose
+
+    def save(self, checkpoint: Checkpoint) -> None:
+        """Replace the weights and the checkpoint, each atomically."""
+        try:
+            # The weights go first, so that a finished checkpoint vouches for them.
+            if checkpoint.position.has_trained:
+                self._write_weights(checkpoint)
+            checkpoint.write(self.path / CHECKPOINT_FILE)
+        except OSError as error:
+            message = f"{error.strerror or error}.{self.what_is_kept()}"
+            raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
+
+    def what_is_kept(self) -> str:
+        """A sentence to add to an error, if there is work that the error has spared."""
+        sentence = f" The last good checkpoint in {self.path} is whole."
+        return sentence if self.holds(MODEL_FILE) else ""
+
+    def mend_weights(self, checkpoint: Checkpoint) -> None:
+        """Write the weights again if their file has gone or is damaged."""
+        if checkpoint.position.has_trained and self.read_weights(checkpoint) is None:
+            if self.holds(MODEL_FILE):  # kept, in case we have misjudged it
+                (self.path / MODEL_FILE).replace(self.path / f"{MODEL_FILE}.damaged")
+            self._write_weights(checkpoint)
+
+    def read_weights(self, checkpoint: Checkpoint) -> dict[str, Tensor] | None:
+        """Those in the weights' file, which its owner may have replaced, unless it is damaged."""
+        path, expected = self.path / MODEL_FILE, checkpoint.trained_weights
+        if not path.exists():
+            return None
+        with contextlib.suppress(ValueError):
+            weights, metadata = load_with_metadata(path, "cpu")
+            if checksum_of("", weights) == metadata.get(CHECKSUM_KEY, checksum_of("", expected)):
+                return weights
+            # Without a checksum, the file is from format 1 or from its owner's own `save`.
+            if CHECKSUM_KEY not in metadata and not _has_hole(weights, expected):
+                message = f"{path} differs from the checkpoint, and is used as it is"
+                warnings.warn(message, stacklevel=2)
+                return weights
+        message = f"{path} is damaged, so the weights are restored from the checkpoint"
+        warnings.warn(message, stacklevel=2)
+        return None
+
+    def _write_weights(self, checkpoint: Checkpoint) -> None:
+        weights = checkpoint.trained_weights
+        save(weights, self.path / MODEL_FILE, {CHECKSUM_KEY: checksum_of("", weights)})
 
 
 @contextlib.contextmanager
@@ -237,82 +288,6 @@ def _locked(folder: Path) -> Iterator[None]:
         with contextlib.suppress(OSError):
             (folder / LOCK_FILE).unlink()
         lock.release()
-
-
-def starting_point(folder: Path, resume: bool) -> Checkpoint | None:
-    """The checkpoint to go on from, or None if a new run may begin in `folder`."""
-    has_weights = (folder / MODEL_FILE).exists()
-    if not (folder / CHECKPOINT_FILE).exists():
-        if has_weights:
-            raise FileExistsError(
-                f"{folder} already holds {MODEL_FILE}, but no checkpoint to resume. "
-                "Choose another folder"
-            )
-        return None
-    if resume:
-        return Checkpoint.read(folder / CHECKPOINT_FILE)
-    if has_weights or Checkpoint.read(folder / CHECKPOINT_FILE).position.has_trained:
-        raise FileExistsError(
-            f"{folder} already holds a run. Go on with --resume (in Python, resume=True), "
-            "or choose another folder"
-        )
-    return None  # that run never saved a step, so there is nothing to lose
-
-
-def store(folder: Path, checkpoint: Checkpoint) -> None:
-    """Replace the weights and the checkpoint, each atomically."""
-    try:
-        # The weights go first, so that a finished checkpoint vouches for them.
-        if checkpoint.position.has_trained:
-            _save_weights(folder, checkpoint)
-        checkpoint.write(folder / CHECKPOINT_FILE)
-    except OSError as error:
-        message = f"{error.strerror or error}.{what_is_kept(folder)}"
-        raise (OSError(error.errno, message) if error.errno else OSError(message)) from error
-
-
-def what_is_kept(folder: Path | None) -> str:
-    """A sentence to add to an error, if there is work that the error has spared."""
-    if folder is None or not (folder / MODEL_FILE).exists():
-        return ""
-    return f" The last good checkpoint in {folder} is whole."
-
-
-def mend_weights(folder: Path, checkpoint: Checkpoint) -> None:
-    """Write the weights again if their file has gone or is damaged."""
-    if checkpoint.position.has_trained and _read_weights(folder, checkpoint) is None:
-        if (folder / MODEL_FILE).exists():  # kept, in case we have misjudged it
-            (folder / MODEL_FILE).replace(folder / f"{MODEL_FILE}.damaged")
-        _save_weights(folder, checkpoint)
-
-
-def trained_weights(folder: Path, checkpoint: Checkpoint) -> dict[str, Tensor]:
-    """Those in the weights' file, which its owner may have replaced, or else the checkpoint's."""
-    return _read_weights(folder, checkpoint) or checkpoint.result or checkpoint.weights
-
-
-def _save_weights(folder: Path, checkpoint: Checkpoint) -> None:
-    weights = checkpoint.result or checkpoint.weights
-    save(weights, folder / MODEL_FILE, {CHECKSUM_KEY: checksum_of("", weights)})
-
-
-def _read_weights(folder: Path, checkpoint: Checkpoint) -> dict[str, Tensor] | None:
-    path, expected = folder / MODEL_FILE, checkpoint.result or checkpoint.weights
-    if not path.exists():
-        return None
-    with contextlib.suppress(ValueError):
-        weights, metadata = load_with_metadata(path, "cpu")
-        found = checksum_of("", weights)
-        if found == metadata.get(CHECKSUM_KEY, checksum_of("", expected)):
-            return weights
-        # Without a checksum, the file is from format 1 or from its owner's own `save`.
-        if CHECKSUM_KEY not in metadata and not _has_hole(weights, expected):
-            warnings.warn(f"{path} differs from the checkpoint, and is used as it is", stacklevel=2)
-            return weights
-    warnings.warn(
-        f"{path} is damaged, so the weights are restored from the checkpoint", stacklevel=2
-    )
-    return None
 
 
 def _has_hole(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> bool:
@@ -358,13 +333,6 @@ def _augmentation(transform: Any) -> dict[str, Any] | None:
     return {name: x for name, x in vars(transform).items() if x or name not in optional}
 
 
-def environment_of(model: nn.Module, world: World) -> dict[str, Any]:
-    """What decides the order of sums, and so their rounding."""
-    backend = model.parameters()[0].backend
-    environment = {"backend": backend.name, "threads": get_num_threads(), "processes": world.size}
-    return environment | {"compiled": isinstance(model, Compiled)}
-
-
 def fingerprint(dataset: Any) -> str:
     """A short text that changes when the data does. Of a user's own class, it is only the size."""
     if type(dataset) is not Dataset:
@@ -382,155 +350,6 @@ def differences(
     old: dict[str, Any], new: dict[str, Any], form: str = "was {}, and is now {}"
 ) -> str:
     """Each entry that differs, in words. The text is empty if none does."""
-    old, new = json.loads(to_json([old, new]))
+    old, new = json.loads(json.dumps([old, new], default=_as_number))
     changed = [name for name in old | new if old.get(name) != new.get(name)]
     return "; ".join(f"{name} {form.format(old.get(name), new.get(name))}" for name in changed)
-
-
-@dataclass
-class Saver:
-    """Runs a Trainer with checkpoints, or without if there is no `folder`.
-
-    Only the leader touches the folder, so the ranks need no shared file system.
-    """
-
-    trainer: Trainer
-    folder: RunFolder | None
-    settings: dict[str, Any]
-    on_epoch: Callable[[dict[str, Any]], None] | None
-
-    def train(self, resume: bool) -> None:
-        """Train from the start or from the checkpoint, to the end."""
-        trainer, world = self.trainer, self.trainer.world
-        leader, *others = world.gather(self.settings)
-        for other in others:
-            if found := differences(leader, other, "is {} on rank 0, but {} on another"):
-                raise ValueError(f"all ranks need the same data and settings: {found}")
-
-        path = self.folder.path if self.folder else None
-        with (
-            claimed(path if world.rank == 0 else None),
-            deferred_interrupt(path is not None) as interrupted,
-        ):
-            world.broadcast(trainer.model)
-            self._begin(resume)
-            try:
-                trainer._run(self._save_and_report, interrupted)
-            except CleanStop:
-                raise CleanStop(f"Training can resume from {path}") from None
-            except DivergedError as error:
-                raise RuntimeError(
-                    f"{error}.{what_is_kept(path)} Try a lower learning rate, "
-                    "or find the op with minidl.detect_anomaly()"
-                ) from None
-            self._end()
-
-    def _begin(self, resume: bool) -> None:
-        trainer, checkpoint = self.trainer, None
-        if self.folder is not None:
-            checkpoint = trainer.world.on_leader(starting_point, self.folder.path, resume)
-        elif resume:
-            raise ValueError("fit: resume=True needs the folder to resume from, as out")
-        if checkpoint is not None:
-            self._restore(checkpoint)
-        for callback in trainer.callbacks:
-            callback.on_train_begin(trainer)
-        if checkpoint is None:
-            self._save()  # keeps the settings, and finds a full disk before any work
-            return
-        rng.set_rng_state(checkpoint.random_state)  # whatever the callbacks have drawn
-        if trainer.position.owes_on_epoch:
-            self._call_on_epoch()
-
-    def _restore(self, checkpoint: Checkpoint) -> None:
-        assert self.folder is not None
-        trainer, position = self.trainer, checkpoint.position
-        if found := differences(checkpoint.settings, self.settings):
-            raise ValueError(f"cannot resume with other settings: {found}")
-        trainer.model.load_state_dict(checkpoint.weights)
-        callbacks = self._named_callbacks()
-        for name, state in checkpoint.callbacks.items():
-            if name in callbacks:
-                callbacks[name].load_state_dict(state)
-        trainer.optimizer.load_state_dict(checkpoint.optimizer)
-        # Without the callback that stopped it, a run may go on.
-        position.is_stopped &= checkpoint.callbacks.keys() - {"EpochLines"} <= callbacks.keys()
-        position.steps = position.steps or position.epoch * len(trainer.loader) + position.batch
-        trainer.position = position
-
-        then = {"compiled": False} | checkpoint.environment  # the entry is optional
-        found = differences(then, environment_of(trainer.model, trainer.world))
-        goes_on = position.epoch < trainer.epochs and not position.is_stopped
-        if found and goes_on and trainer.world.rank == 0:
-            message = f"the result will not match an unbroken run bit for bit: {found}"
-            warnings.warn(message, stacklevel=2)
-        trainer.world.on_leader(mend_weights, self.folder.path, checkpoint)
-
-    def _save_and_report(self, ends_epoch: bool) -> None:
-        trainer = self.trainer
-        learnt = [*trainer.model.parameters(), *running_statistics(trainer.model.modules())]
-        if not all(np.isfinite(x.numpy()).all() for x in learnt):
-            epoch = trainer.position.epoch + (not ends_epoch)
-            raise DivergedError(f"a weight became NaN or infinite in epoch {epoch}")
-        trainer.position.owes_on_epoch = ends_epoch and self.on_epoch is not None
-        self._save()
-        if ends_epoch:
-            for callback in trainer.callbacks:
-                callback.on_epoch_saved(trainer, trainer.history[-1])
-        if trainer.position.owes_on_epoch:
-            self._call_on_epoch()
-
-    def _call_on_epoch(self) -> None:
-        """It may read the checkpoint, and may change the rate. So it runs between two saves."""
-        self.trainer.position.owes_on_epoch = False
-        try:
-            if self.on_epoch is not None:
-                self.on_epoch(self.trainer.history[-1])
-        except BaseException:
-            if self.trainer.world.size == 1:  # other ranks would not join in
-                self._save()
-            raise
-        self._save()
-
-    def _end(self) -> None:
-        """A callback may put other weights in the model. The checkpoint keeps the last ones too."""
-        trainer = self.trainer
-        last = trainer.model.state_dict()
-        for callback in trainer.callbacks:
-            callback.on_train_end(trainer)
-        if any((x != last[key]).any() for key, x in trainer.model.state_dict().items()):
-            self._save(last)
-
-    def _save(self, last_weights: dict[str, Tensor] | None = None) -> None:
-        if (folder := self.folder) is not None:
-            self.trainer.world.on_leader(
-                lambda: store(folder.path, self._snapshot(folder.notes, last_weights))
-            )
-
-    def _snapshot(
-        self, notes: dict[str, Any], last_weights: dict[str, Tensor] | None
-    ) -> Checkpoint:
-        trainer, weights = self.trainer, self.trainer.model.state_dict()
-        return Checkpoint(
-            weights=last_weights or weights,
-            result=weights if last_weights else {},
-            optimizer=trainer.optimizer.state_dict(),
-            callbacks={name: x.state_dict() for name, x in self._named_callbacks().items()},
-            random_state=rng.get_rng_state(),
-            position=trainer.position,
-            settings=self.settings,
-            environment=environment_of(trainer.model, trainer.world),
-            notes=notes,
-        )
-
-    def _named_callbacks(self) -> dict[str, Callback]:
-        """By their classes' names. A second of one class is "Name 2"."""
-        named, counts = {}, Counter[str]()
-        for callback in self.trainer.callbacks:
-            counts[name := type(callback).__name__] += 1
-            named[name if counts[name] == 1 else f"{name} {counts[name]}"] = callback
-        return named
-
-
-class DivergedError(RuntimeError):
-    """The loss or a weight is no longer finite."""

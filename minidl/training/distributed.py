@@ -1,7 +1,8 @@
 """Data-parallel training on MPI.
 
 Each process, or rank, holds the whole model and takes a shard of every batch. The ranks average
-their gradients, so all take the same step, and their weights never need to be sent again.
+their gradients, so all take the same step, and their weights never need to be sent again. A
+heartbeat among them ends the job if one dies.
 """
 
 import atexit
@@ -33,6 +34,7 @@ T = TypeVar("T")
 
 SMALLEST_SHARD = 2  # BatchNorm needs two samples
 LEADER_HEAD_START = 1.0  # seconds
+SECONDS_A_BEAT = 1.0
 
 
 class World:
@@ -158,13 +160,13 @@ class World:
         cores = _usable_cores()
         everyone = self.gather((platform.node(), cores))
         host = everyone[self.rank][0]
-        neighbours = [rank for rank, (name, _) in enumerate(everyone) if name == host]
+        ranks_on_host = [rank for rank, (name, _) in enumerate(everyone) if name == host]
         # The launcher may have bound ranks to cores of their own, which they need not share.
-        rivals = sum(bool(cores & everyone[rank][1]) for rank in neighbours)
-        set_num_threads(min(get_num_threads(), max(len(cores) // rivals, 1)))
+        sharers = sum(bool(cores & everyone[rank][1]) for rank in ranks_on_host)
+        set_num_threads(min(get_num_threads(), max(len(cores) // sharers, 1)))
         backend: Any = get_backend()
         if backend.device != "cpu":
-            backend.select_device(neighbours.index(self.rank) % backend.device_count())
+            backend.select_device(ranks_on_host.index(self.rank) % backend.device_count())
 
 
 ALONE = World()
@@ -177,14 +179,14 @@ def connect(timeout: float = 60) -> Iterator[World]:
     If an error leaves the `with` block on one rank, all ranks end when that one exits. They also
     end if one gives no sign of life for `timeout` seconds, as when its host has lost power.
     """
-    world = World(require("mpi4py.MPI", "mpi", "Training on several processes").COMM_WORLD)
-    heartbeat = Heartbeat(world._communicator, timeout)
+    mpi = require("mpi4py.MPI", "mpi", "Training on several processes")
+    world, heartbeat = World(mpi.COMM_WORLD), Heartbeat(mpi, timeout)
     try:
         world.divide_host()
         yield world
     except CleanStop:
         if world.rank > 0:
-            raise SystemExit(130) from None  # the leader speaks for all
+            raise SystemExit(130) from None  # only the leader prints a message
         raise
     except BaseException as error:
         if world.size > 1:
@@ -211,20 +213,16 @@ def _usable_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-SECONDS_A_BEAT = 1.0
-
-
 class Heartbeat:
     """In a ring, a thread of each rank beats for the next rank and listens to the one before.
 
     So a rank that is merely slow, or that waits for the leader, is never taken for dead.
     """
 
-    def __init__(self, communicator: Any, timeout: float) -> None:
+    def __init__(self, mpi: Any, timeout: float) -> None:
         self._is_leaving, self._is_abandoned = threading.Event(), False
-        mpi = require("mpi4py.MPI", "mpi", "Training on several processes")
-        if communicator.size > 1 and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
-            ring = communicator.Dup()
+        if mpi.COMM_WORLD.size > 1 and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+            ring = mpi.COMM_WORLD.Dup()
             arguments = ring, ring.allgather(platform.node()), timeout
             thread = threading.Thread(target=self._run, args=arguments, daemon=True)
             thread.start()

@@ -7,6 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl._support.containers import leaves
 from minidl.core.tensor import Tensor
 from minidl.nn import functional as F
 
@@ -87,9 +88,7 @@ def weighted(name: str, mean: Any, samples: int) -> tuple[Any, int]:
 
 def scores_in(output: Any) -> Any:
     """Of a model's several outputs, the first holds the scores."""
-    while isinstance(output, tuple | list | dict) and output:
-        output = next(iter(output.values() if isinstance(output, dict) else output))
-    return output
+    return next((leaf for _, leaf in leaves(output)), None)
 
 
 def default_metrics(loss: Callable[..., Any], output: Any, target: Any) -> Sums:
@@ -101,10 +100,7 @@ def default_metrics(loss: Callable[..., Any], output: Any, target: Any) -> Sums:
     loss = loss.func if isinstance(loss, functools.partial) else loss
     scores, truth = output.data, target.data
 
-    are_labels = target.dtype.kind in "iu" and target.shape == (
-        *output.shape[:1],
-        *output.shape[2:],
-    )
+    are_labels = target.dtype.kind in "iu" and target.shape == output.shape[:1] + output.shape[2:]
     if are_labels and output.ndim > 1 and output.shape[1] > 1:
         counts = (truth >= 0) & (truth < output.shape[1])  # any other label is one to ignore
         if "ignore_index" in options:

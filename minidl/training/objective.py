@@ -1,4 +1,4 @@
-"""From a batch to its loss and its metrics: what training and evaluation have in common."""
+"""What training and evaluation share: a model's mode, and the way from a batch to its figures."""
 
 import contextlib
 import warnings
@@ -9,16 +9,20 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minidl import nn
+from minidl._support.containers import map_leaves
 from minidl.core.backends import backend_for, use_backend
 from minidl.core.engine import no_grad
 from minidl.core.tensor import Tensor
+from minidl.data import DataLoader
 from minidl.nn import functional as F
-from minidl.training.metrics import Sums, default_metrics, weighted
+from minidl.training.distributed import World
+from minidl.training.metrics import Metrics, Sums, Tally, default_metrics, weighted
+from minidl.training.progress import progress_bar
 
-Loss: TypeAlias = Callable[[Any, Any], Any]
-Step: TypeAlias = Callable[[Any, Any], Any]
+Loss: TypeAlias = Callable[[Any, Any], Any]  # of (output, target)
+StepFunction: TypeAlias = Callable[[Any, Any], Any]  # of (model, batch): the `step` of `fit`
 
-_OWN_NAMES = "epoch", "loss", "seconds", "lr", "step_losses"
+_RESERVED_NAMES = "epoch", "loss", "seconds", "lr", "step_losses"
 
 
 @dataclass
@@ -27,7 +31,7 @@ class Objective:
 
     op: str
     loss: Loss
-    step: Step | None
+    step: StepFunction | None
     metrics: Mapping[str, Loss] | None
     _has_checked_targets: bool = False
 
@@ -39,7 +43,9 @@ class Objective:
         given = {} if self.metrics is None else self.metrics
         if not (isinstance(given, Mapping) and all(map(callable, given.values()))):
             raise TypeError(f'{self.op}: metrics is a dict of functions, such as {{"dice": dice}}')
-        if taken := [name for name in given if name in _OWN_NAMES or not isinstance(name, str)]:
+        if taken := [
+            name for name in given if name in _RESERVED_NAMES or not isinstance(name, str)
+        ]:
             raise ValueError(f"{self.op}: a metric cannot be called {taken[0]!r}")
 
     def __call__(self, model: nn.Module, batch: Any, samples: int) -> tuple[Tensor, Sums]:
@@ -59,7 +65,21 @@ class Objective:
         sums = {name: weighted(name, mean, samples) for name, mean in means.items()}
         return loss, default_metrics(self.loss, output, target) | sums
 
-    def _run_step(self, step: Step, model: nn.Module, batch: Any) -> tuple[Sums, Any, Any]:
+    def measure(
+        self, model: nn.Module, loader: DataLoader, world: World, progress: bool
+    ) -> Metrics:
+        """The means over all of `loader`, in inference mode. The ranks take the batches in turn."""
+        seed = world.epoch_seed(loader) if loader.shuffle else 0
+        plan = loader.plan(seed)[world.rank :: world.size]
+        tally, convert = Tally(), converter_for(model)
+        bar = progress_bar("evaluate", len(plan), progress and world.rank == 0)
+        with running(model, training=False), no_grad(), bar:
+            for rows, batch in zip(plan, loader.fetch(plan), strict=True):
+                tally.add(self(model, convert(batch), len(rows))[1])
+                bar.update()
+        return Tally(world.gather(tally.totals())).metrics()
+
+    def _run_step(self, step: StepFunction, model: nn.Module, batch: Any) -> tuple[Sums, Any, Any]:
         """The named means, and the output and the target as far as they are known."""
         result = step(model, batch)
         if isinstance(result, tuple) and len(result) in (2, 3):
@@ -113,12 +133,14 @@ def running(model: nn.Module, training: bool) -> Iterator[None]:
     A part that is in inference mode and has only frozen weights is meant to stay as it is.
     """
     modes = [(module, module.training) for module in model.modules()]
-    resting = [module for module, mode in modes if training and not mode and _is_frozen(module)]
+    kept_in_inference = [
+        module for module, mode in modes if training and not mode and _is_frozen(module)
+    ]
     device = next((parameter.device for parameter in model.parameters()), None)
     try:
         with use_backend(backend_for(device)):
             model.train(training)
-            for module in resting:
+            for module in kept_in_inference:
                 module.eval()
             yield
     finally:
@@ -134,18 +156,8 @@ def converter_for(model: nn.Module) -> Callable[[Any], Any]:
     """A function that narrows a batch's float64, which NumPy makes easily, for a float32 model."""
     if {parameter.dtype.name for parameter in model.parameters()} != {"float32"}:
         return lambda batch: batch
-    return lambda batch: each_tensor(
-        lambda x: x.astype("float32") if x.dtype == "float64" else x, batch
-    )
 
+    def narrowed(x: Any) -> Any:
+        return x.astype("float32") if isinstance(x, Tensor) and x.dtype == "float64" else x
 
-def each_tensor(function: Callable[..., Any], first: Any, *others: Any) -> Any:
-    """`first` with `function` applied to each Tensor in it, and to its match in the `others`."""
-    if isinstance(first, Tensor):
-        return function(first, *others)
-    if isinstance(first, dict):
-        return {key: each_tensor(function, *[x[key] for x in (first, *others)]) for key in first}
-    if isinstance(first, tuple | list):
-        items = [each_tensor(function, *column) for column in zip(first, *others, strict=True)]
-        return getattr(type(first), "_make", type(first))(items)  # a named tuple has `_make`
-    return first
+    return lambda batch: map_leaves(narrowed, batch)

@@ -8,26 +8,26 @@ from typing import Any
 
 import numpy as np
 
-from minidl import data, models, nn, optim
+from minidl import models, nn, optim
 from minidl._support.files import printable
 from minidl.core import rng
 from minidl.core.tensor import Tensor
-from minidl.data import Augment, Dataset, digits
+from minidl.data import Augment, DataLoader, Dataset, digits
 from minidl.data.catalog import CATALOG
 from minidl.data.files import files_under, kind_of, size_limit
 from minidl.data.layout import Options
 from minidl.data.sources import Source, read
-from minidl.models.catalog import Recipe, build_custom, is_custom, recipe_for
+from minidl.models.catalog import is_custom, recipe_for
 from minidl.models.pretrained import IMAGENET_SHAPE, resnet_classifier
 from minidl.nn import functional as F
 from minidl.nn.serialization import load
-from minidl.training.callbacks import Callback, EarlyStopping
+from minidl.training.callbacks import EarlyStopping
 from minidl.training.checkpoints import RunFolder, fingerprint
 from minidl.training.distributed import World
-from minidl.training.evaluation import predict
-from minidl.training.loop import fit
+from minidl.training.fitting import fit, predict
 from minidl.training.metrics import scores_in
 from minidl.training.progress import is_terminal
+from minidl.training.trainer import Callback
 
 VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
 MOST_CLASSES = 100_000
@@ -73,7 +73,7 @@ class Settings:
     @classmethod
     def with_defaults(cls, **given: Any) -> "Settings":
         """A new run's."""
-        recipe = _recipe(given.get("model", "small"))
+        recipe = recipe_for(given.get("model", "small"))
         lr = FROZEN_LR if given.get("freeze") else recipe.lr
         base = cls("small", "sample", recipe.epochs, recipe.batch_size, lr, seed=0, edition=2)
         settings = dataclasses.replace(base, **given)
@@ -117,7 +117,7 @@ class Settings:
             return Augment(**given)
         # Other people's handwriting varies more than MNIST's. A short run cannot learn that.
         is_for_digits = self.edition and self.epochs >= 3 and digits.looks_like_digits(train)
-        return _recipe(self.model).augment or (FOR_DIGITS if is_for_digits else None)
+        return recipe_for(self.model).augment or (FOR_DIGITS if is_for_digits else None)
 
 
 @dataclass
@@ -138,7 +138,7 @@ class Job:
         rng.manual_seed(settings.seed)
         model = self._model(len(classes), loads_weights=not resumes and world.rank == 0)
         augment = settings.augmentation(self.train)
-        loader = data.DataLoader(self.train, settings.batch_size, shuffle=True, transform=augment)
+        loader = DataLoader(self.train, settings.batch_size, shuffle=True, transform=augment)
         optimizer = optim.AdamW(model.parameters(), settings.lr)
         steps = settings.epochs * len(loader)
         stopping = [] if settings.patience is None else [EarlyStopping(patience=settings.patience)]
@@ -149,7 +149,7 @@ class Job:
             epochs=settings.epochs,
             loss=smoothed_loss,
             schedule=optim.OneCycleLR(optimizer, settings.lr, steps, pct_start=0.2),
-            validation=data.DataLoader(self.held_out, max(settings.batch_size, 128)),
+            validation=DataLoader(self.held_out, max(settings.batch_size, 128)),
             callbacks=[*stopping, report],
             out=self._folder(out, classes),
             resume=resumes,
@@ -171,14 +171,13 @@ class Job:
         """Only the leader of a new run needs `weights`. The others get theirs from elsewhere."""
         settings, shape = self.settings, self.train.input_shape
         weights = settings.weights if loads_weights else None
-        model: nn.Module
         if settings.model == "resnet18":
             model, weights = resnet_classifier(shape, classes, weights), None
-        elif is_custom(settings.model):
-            model = build_custom(settings.model, shape, classes)
-            self._check_scores(model, classes)
         else:
             model = models.build(settings.model, shape, classes)
+        if is_custom(settings.model):
+            self._check_scores(model, classes)
+        elif settings.model in models.MODELS:
             model[0].adapt(self.train)
         if weights is not None:
             model.load_state_dict(load(weights))
@@ -237,12 +236,6 @@ def _holds_images(source: str) -> bool:
     path = Path(source).expanduser()
     files = files_under(path) if path.is_dir() else [path] if path.is_file() else []
     return any(kind_of(file) in ("image", "zip", "tar", "parquet") for file in files[:1000])
-
-
-def _recipe(model: str) -> Recipe:
-    if is_custom(model):
-        return dataclasses.replace(recipe_for("small"), augment=None)
-    return recipe_for(model)
 
 
 def _renumbered(train: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:

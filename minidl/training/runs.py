@@ -8,7 +8,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from minidl import models, nn
+from minidl import nn
 from minidl._support.files import printable
 from minidl.core import rng
 from minidl.core.shapes import Shape
@@ -16,16 +16,16 @@ from minidl.data import Dataset
 from minidl.data.files import size_limit
 from minidl.data.image_sets import read_picture
 from minidl.data.layout import Options
-from minidl.models.catalog import MODELS, OTHER_MODELS, build_custom, is_custom
+from minidl.models.catalog import BUILT_IN, is_custom, recipe_for
 from minidl.nn import functional as F
 from minidl.training.checkpoints import (
     CHECKPOINT_FILE,
     MODEL_FILE,
     Checkpoint,
+    RunFolder,
     fingerprint,
-    trained_weights,
 )
-from minidl.training.evaluation import predict
+from minidl.training.fitting import predict
 from minidl.training.metrics import scores_in
 from minidl.training.recipe import Settings, stored_options
 
@@ -49,7 +49,7 @@ class Run:
     @property
     def is_finished(self) -> bool:
         """Whether training reached its last epoch, or stopped early."""
-        return len(self.history) >= self._settings.epochs or self._notes["is_stopped"]
+        return bool(self._notes["is_finished"])
 
     @property
     def held_out_name(self) -> str:
@@ -106,17 +106,17 @@ def load_run(
         raise ValueError(f"the run in {folder} has not trained yet. Continue it with --resume")
     settings = saved_settings(checkpoint)
     check_model_is_given(folder, settings, model)
-    notes: dict[str, Any] = checkpoint.notes | {"is_stopped": checkpoint.position.is_stopped}
+    is_finished = checkpoint.position.is_finished(settings.epochs)
+    notes: dict[str, Any] = checkpoint.notes | {"is_finished": is_finished}
     shape, names = tuple(notes["input_shape"]), tuple(map(printable, notes["class_names"]))
 
     random_state = rng.get_rng_state()  # drawing weights that we then replace should leave no trace
-    if model is not None and is_custom(settings.model):
-        built = build_custom(model, shape, len(names))
-    else:
-        built = models.build(settings.model, shape, len(names))
+    built = recipe_for(model or settings.model).network(shape, len(names))
     rng.set_rng_state(random_state)
     try:
-        built.load_state_dict(trained_weights(folder, checkpoint))
+        built.load_state_dict(
+            RunFolder(folder).read_weights(checkpoint) or checkpoint.trained_weights
+        )
     except (KeyError, ValueError) as error:
         raise ValueError(
             f"the weights in {folder} do not fit this model: {error.args[0]}"
@@ -127,7 +127,7 @@ def load_run(
 
 def check_model_is_given(folder: Path, settings: Settings, model: object) -> None:
     """The name in a folder is only ever shown, since the folder may come from anyone."""
-    if is_custom(settings.model) and (model is None or model in [*MODELS, *OTHER_MODELS]):
+    if is_custom(settings.model) and (model is None or model in list(BUILT_IN)):
         raise ValueError(
             f"{folder} was trained with the model {settings.model!r}, and a run's folder never "
             "makes minidl import code. If you trust that code, name it again with --model"
@@ -154,8 +154,6 @@ def read_checkpoint(folder: Path) -> Checkpoint:
 
 def saved_settings(checkpoint: Checkpoint) -> Settings:
     """The settings with which a run began."""
-    saved = checkpoint.notes["run"]
-    pairs: dict[str, Any] = {
-        name: tuple(x) if isinstance(x, list) else x for name, x in saved.items()
-    }
-    return Settings(**pairs)
+    saved = checkpoint.notes["run"].items()
+    given: dict[str, Any] = {name: tuple(x) if isinstance(x, list) else x for name, x in saved}
+    return Settings(**given)

@@ -1,8 +1,16 @@
-"""The training loop. One process is a World of size 1, so it is also the loop for many."""
+"""The training loop, which saves its own state, and Callback, through which others steer it.
 
+One process is a World of size 1, so this is also the loop for many.
+"""
+
+from __future__ import annotations
+
+import contextlib
 import math
 import time
-from collections.abc import Callable, Sequence
+import warnings
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from threading import Event
 from typing import Any
@@ -11,18 +19,51 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn, optim
-from minidl.core.engine import enable_grad
+from minidl.backend.cpu.threads import get_num_threads
+from minidl.compiler.compiled import Compiled
+from minidl.core import engine, rng
 from minidl.data import DataLoader
 from minidl.nn.normalization import BatchNorm
-from minidl.training.callbacks import Callback
-from minidl.training.checkpoints import DivergedError, Position
-from minidl.training.distributed import World
-from minidl.training.interrupts import CleanStop
+from minidl.training.checkpoints import Checkpoint, Position, RunFolder, differences
+from minidl.training.distributed import World, running_statistics
+from minidl.training.interrupts import CleanStop, deferred_interrupt
 from minidl.training.metrics import Tally
 from minidl.training.objective import Objective, converter_for, running
 from minidl.training.progress import describe, progress_bar
 
 REPORT_SECONDS = 0.25  # reading the sums waits for the device, so it is done only this often
+
+
+class Callback:
+    """Override the methods that you need. Each gets the `Trainer`, and runs on every rank.
+
+    What `state_dict` returns is saved in each checkpoint, and handed back before a resumed run.
+    """
+
+    def on_train_begin(self, trainer: Trainer) -> None:
+        """Called before the first step, also of a resumed run."""
+
+    def on_batch_end(self, trainer: Trainer) -> None:
+        """Called after each optimiser step."""
+
+    def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        """Called with the history's new entry, to which it may add, before the checkpoint."""
+
+    def on_epoch_saved(self, trainer: Trainer, entry: dict[str, Any]) -> None:
+        """Called after the checkpoint. It suits reports, but a change comes too late for it."""
+
+    def on_train_end(self, trainer: Trainer) -> None:
+        """Called after the last epoch. The weights that it leaves in the model are the result."""
+
+    def close(self) -> None:
+        """Called last, however training ends."""
+
+    def state_dict(self) -> dict[str, Any]:
+        """What must survive a resume, in a form that `minidl.save` takes."""
+        return {}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        """Go back to a `state_dict`."""
 
 
 @dataclass(kw_only=True, eq=False)
@@ -41,6 +82,11 @@ class Trainer:
     world: World
     progress: bool
     position: Position = field(default_factory=Position)
+    folder: RunFolder | None = None  # which only the leader touches, so ranks need not share it
+    settings: dict[str, Any] = field(
+        default_factory=dict
+    )  # what a resume, and each rank, must match
+    on_epoch: Callable[[dict[str, Any]], None] | None = None
 
     def __post_init__(self) -> None:
         self.validated_model = self.model
@@ -70,17 +116,43 @@ class Trainer:
         """End training after this step. An epoch that it cuts short still gets its entry."""
         self.position.is_stopped = True
 
-    def _run(self, save: Callable[[bool], None], interrupted: Event) -> None:
-        """Train to the end. `save(ends_epoch)` is called wherever training could resume."""
-        while self.position.epoch < self.epochs and not self.position.is_stopped:
-            with running(self.model, training=True), enable_grad():
-                self._train_epoch(interrupted)
-            ends_epoch = self.position.is_stopped or self.position.batch == len(self.loader)
-            if ends_epoch:
-                self._finish_epoch()
-            save(ends_epoch)
-            if any(self.world.gather(interrupted.is_set())):
-                raise CleanStop
+    # The loop
+
+    def _run(self, resume: bool) -> None:
+        """Train from the start or from the folder's checkpoint, to the end."""
+        with contextlib.ExitStack() as stack:
+            for callback in self.callbacks:
+                stack.callback(callback.close)
+            leader, *others = self.world.gather(self.settings)
+            for other in others:
+                if found := differences(leader, other, "is {} on rank 0, but {} on another"):
+                    raise ValueError(f"all ranks need the same data and settings: {found}")
+            if self.folder and self.world.rank == 0:
+                stack.enter_context(self.folder.claimed())
+            interrupted = stack.enter_context(deferred_interrupt(self.folder is not None))
+
+            self._begin(resume)
+            while not self.position.is_finished(self.epochs):
+                with running(self.model, training=True), engine.enable_grad():
+                    self._train_epoch(interrupted)
+                if self.position.is_stopped or self.position.batch == len(self.loader):
+                    self._finish_epoch()
+                else:
+                    self._save()
+                if self.folder and any(self.world.gather(interrupted.is_set())):
+                    raise CleanStop(f"Training can resume from {self.folder.path}")
+            self._end()
+
+    def _begin(self, resume: bool) -> None:
+        self.world.broadcast(self.model)
+        checkpoint = self._restore(self.folder, resume) if self.folder else None
+        for callback in self.callbacks:
+            callback.on_train_begin(self)
+        if checkpoint is None:
+            self._save()  # keeps the settings, and finds a full disk before any work
+        else:
+            rng.set_rng_state(checkpoint.random_state)  # whatever the callbacks have drawn
+            self._call_on_epoch()
 
     def _step(self, batch: Any, samples: int, weight: float, tally: Tally) -> None:
         """`weight` is this rank's share of the batch."""
@@ -112,9 +184,8 @@ class Trainer:
 
         title = f"epoch {position.epoch + 1}/{self.epochs}"
         started, next_report = time.perf_counter() - position.seconds, 0.0
-        with progress_bar(
-            title, len(plan), self.progress and world.rank == 0, position.batch
-        ) as bar:
+        is_shown = self.progress and world.rank == 0
+        with progress_bar(title, len(plan), is_shown, position.batch) as bar:
             for batch, samples, weight in shards:
                 self._step(convert(batch), samples, weight, tally)
                 bar.update()
@@ -126,7 +197,10 @@ class Trainer:
                     next_report = time.perf_counter() + REPORT_SECONDS
                     position.is_stopped = any(world.gather(position.is_stopped))
                     if position.is_stopped or any(world.gather(interrupted.is_set())):
-                        return
+                        break
+        learnt = [*self.model.parameters(), *running_statistics(self.model.modules())]
+        if not all(np.isfinite(x.numpy()).all() for x in learnt):
+            raise self._diverged("a weight")
 
     def _plan(self, seed: int) -> list[NDArray[Any]]:
         plan = self.loader.plan(seed)
@@ -139,11 +213,16 @@ class Trainer:
     def _report(self) -> str:
         metrics = Tally(self.position.totals).metrics()
         if not math.isfinite(metrics.loss):
-            raise DivergedError(
-                f"the loss became NaN or infinite in epoch {self.position.epoch + 1}"
-            )
+            raise self._diverged("the loss")
         speed = metrics.samples / max(self.position.seconds, 1e-9)
         return f"{describe(metrics.as_dict())}, {speed:,.0f} images/s"
+
+    def _diverged(self, what: str) -> RuntimeError:
+        return RuntimeError(
+            f"{what} became NaN or infinite in epoch {self.position.epoch + 1}."
+            f"{self.folder.what_is_kept() if self.folder else ''} Try a lower learning rate, "
+            "or find the op with minidl.detect_anomaly()"
+        )
 
     def _finish_epoch(self) -> None:
         figures = Tally(self.position.totals).metrics().as_dict()
@@ -153,3 +232,91 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_epoch_end(self, entry)
         self.position.is_stopped = any(self.world.gather(self.position.is_stopped))
+        self.position.owes_on_epoch = self.on_epoch is not None
+        self._save()
+        for callback in self.callbacks:
+            callback.on_epoch_saved(self, entry)
+        self._call_on_epoch()
+
+    def _call_on_epoch(self) -> None:
+        """It may read the checkpoint, and may change the rate. So it runs between two saves."""
+        is_owed, self.position.owes_on_epoch = self.position.owes_on_epoch, False
+        if not (is_owed and self.on_epoch):
+            return
+        try:
+            self.on_epoch(self.history[-1])
+        except BaseException:
+            if self.world.size == 1:  # other ranks would not join in
+                self._save()
+            raise
+        self._save()
+
+    def _end(self) -> None:
+        """A callback may put other weights in the model. The checkpoint keeps the last ones too."""
+        last = self.model.state_dict()
+        for callback in self.callbacks:
+            callback.on_train_end(self)
+        if any((x != last[key]).any() for key, x in self.model.state_dict().items()):
+            self._save(last)
+
+    # Saving and resuming
+
+    def _save(self, last_weights: dict[str, Any] | None = None) -> None:
+        if folder := self.folder:
+            self.world.on_leader(lambda: folder.save(self._checkpoint(folder, last_weights)))
+
+    def _checkpoint(self, folder: RunFolder, last_weights: dict[str, Any] | None) -> Checkpoint:
+        weights = self.model.state_dict()
+        return Checkpoint(
+            weights=last_weights or weights,
+            result=weights if last_weights else {},
+            optimizer=self.optimizer.state_dict(),
+            callbacks={name: x.state_dict() for name, x in self._named_callbacks().items()},
+            random_state=rng.get_rng_state(),
+            position=self.position,
+            settings=self.settings,
+            environment=self._environment(),
+            notes=folder.notes,
+        )
+
+    def _restore(self, folder: RunFolder, resume: bool) -> Checkpoint | None:
+        """Go back to the folder's checkpoint, if there is one to go on from, and return it."""
+        checkpoint = self.world.on_leader(folder.starting_point, resume)
+        if checkpoint is None:
+            return None
+        if found := differences(checkpoint.settings, self.settings):
+            raise ValueError(f"cannot resume with other settings: {found}")
+        self.model.load_state_dict(checkpoint.weights)
+        callbacks = self._named_callbacks()
+        for name, state in checkpoint.callbacks.items():
+            if name in callbacks:
+                callbacks[name].load_state_dict(state)
+        self.optimizer.load_state_dict(checkpoint.optimizer)
+        self.position = position = checkpoint.position
+        # Without the callback that stopped it, a run may go on.
+        position.is_stopped &= checkpoint.callbacks.keys() - {"EpochLines"} <= callbacks.keys()
+        position.steps = position.steps or position.epoch * len(self.loader) + position.batch
+
+        found = differences({"compiled": False} | checkpoint.environment, self._environment())
+        if found and not position.is_finished(self.epochs) and self.world.rank == 0:
+            message = f"the result will not match an unbroken run bit for bit: {found}"
+            warnings.warn(message, stacklevel=2)
+        self.world.on_leader(folder.mend_weights, checkpoint)
+        return checkpoint
+
+    def _environment(self) -> dict[str, Any]:
+        """What decides the order of sums, and so their rounding."""
+        return {
+            "backend": self.model.parameters()[0].backend.name,
+            "threads": get_num_threads(),
+            "processes": self.world.size,
+            "compiled": isinstance(self.model, Compiled),
+        }
+
+    def _named_callbacks(self) -> dict[str, Callback]:
+        """By their classes' names. A second of one class is "Name 2"."""
+        named, counts = {}, Counter[str]()
+        for callback in self.callbacks:
+            counts[name := type(callback).__name__] += 1
+            named[name if counts[name] == 1 else f"{name} {counts[name]}"] = callback
+        return named

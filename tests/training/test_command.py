@@ -2,13 +2,14 @@
 
 import json
 from pathlib import Path
-from unittest.mock import DEFAULT, Mock
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 
+import minidl
 from minidl.compiler.plan import StagedPlan
-from minidl.training.evaluation import measure
+from minidl.training.objective import Objective
 
 
 def test_the_defaults_learn_the_sample(train):
@@ -30,8 +31,8 @@ def test_a_resumed_run_is_compiled_if_it_began_so(train, monkeypatch, flag, is_c
     runs, run = [], StagedPlan.run
     monkeypatch.setattr(StagedPlan, "run", lambda *args: runs.append(1) or run(*args))
     with monkeypatch.context() as patch:
-        crash = Mock(wraps=measure, side_effect=[DEFAULT, KeyboardInterrupt])
-        patch.setattr("minidl.training.callbacks.measure", crash)
+        crash = Mock(side_effect=[minidl.training.Metrics(1.0, 0.5, 12), KeyboardInterrupt])
+        patch.setattr(Objective, "measure", crash)
         train(f"--data data.npz --epochs 2 --out run {flag}")
     assert bool(runs) == is_compiled
     runs.clear()

@@ -1,30 +1,36 @@
-"""`fit`: checks its arguments, and hands them to a Trainer and to the Saver of its state."""
+"""`fit`, `evaluate` and `predict`: they check their arguments, and run a model over data."""
 
-import contextlib
+import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from minidl import nn, optim
+from minidl._support.containers import leaves, map_leaves
 from minidl.compiler.compiled import as_asked
+from minidl.core.engine import no_grad
+from minidl.core.tensor import Tensor
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
 from minidl.training.callbacks import (
     Averaging,
-    Callback,
     EpochLines,
     Scheduling,
     StepLosses,
     Validation,
 )
-from minidl.training.checkpoints import RunFolder, Saver, settings_of
+from minidl.training.checkpoints import RunFolder, settings_of
 from minidl.training.distributed import ALONE, World
-from minidl.training.evaluation import BATCH_SIZE, as_loader
-from minidl.training.objective import Loss, Objective, Step
+from minidl.training.metrics import Metrics
+from minidl.training.objective import Loss, Objective, StepFunction, converter_for, running
 from minidl.training.progress import is_terminal
-from minidl.training.trainer import Trainer
+from minidl.training.trainer import Callback, Trainer
+
+BATCH_SIZE = 128  # for data that comes without a DataLoader, and is not trained on
 
 
 def fit(
@@ -35,7 +41,7 @@ def fit(
     epochs: int = 1,
     batch_size: int | None = None,
     loss: Loss = F.cross_entropy,
-    step: Step | None = None,
+    step: StepFunction | None = None,
     metrics: Mapping[str, Loss] | None = None,
     schedule: optim.Schedule | Sequence[optim.Schedule] | None = None,
     schedule_interval: str = "auto",
@@ -74,7 +80,7 @@ def fit(
             "For arrays x and y, write fit(model, minidl.data.Dataset(x, y))"
         )
     model, objective = as_asked("fit", model, compile), Objective("fit", loss, step, metrics)
-    loader = as_loader("fit", data, batch_size, 64, shuffle=True, step=step)
+    loader = _as_loader("fit", data, batch_size, 64, shuffle=True, step=step)
     schedules = _checked_schedules(schedule, schedule_interval, optimizer)
     optimizer = optimizer or optim.AdamW(model.parameters())
 
@@ -90,6 +96,12 @@ def fit(
     if progress and not is_terminal():
         chain.append(EpochLines())
 
+    folder = out if out is None or isinstance(out, RunFolder) else RunFolder(Path(out))
+    if resume and folder is None:
+        raise ValueError("fit: resume=True needs the folder to resume from, as out")
+    settings = folder.settings if folder else None
+    if settings is None and (folder or world.size > 1):
+        settings = settings_of(loader, optimizer, schedules, schedule_interval)
     trainer = Trainer(
         model=model,
         loader=loader,
@@ -99,18 +111,81 @@ def fit(
         callbacks=chain,
         world=world,
         progress=progress,
+        folder=folder,
+        settings=settings or {},
+        on_epoch=on_epoch,
     )
-    folder = out if out is None or isinstance(out, RunFolder) else RunFolder(Path(out))
-    settings = {}
-    if folder is not None or world.size > 1:
-        settings = (folder and folder.settings) or settings_of(
-            loader, optimizer, schedules, schedule_interval
-        )
-    with contextlib.ExitStack() as stack:
-        for callback in chain:
-            stack.callback(callback.close)
-        Saver(trainer, folder, settings, on_epoch).train(resume)
+    trainer._run(resume)
     return trainer.history
+
+
+def evaluate(
+    model: nn.Module,
+    data: Any,
+    loss: Loss = F.cross_entropy,
+    *,
+    batch_size: int | None = None,
+    metrics: Mapping[str, Loss] | None = None,
+    step: StepFunction | None = None,
+    progress: bool = True,
+    world: World = ALONE,
+    compile: bool | str = "auto",
+) -> Metrics:
+    """The mean loss and metrics on `data`, a Dataset or a DataLoader, in inference mode.
+
+    `batch_size`, by default 128, `metrics`, `step` and `compile` are as in `fit`. The ranks of a
+    `world` take the batches in turn, and each returns the result for all of them.
+    """
+    objective = Objective("evaluate", loss, step, metrics)
+    loader = _as_loader("evaluate", data, batch_size, step=step)
+    return objective.measure(as_asked("evaluate", model, compile), loader, world, progress)
+
+
+def predict(
+    model: nn.Module, data: Any, *, batch_size: int | None = None, compile: bool | str = "auto"
+) -> Any:
+    """The model's outputs `(samples, ...)` for a Dataset or a DataLoader, in inference mode.
+
+    A tuple or a dict of outputs gives one of arrays. The model gets the first of a sample's parts,
+    or a whole dict. `batch_size` and `compile` are as in `evaluate`.
+    """
+    model, convert = as_asked("predict", model, compile), converter_for(model)
+    with running(model, training=False), no_grad():
+        batches = _as_loader("predict", data, batch_size)
+        outputs = [model(convert(x[0] if isinstance(x, tuple) else x)) for x in batches]
+    columns = zip(*[[leaf for _, leaf in leaves(output)] for output in outputs], strict=True)
+    joined = (
+        np.concatenate([x.numpy() for x in xs]) if isinstance(xs[0], Tensor) else xs[0]
+        for xs in columns
+    )
+    return map_leaves(lambda _: next(joined), outputs[0])
+
+
+def _as_loader(
+    op: str,
+    data: Any,
+    batch_size: int | None,
+    default_size: int = BATCH_SIZE,
+    shuffle: bool = False,
+    step: StepFunction | None = None,
+) -> DataLoader:
+    """`data` as a DataLoader with at least one batch."""
+    is_pair = isinstance(data, tuple) and len(data) == 2 and all(hasattr(x, "shape") for x in data)
+    if is_pair and op != "predict":  # to which these are two samples
+        data = Dataset(*data)
+    if not isinstance(data, DataLoader):
+        data = DataLoader(data, default_size if batch_size is None else batch_size, shuffle)
+    elif batch_size not in (None, data.batch_size):
+        raise ValueError(
+            f"{op}: batch_size is {batch_size}, but the DataLoader's is {data.batch_size}"
+        )
+    loader: DataLoader = data
+    if not len(loader):
+        raise ValueError(f"{op}: the data has no batch. Its samples number {len(loader.dataset)}")
+    if step is not None:
+        loader = copy.copy(loader)
+        loader._keeps_tuples = True
+    return loader
 
 
 def _checked_schedules(
@@ -137,9 +212,9 @@ def _checked_callbacks(callbacks: Any) -> tuple[list[optim.EMA], list[Callback]]
     return averages, others
 
 
-def _validation_loader(data: Any, batch_size: int | None, step: Step | None) -> DataLoader:
+def _validation_loader(data: Any, batch_size: int | None, step: StepFunction | None) -> DataLoader:
     """Checked now, and not after an epoch of work."""
-    loader = as_loader("fit: validation", data, None, batch_size or BATCH_SIZE, step=step)
+    loader = _as_loader("fit: validation", data, None, batch_size or BATCH_SIZE, step=step)
     if step is None and isinstance(loader.dataset, Dataset) and loader.dataset.labels is None:
         raise ValueError("fit: the validation data has no labels")
     return loader
