@@ -231,8 +231,10 @@ def accumulate(grads: dict[Node, Tensor]) -> None:
         for tensor, grad in grads.items():
             assert not isinstance(tensor, tuple)
             # `.grad` needs memory of its own: Add hands one gradient to both of its inputs.
-            total = tensor.backend.unshared(grad._data)
-            if tensor.grad is not None:
+            if tensor.grad is None:
+                total = tensor.backend.unshared(grad._data)
+            else:
+                total = tensor.backend.copy(grad._data)
                 total += tensor.grad._data
             tensor.grad = tensor.wrap(total)
 

@@ -135,6 +135,10 @@ def test_two_leaves_that_get_one_gradient_have_their_own_copies():
     fast(minidl.ones(2, 4)).sum().backward()
     fast.a.grad *= 0
     assert fast.b.grad.tolist() == [[2] * 4] * 3
+    for old, new in [(fast.a, fast.b), (fast.b, fast.a)]:  # only one has a gradient to add to
+        old.grad, new.grad = minidl.ones(3, 4), None
+        fast(minidl.ones(2, 4)).sum().backward()
+        assert (old.grad.tolist(), new.grad.tolist()) == ([[3] * 4] * 3, [[2] * 4] * 3)
 
 
 @pytest.mark.parametrize(
