@@ -11,7 +11,7 @@ from typing import BinaryIO
 
 # What a terminal obeys, what ends or reverses a line, and surrogates that stand for no byte.
 _CONTROL_CODE = re.compile(
-    r"[\x00-\x09\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udc7f\udd00-\udfff]"
+    r"[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udc7f\udd00-\udfff]"
 )
 
 
@@ -56,7 +56,7 @@ def as_csv(rows: Iterable[Iterable[object]]) -> str:
         if not isinstance(cell, str) or re.fullmatch(r"[+-]\d+(\.\d+)?", cell):
             return cell
         # In many countries a spreadsheet also starts a cell at a semicolon.
-        return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", printable(cell).replace("\n", r"\n"))
+        return re.sub(r'(^|;)(?=[\s"]*[=+\-@])', r"\1'", printable(cell))
 
     text = io.StringIO()
     csv.writer(text, lineterminator="\n").writerows(map(as_text, row) for row in rows)

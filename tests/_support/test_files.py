@@ -41,7 +41,7 @@ def test_the_error_names_the_target(tmp_path):
     ("name", "shown"),
     [
         ("\x1b[2J\x1b]0;title\x07", r"\x1b[2J\x1b]0;title\x07"),
-        ("a\rb\tc\x08\x00\x7f", r"a\rb\tc\x08\x00\x7f"),
+        ("a\r\nb\tc\x08\x00\x7f", r"a\r\nb\tc\x08\x00\x7f"),
         ("\x9b31m", r"\x9b31m"),  # the escape code's form in one character
         ("photo\u202egnp.exe", r"photo\u202egnp.exe"),  # which would reverse the rest
         ("caf\udce9", r"caf\xe9"),  # Latin-1, on Linux
