@@ -3,12 +3,14 @@
 export PIP_QUIET=1
 SKIPPED=77 # the status of a step that cannot run here
 
-# A folder that the caller names in $scratch is kept, so a second run installs nothing again.
-if [[ -z ${scratch:-} ]]; then
-    export scratch
-    scratch=$(mktemp -d)
-    trap 'rm -rf "$scratch"' EXIT
+# A folder that the caller names in CI_SCRATCH is kept, so a second run installs nothing again.
+if [[ -z ${CI_SCRATCH:-} ]]; then
+    CI_SCRATCH=$(mktemp -d)
+    trap 'rm -rf "$CI_SCRATCH"' EXIT
 fi
+export CI_SCRATCH
+scratch=$CI_SCRATCH
+mkdir -p "$scratch"
 
 skip() {
     echo "skipped, since $*"
@@ -21,6 +23,12 @@ once() {
         flock 9
         [[ -e $scratch/$1.done ]] || { "$1" 9>&-; touch "$scratch/$1.done"; }
     ) 9>"$scratch/$1.lock"
+}
+
+# environment NAME REQUIREMENT...
+environment() {
+    python3 -m venv "$scratch/$1"
+    "$scratch/$1/bin/pip" install --no-compile "${@:2}"
 }
 
 # debian_packages PACKAGE...
@@ -40,4 +48,12 @@ conda_environment() {
     command -v micromamba >/dev/null || skip "micromamba is not on PATH"
     timeout 10m micromamba create --quiet --yes --prefix "$scratch/$1" --channel conda-forge "${@:2}" ||
         skip "conda-forge could not supply ${*:2}"
+}
+
+# foreign_packages SITE_PACKAGES PIP_ARGUMENT...: for another platform, with this clone as minidl.
+foreign_packages() {
+    python3 -m pip install --no-compile --only-binary :all: --target "$@" ||
+        skip "pip could not supply the packages"
+    rm -r "$1/minidl"
+    realpath --relative-to "$1" . >"$1/minidl.pth"
 }
