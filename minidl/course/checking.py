@@ -1,7 +1,6 @@
 """Checks one answer, says how it went, and trains a CNN with it once it is right."""
 
 import contextlib
-import functools
 import inspect
 import io
 import runpy
@@ -18,9 +17,8 @@ from minidl.course.exercise import (
     Mistake,
     Stopped,
     copies,
-    judge,
-    smallest,
-    watched,
+    guarded,
+    smallest_fault,
 )
 from minidl.data import Dataset
 
@@ -33,10 +31,10 @@ BY_NAME = {
     "max_pool": kernels.MAX_POOL,
     "blocked_conv": kernels.BLOCKED_CONV,
     "backpropagate": engine.BACKPROPAGATE,
-    "matmul": learning.MATMUL,
-    "cross_entropy": learning.CROSS_ENTROPY,
+    "matmul": ops.MATMUL,
+    "cross_entropy": ops.CROSS_ENTROPY,
     "kaiming": learning.KAIMING,
-    "batch_norm": learning.BATCH_NORM,
+    "batch_norm": ops.BATCH_NORM,
     "adam": learning.ADAM,
     "fold": learning.FOLD,
     "network": network.NETWORK,
@@ -72,7 +70,7 @@ def _accepted(exercise: Exercise, answer: Any) -> Any:
     """The learner's class or function, if it is of the right kind."""
     name, base, where = exercise.answer_name, exercise.base, "The answer must be"
     if isinstance(answer, str | Path):
-        with watched():
+        with guarded():
             answer, where = runpy.run_path(str(answer)).get(name), f"{answer} must define"
     if base is None:
         if not inspect.isfunction(answer):
@@ -92,8 +90,7 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
     """Run one check, and say how it went."""
     try:
         with _silence():
-            verdict = functools.partial(judge, check, answer, exercise.borrowed)
-            fault = smallest(check.knobs, verdict)
+            fault = smallest_fault(check, answer, exercise.forbidden)
     except Stopped:
         print(f"Wrong: {check.title}.")
         raise
@@ -121,8 +118,8 @@ def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Datase
     print(f"Training a CNN on {len(train_set):,} digits with your code...", flush=True)
     with _silence():
         accuracy, steps, calls = training.train(exercise, answer, train_set, test_set)
-    for method in exercise.methods:
-        print(f"Your {method} ran {calls[method]:,} time{'s' * (calls[method] != 1)}.")
+    for name in exercise.methods or [exercise.answer_name]:
+        print(f"Your {name} ran {calls[name]:,} time{'s' * (calls[name] != 1)}.")
     if accuracy is None:
         print(
             f"It is right, but too slow to train with: stopped at step {steps}.\nLoop over the "

@@ -15,11 +15,14 @@ from minidl.course.exercise import Check, Exercise, Mistake, kind_of
 
 
 @dataclass(eq=False)
-class Node:
-    """A value in a graph. `vjp` maps its gradient to one for each input. A leaf has no inputs."""
+class Value:
+    """A vertex of the graph. `vjp` maps its gradient to one for each input. A leaf has none."""
 
-    inputs: Sequence["Node"] = ()
+    inputs: Sequence["Value"] = ()
     vjp: Callable[[Array], Sequence[Array]] = field(default=lambda grad: [], repr=False)
+
+
+Node = Value  # released answers import it by this name
 
 
 @dataclass(frozen=True)
@@ -58,14 +61,14 @@ def derivative(graph: Graph) -> Array:
 
 
 def run(answer: Any, graph: Graph, once: bool = False) -> Array:
-    nodes, called = [Node()], set()
+    values, called = [Value()], set()
 
     def vjp_of(index: int, weights: list[int]) -> Callable[[Array], Sequence[Array]]:
         def vjp(grad: Array) -> Sequence[Array]:
             if once and index in called:
                 raise Mistake(
-                    "A node's vjp ran twice. The result is right, but the work doubles with each "
-                    "fork in the graph. Let a node wait until its gradient is complete."
+                    "A value's vjp ran twice. The result is right, but the work doubles with each "
+                    "fork in the graph. Let a value wait until its gradient is complete."
                 )
             called.add(index)
             return [weight * grad for weight in weights]
@@ -73,48 +76,46 @@ def run(answer: Any, graph: Graph, once: bool = False) -> Array:
         return vjp
 
     for index, terms in enumerate(graph.terms()):
-        nodes.append(Node([nodes[x] for _, x in terms], vjp_of(index, [w for w, _ in terms])))
-    grads = answer(nodes[-1], np.array(1.0))
-    if not (isinstance(grads, dict) and nodes[0] in grads):
+        values.append(Value([values[x] for _, x in terms], vjp_of(index, [w for w, _ in terms])))
+    grads = answer(values[-1], np.array(1.0))
+    if not (isinstance(grads, dict) and values[0] in grads):
         raise Mistake(f"It returned {kind_of(grads)}. Expected a dict that has each leaf as a key.")
-    return np.asarray(grads[nodes[0]], float)
+    return np.asarray(grads[values[0]], float)
 
 
 def backward_with(answer: Any, loss: Tensor) -> None:
-    """Hand the tape's records to `answer` as Nodes, and store the gradients that it returns."""
-    nodes: dict[Any, Node] = {}
+    """Hand the tape's records to `answer` as Values, and store the gradients that it returns."""
+    values: dict[Any, Value] = {}
 
-    def node_of(source: Any) -> Node:
-        if source not in nodes:
-            nodes[source] = Node() if isinstance(source, Tensor) else result_of(source[0])
-        return nodes[source]
+    def value_of(source: Any) -> Value:
+        if source not in values:
+            values[source] = Value() if isinstance(source, Tensor) else result_of(source[0])
+        return values[source]
 
-    def result_of(record: Record) -> Node:
+    def result_of(record: Record) -> Value:
         wanted = [source is not None for source in record.sources]
 
         def vjp(grad: Array) -> list[Array]:
             grads = record.vjp([Tensor.wrap(np.asarray(grad))], wanted)
             return [x.data for x in itertools.compress(grads, wanted) if x is not None]
 
-        return Node([node_of(x) for x in itertools.compress(record.sources, wanted)], vjp)
+        return Value([value_of(x) for x in itertools.compress(record.sources, wanted)], vjp)
 
-    root = node_of(loss.node)
+    root = value_of(loss.node)
     with no_grad():
         grads = answer(root, np.ones_like(loss.data))
-    for source, node in nodes.items():
+    for source, node in values.items():
         if isinstance(source, Tensor):
             source.grad = Tensor(grads[node])
 
 
 RULE = "A value that was used several times gets the sum, and only then passes its gradient on."
-KNOBS = {"graph": small_graphs()}
+CHOICES = {"graph": small_graphs()}
 BACKPROPAGATE = Exercise(
     "backpropagate",
-    None,
-    ["backpropagate"],
     [
-        Check("the gradient for x", RULE, KNOBS, dict, derivative, run),
-        Check("one turn for each node", RULE, KNOBS, dict, derivative, partial(run, once=True)),
+        Check("the gradient for x", RULE, CHOICES, dict, derivative, run),
+        Check("one turn for each value", RULE, CHOICES, dict, derivative, partial(run, once=True)),
     ],
     lambda answer: {"backward": partial(backward_with, answer)},
 )

@@ -1,4 +1,4 @@
-"""What an exercise consists of, and how one answer is judged on one input."""
+"""What an exercise consists of, and the search for the smallest input that an answer gets wrong."""
 
 import contextlib
 import copy
@@ -19,109 +19,30 @@ import numpy as np
 
 from minidl.core.kernels import Array
 
-Knobs: TypeAlias = Mapping[str, Sequence[Any]]
-Settings: TypeAlias = dict[str, Any]  # one value for each knob
-Clicks: TypeAlias = tuple[int, ...]  # where each of those values stands in its list
-
-EXHAUSTIVE_CLICKS = 2
-RANDOM_TRIES = 300
-
-
-def smallest(knobs: Knobs, fault: Callable[[Settings], Any]) -> Any:
-    """What `fault` returns for the smallest settings where that is not None, or else None."""
-
-    def fault_at(clicks: Clicks) -> Any:
-        return fault({name: knobs[name][click] for name, click in zip(knobs, clicks, strict=True)})
-
-    for clicks in _small_then_random([len(values) for values in knobs.values()]):
-        if (found := fault_at(clicks)) is not None:
-            return _shrink(clicks, found, fault_at)
-    return None
-
-
-def _small_then_random(lengths: Sequence[int]) -> Iterator[Clicks]:
-    knobs = range(len(lengths))
-    for total in range(EXHAUSTIVE_CLICKS + 1):
-        for turned in itertools.combinations_with_replacement(knobs, total):
-            clicks = tuple(turned.count(knob) for knob in knobs)
-            if all(click < length for click, length in zip(clicks, lengths, strict=True)):
-                yield clicks
-    chance = random.Random(0)
-    for _ in range(RANDOM_TRIES):
-        yield tuple(chance.randrange(length) for length in lengths)
-
-
-def _shrink(clicks: Clicks, found: Any, fault_at: Callable[[Clicks], Any]) -> Any:
-    """Turn knobs back for as long as the fault stays."""
-    for simpler in _simpler(clicks):
-        if (still := fault_at(simpler)) is not None:
-            return _shrink(simpler, still, fault_at)
-    return found
-
-
-def _simpler(clicks: Clicks) -> Iterator[Clicks]:
-    """One knob turned back by any amount, then two by one click: some only move together."""
-    turned = [knob for knob, click in enumerate(clicks) if click]
-    for knob in turned:
-        for lower in range(clicks[knob]):
-            yield (*clicks[:knob], lower, *clicks[knob + 1 :])
-    for pair in itertools.combinations(turned, 2):
-        yield tuple(click - (knob in pair) for knob, click in enumerate(clicks))
-
+Choices: TypeAlias = Mapping[str, Sequence[Any]]  # each setting's values, the simplest first
+Settings: TypeAlias = dict[str, Any]  # one of those values for each setting
+Indices: TypeAlias = tuple[int, ...]  # where each of those values stands among its choices
+Arguments: TypeAlias = dict[str, Any]  # the input that some settings describe
 
 SECONDS = 5  # for one call on one small input
-ANYTHING = ("*",)  # for an exercise that may borrow nothing
+EXHAUSTIVE_STEPS, RANDOM_TRIES = 2, 300
+ANYTHING = ("*",)  # for an exercise that may call nothing of minidl's
+SIZES, DTYPES = (1, 2, 3), ("float32", "float64")
 _OURS = str(Path(__file__).parents[1]) + os.sep
 _CHECKER = str(Path(__file__).parent) + os.sep
 _LIBRARIES = _OURS, *(str(Path(x.__file__ or "").parent) for x in (np, contextlib)), "<frozen"
 
 
-class Stopped(BaseException):
-    """Ends a check or the training. It is no Exception, so that no answer catches it by chance."""
-
-
-@functools.cache
-def is_learners(file: str) -> bool:
-    """Whether code from this file is the learner's, and not a library's."""
-    return not file.startswith(_LIBRARIES) and "site-packages" not in file and file != "<string>"
-
-
-@contextlib.contextmanager
-def watched(borrowed: Collection[str] = ()) -> Iterator[None]:
-    """Stop the code inside if it runs too long, or calls a function of ours named in `borrowed`.
-
-    Tracing needs neither threads nor signals, so it also works in a notebook and on Windows.
-    """
-    deadline = time.monotonic() + SECONDS
-
-    def on_call(frame: FrameType, *_: Any) -> Any:
-        code = frame.f_code
-        is_ours = code.co_filename.startswith(_OURS) and not code.co_filename.startswith(_CHECKER)
-        if is_ours and (borrowed is ANYTHING or code.co_name in borrowed):
-            raise Stopped(f"This calls minidl's own {code.co_qualname}. Write that part yourself.")
-        if not is_learners(code.co_filename):
-            return None
-        frame.f_trace_opcodes = True  # `while True: pass` never reaches a new line
-        return on_step
-
-    def on_step(*_: Any) -> Any:
-        if time.monotonic() > deadline:
-            raise Stopped(f"It was still running after {SECONDS} seconds. Does a loop never end?")
-        return on_step
-
-    previous = sys.gettrace()
-    sys.settrace(on_call)
-    try:
-        yield
-    finally:
-        sys.settrace(previous)
-
-
-Arguments: TypeAlias = dict[str, Any]
-
-
 class Mistake(Exception):
     """Something is wrong with an answer, and this message says what."""
+
+
+class Impossible(Exception):
+    """The settings contradict each other, and describe no input."""
+
+
+class Stopped(BaseException):
+    """Ends a check or the training. It is no Exception, so that no answer catches it by chance."""
 
 
 @dataclass(frozen=True)
@@ -130,8 +51,8 @@ class Check:
 
     title: str
     rule: str  # shown with a wrong result
-    knobs: Knobs
-    build: Callable[[Settings], Arguments | None]  # None if the settings contradict each other
+    choices: Choices
+    build: Callable[[Settings], Arguments]
     expected: Callable[..., Array]  # of the arguments
     actual: Callable[..., Any]  # of the answer and the arguments
 
@@ -141,11 +62,11 @@ class Exercise:
     """A class or a function to write, the checks on it, and how the network uses it."""
 
     answer_name: str
-    base: type | None  # None for a function
-    methods: Sequence[str]
     checks: Sequence[Check]
     parts: Callable[[Any], dict[str, Any]]  # from the answer: what to replace in `training.Parts`
-    borrowed: Sequence[str] = ()  # minidl's functions that would do the work for the learner
+    base: type | None = None  # None for a function
+    methods: Sequence[str] = ()  # those of a class that the learner writes
+    forbidden: Sequence[str] = ()  # minidl's functions that would do the work for the learner
 
 
 @dataclass(frozen=True)
@@ -159,14 +80,86 @@ class Fault:
     actual: Array = None
 
 
-def judge(check: Check, answer: Any, borrowed: Sequence[str], settings: Settings) -> Fault | None:
-    """What is wrong with `answer` on the input that `settings` describe, if anything."""
-    arguments = check.build(settings)
-    if arguments is None:
+# For writing checks
+
+
+def counting(shape: Sequence[int], dtype: Any = "float64", start: int = 1) -> Array:
+    """Consecutive whole numbers, so that one can tell where each element of a result came from."""
+    return np.arange(start, start + math.prod(shape), dtype=dtype).reshape(shape)
+
+
+def scattered(*shape: int) -> Array:
+    """Small numbers without a pattern, for where consecutive ones would cancel."""
+    return np.round(3 * np.sin(counting(shape) ** 2), 1)
+
+
+def kind_of(value: Any) -> str:
+    """How a message names a value of the wrong type."""
+    return "None" if value is None else f"an object of type {type(value).__name__}"
+
+
+def one_of(results: Any, names: Sequence[str], name: str) -> Any:
+    """The result called `name`, of an answer that must return one for each of the `names`."""
+    if not (isinstance(results, list | tuple) and len(results) == len(names)):
+        raise Mistake(f"It returned {kind_of(results)}, not the results ({', '.join(names)}).")
+    return results[names.index(name)]
+
+
+# The search
+
+
+def smallest_fault(check: Check, answer: Any, forbidden: Collection[str]) -> Fault | None:
+    """What `answer` gets wrong on the simplest input that shows a fault, or None if none does."""
+
+    @functools.cache
+    def fault_at(indices: Indices) -> Fault | None:
+        pairs = zip(check.choices.items(), indices, strict=True)
+        with contextlib.suppress(Impossible):
+            arguments = check.build({name: values[index] for (name, values), index in pairs})
+            return judge(check, answer, forbidden, arguments)
         return None
+
+    lengths = [len(values) for values in check.choices.values()]
+    indices = next(filter(fault_at, _small_then_random(lengths)), None)
+    if indices is None:
+        return None
+    while simpler := next(filter(fault_at, _simpler(indices)), None):
+        indices = simpler
+    return fault_at(indices)
+
+
+def _small_then_random(lengths: Sequence[int]) -> Iterator[Indices]:
+    settings = range(len(lengths))
+    for steps in range(EXHAUSTIVE_STEPS + 1):
+        for raised in itertools.combinations_with_replacement(settings, steps):
+            indices = tuple(map(raised.count, settings))
+            if all(index < length for index, length in zip(indices, lengths, strict=True)):
+                yield indices
+    chance = random.Random(0)
+    for _ in range(RANDOM_TRIES):
+        yield tuple(chance.randrange(length) for length in lengths)
+
+
+def _simpler(indices: Indices) -> Iterator[Indices]:
+    """One setting lowered by any amount, then two by one step: some only move together."""
+    raised = [setting for setting, index in enumerate(indices) if index]
+    for setting in raised:
+        for lower in range(indices[setting]):
+            yield (*indices[:setting], lower, *indices[setting + 1 :])
+    for pair in itertools.combinations(raised, 2):
+        yield tuple(index - (setting in pair) for setting, index in enumerate(indices))
+
+
+# One answer on one input
+
+
+def judge(
+    check: Check, answer: Any, forbidden: Collection[str], arguments: Arguments
+) -> Fault | None:
+    """What is wrong with `answer` on one input, if anything."""
     handed = copies(arguments)
     try:
-        with watched(borrowed):
+        with guarded(forbidden):
             actual = check.actual(answer, **handed)
     except Exception as error:
         return Fault(arguments, error)
@@ -187,11 +180,6 @@ def copies(arguments: Arguments) -> Arguments:
     return {name: copy.copy(value) for name, value in arguments.items()}
 
 
-def kind_of(value: Any) -> str:
-    """How a message names a value of the wrong type."""
-    return "None" if value is None else f"an object of type {type(value).__name__}"
-
-
 def _difference(expected: Array, actual: Array) -> str:
     if actual.shape != expected.shape:
         return "The shape is wrong"
@@ -203,6 +191,38 @@ def _difference(expected: Array, actual: Array) -> str:
     return f"The value at {wrong[0].tolist()} is wrong" if expected.ndim else "The value is wrong"
 
 
-def counting(shape: Sequence[int], dtype: Any, start: int = 1) -> Array:
-    """Consecutive whole numbers, so that one can tell where each element of a result came from."""
-    return np.arange(start, start + math.prod(shape), dtype=dtype).reshape(shape)
+@contextlib.contextmanager
+def guarded(forbidden: Collection[str] = ()) -> Iterator[None]:
+    """Stop the code inside if it runs too long, or calls a function of ours that is `forbidden`.
+
+    Tracing needs neither threads nor signals, so it also works in a notebook and on Windows.
+    """
+    deadline = time.monotonic() + SECONDS
+
+    def on_call(frame: FrameType, *_: Any) -> Any:
+        code = frame.f_code
+        is_ours = code.co_filename.startswith(_OURS) and not code.co_filename.startswith(_CHECKER)
+        if is_ours and (forbidden is ANYTHING or code.co_name in forbidden):
+            raise Stopped(f"This calls minidl's own {code.co_qualname}. Write that part yourself.")
+        if not is_learners(code.co_filename):
+            return None
+        frame.f_trace_opcodes = True  # `while True: pass` never reaches a new line
+        return on_step
+
+    def on_step(*_: Any) -> Any:
+        if time.monotonic() > deadline:
+            raise Stopped(f"It was still running after {SECONDS} seconds. Does a loop never end?")
+        return on_step
+
+    previous = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield
+    finally:
+        sys.settrace(previous)
+
+
+@functools.cache
+def is_learners(file: str) -> bool:
+    """Whether code from this file is the learner's, and not a library's."""
+    return not file.startswith(_LIBRARIES) and "site-packages" not in file and file != "<string>"

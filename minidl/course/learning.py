@@ -1,8 +1,7 @@
-"""The exercises on what makes a network learn: the loss, the weights' scale and the optimiser."""
+"""The exercises on a network's weights: how they start, how they move and how they are folded."""
 
 import math
-from collections.abc import Callable
-from functools import partial
+from functools import partial, reduce
 from typing import Any
 
 import numpy as np
@@ -13,35 +12,30 @@ from minidl.core.kernels import Array
 from minidl.core.tensor import Tensor
 from minidl.course import training
 from minidl.course.exercise import (
+    SIZES,
     Arguments,
     Check,
     Exercise,
-    Knobs,
     Mistake,
     Settings,
     counting,
     kind_of,
+    one_of,
+    scattered,
 )
-from minidl.course.ops import DTYPES, run_backward, run_forward
-from minidl.nn import functional as F
+from minidl.course.ops import EPS
 
-LEARNING_RATE = 0.2
+# Gradient descent
 
 
 def descent_input(settings: Settings) -> Arguments:
     steps, size, lr = settings.values()
-    batches = counting((steps, size), "float64") ** 2
-    return {"w": counting([size], "float64", start=10), "batches": batches, "lr": lr}
+    batches = counting((steps, size)) ** 2
+    return {"w": counting([size], start=10), "batches": batches, "lr": lr}
 
 
 def descended(w: Array, batches: Array, lr: float) -> Array:
-    for batch in batches:
-        w = (1 - lr) * w + lr * batch
-    return w
-
-
-def run(answer: Any, w: Array, batches: Array, lr: float) -> Any:
-    return answer(w, lambda w, batch: w - batch, iter(batches), lr)
+    return reduce(lambda w, batch: (1 - lr) * w + lr * batch, batches, w)
 
 
 def learn_with(
@@ -60,7 +54,7 @@ def learn_with(
         load(w)
         return _joined(minidl.grad(parts.loss(model(batch[0]), batch[1]), weights))
 
-    load(answer(_joined(weights), gradient, batches, LEARNING_RATE))
+    load(answer(_joined(weights), gradient, batches, 0.2))
     return model
 
 
@@ -70,8 +64,6 @@ def _joined(tensors: Any) -> Array:
 
 DESCEND = Exercise(
     "descend",
-    None,
-    ["descend"],
     [
         Check(
             "the weights after a step for each batch",
@@ -80,116 +72,14 @@ DESCEND = Exercise(
             {"steps": (1, 2, 3), "size": (1, 2, 3), "lr": (0.25, 0.1)},
             descent_input,
             descended,
-            run,
+            lambda answer, w, batches, lr: answer(w, lambda w, batch: w - batch, iter(batches), lr),
         )
     ],
     lambda answer: {"learn": partial(learn_with, answer)},
 )
 
 
-EPS = 1e-5
-SIZES = 1, 2, 3
-
-
-def scattered(*shape: int, start: int = 1) -> Array:
-    """Small numbers without a pattern, for where consecutive ones would cancel."""
-    return np.round(3 * np.sin(counting(shape, "float64", start) ** 2), 1)
-
-
-def op_checks(
-    reference: Callable[..., Tensor],
-    knobs: Knobs,
-    build: Callable[[Settings], Arguments],
-    rules: dict[str, str],
-) -> list[Check]:
-    """Checks of an Op against `reference`. `rules` has "forward", then each input's name."""
-
-    def result(**inputs: Array) -> Array:
-        return reference(*map(Tensor, inputs.values())).numpy()
-
-    def gradient(position: int, grad: Array, **inputs: Array) -> Array:
-        tensors = [Tensor(x, requires_grad=i == position) for i, x in enumerate(inputs.values())]
-        total = (reference(*tensors) * grad).sum()
-        return minidl.grad(total, [tensors[position]])[0].numpy()
-
-    def with_grad(settings: Settings) -> Arguments:
-        y = result(**(inputs := build(settings)))
-        return {**inputs, "grad": counting(y.shape, y.dtype, start=10)}
-
-    (_, forward_rule), *others = rules.items()
-    checks = [Check("forward", forward_rule, knobs, build, result, run_forward)]
-    for position, (name, rule) in enumerate(others):
-        runs = partial(gradient, position), partial(run_backward, position=position)
-        checks.append(Check(f"the gradient for {name}", rule, knobs, with_grad, *runs))
-    return checks
-
-
-# Chapter 8
-
-
-def matmul_input(settings: Settings) -> Arguments:
-    rows, inner, columns, dtype = settings.values()
-    return {"x": counting((rows, inner), dtype, 2), "w": counting((inner, columns), dtype, 5)}
-
-
-class MatMulLayer(nn.Linear):
-    def __init__(self, op: type, inputs: int, outputs: int) -> None:
-        super().__init__(inputs, outputs)
-        self.op = op
-
-    def forward(self, x: Any) -> Tensor:
-        assert self.bias is not None
-        return Tensor.apply(x, self.op(), self.weight.T) + self.bias
-
-
-MATMUL = Exercise(
-    "MatMul",
-    minidl.Op,
-    ["forward", "backward"],
-    op_checks(
-        minidl.matmul,
-        {"rows": SIZES, "inner": SIZES, "columns": SIZES, "dtype": DTYPES},
-        matmul_input,
-        {
-            "forward": "y[n, f] is the sum over k of x[n, k] * w[k, f].",
-            "x": "x[n, k] was used in every y[n, f], times w[k, f].",
-            "w": "w[k, f] was used in every y[n, f], times x[n, k].",
-        },
-    ),
-    lambda op: {"classifier": partial(MatMulLayer, op)},
-)
-
-
-def loss_input(settings: Settings) -> Arguments:
-    batch, classes, offset = settings.values()
-    one_hot = np.eye(classes)[np.arange(batch) % classes]
-    return {"logits": scattered(batch, classes) + offset, "one_hot": one_hot}
-
-
-def loss_with(op: type, logits: Tensor, labels: Tensor) -> Tensor:
-    return logits.apply(op(), minidl.eye(logits.shape[1])[labels])
-
-
-CROSS_ENTROPY = Exercise(
-    "CrossEntropy",
-    minidl.Op,
-    ["forward", "backward"],
-    op_checks(
-        F.cross_entropy,
-        {"batch": SIZES, "classes": (2, 3, 4), "offset": (0, 1000, -1000)},
-        loss_input,
-        {
-            "forward": "The loss is the mean over the rows of -log(softmax) at the true class.\n"
-            "Subtract each row's maximum before exp.",
-            "logits": "It is grad * (softmax - one_hot) / N.",
-        },
-    ),
-    lambda op: {"loss": partial(loss_with, op)},
-    borrowed=["cross_entropy", "log_softmax"],
-)
-
-
-# Chapter 9
+# Initialisation
 
 
 def run_kaiming(answer: Any, shape: tuple[int, ...]) -> Array:
@@ -207,8 +97,6 @@ def initialise_with(answer: Any, model: nn.Sequential) -> None:
 
 KAIMING = Exercise(
     "kaiming_std",
-    None,
-    ["kaiming_std"],
     [
         Check(
             "the standard deviation",
@@ -220,45 +108,11 @@ KAIMING = Exercise(
         )
     ],
     lambda answer: {"initialise": partial(initialise_with, answer)},
-    borrowed=["_kaiming_std", "_fans"],
+    forbidden=["_kaiming_std", "_fans"],
 )
 
 
-# Chapter 10
-
-
-def normalise(x: Tensor) -> Tensor:
-    return (x - x.mean((0, 2, 3), keepdims=True)) / (x.var((0, 2, 3), keepdims=True) + EPS).sqrt()
-
-
-class NormaliseLayer(nn.Module):
-    def __init__(self, op: type, channels: int) -> None:
-        self.op = op
-
-    def forward(self, x: Tensor) -> Tensor:
-        return F.relu(x.apply(self.op()))
-
-
-BATCH_NORM = Exercise(
-    "Normalise",
-    minidl.Op,
-    ["forward", "backward"],
-    op_checks(
-        normalise,
-        {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES},
-        lambda settings: {"x": scattered(*settings.values())},
-        {
-            "forward": "Each channel's mean and variance are over the batch and all pixels.\n"
-            "The variance divides by their number, and 1e-5 goes under the root.",
-            "x": "The mean and the variance depend on x too, and each adds a term.",
-        },
-    ),
-    lambda op: {"activation": partial(NormaliseLayer, op)},
-    borrowed=["batch_norm"],
-)
-
-
-# Chapter 11
+# Adam
 
 
 def adam_input(settings: Settings) -> Arguments:
@@ -278,8 +132,6 @@ def run_optimizer(optimizer_class: type, grads: Array, **settings: Any) -> Array
 
 ADAM = Exercise(
     "MyAdam",
-    optim.Optimizer,
-    ["update"],
     [
         Check(
             "a parameter, from zero, after a step for each row of grads",
@@ -296,31 +148,31 @@ ADAM = Exercise(
         )
     ],
     lambda answer: {"optimizer": partial(answer, betas=(0.9, 0.999), eps=1e-8)},
-    borrowed=["update", "adam"],
+    optim.Optimizer,
+    ["update"],
+    forbidden=["update", "adam_step"],
 )
 
 
-# Chapter 12
+# Folding BatchNorm into a convolution
 
 
 def fold_input(settings: Settings) -> Arguments:
     filters = settings["filters"]
-    weight = counting((filters, settings["channels"], 1, settings["width"]), "float64")
+    weight = counting((filters, settings["channels"], 1, settings["width"]))
     names = enumerate(("bias", "mean", "var", "gamma", "beta"))
-    return {"weight": weight} | {x: counting([filters], "float64", 2 + i * i) for i, x in names}
+    return {"weight": weight} | {x: counting([filters], start=2 + i * i) for i, x in names}
 
 
-def folded(position: int, weight: Array, bias: Array, **norm: Array) -> Array:
-    factor = norm["gamma"] / np.sqrt(norm["var"] + EPS)
-    pair = weight * factor[:, None, None, None], (bias - norm["mean"]) * factor + norm["beta"]
-    return pair[position]
+def fold(
+    weight: Array, bias: Array, mean: Array, var: Array, gamma: Array, beta: Array
+) -> tuple[Array, Array]:
+    factor = gamma / np.sqrt(var + EPS)
+    return weight * factor[:, None, None, None], (bias - mean) * factor + beta
 
 
-def run_fold(position: int, answer: Any, **arguments: Array) -> Any:
-    result = answer(*arguments.values())
-    if not (isinstance(result, tuple) and len(result) == 2):
-        raise Mistake(f"fold returned {kind_of(result)}, not the pair (weight, bias).")
-    return result[position]
+def run_fold(answer: Any, result: str, **arguments: Array) -> Any:
+    return one_of(answer(*arguments.values()), ["weight", "bias"], result)
 
 
 def fold_with(answer: Any, model: Any) -> None:
@@ -333,18 +185,16 @@ def fold_with(answer: Any, model: Any) -> None:
 
 FOLD = Exercise(
     "fold",
-    None,
-    ["fold"],
     [
         Check(
             f"the {name}",
             "Filter f is scaled by gamma[f] / sqrt(var[f] + 1e-5), and so is bias[f] - mean[f].",
             {"filters": SIZES, "channels": SIZES, "width": SIZES},
             fold_input,
-            partial(folded, position),
-            partial(run_fold, position),
+            partial(run_fold, fold, name),
+            partial(run_fold, result=name),
         )
-        for position, name in enumerate(["weight", "bias"])
+        for name in ["weight", "bias"]
     ],
     lambda answer: {
         "activation": lambda channels: nn.Sequential(nn.BatchNorm2D(channels), nn.ReLU()),

@@ -11,14 +11,24 @@ from minidl import nn, optim
 from minidl.core.kernels import Array
 from minidl.core.tensor import Tensor
 from minidl.course import training
-from minidl.course.exercise import ANYTHING, Arguments, Check, Exercise, Mistake, Settings, kind_of
+from minidl.course.exercise import (
+    ANYTHING,
+    SIZES,
+    Arguments,
+    Check,
+    Choices,
+    Exercise,
+    Impossible,
+    Settings,
+    one_of,
+)
 from minidl.nn import functional as F
 
 LEARNING_RATE = 0.01
 TRAINED_SHAPES = [(8, 1, 5, 5), (16, 8, 5, 5), (10, 16 * 4 * 4)]  # 28 pixels, then 12, then 4
-KNOBS: dict[str, Any] = {
+CHOICES: Choices = {
     "convolutions": (0, 1, 2),
-    **dict.fromkeys(["kernel", "batch", "channels", "filters"], (1, 2, 3)),
+    **dict.fromkeys(["kernel", "batch", "channels", "filters"], SIZES),
     **dict.fromkeys(["height", "width"], (1, 2)),  # of the last feature maps
     "classes": (2, 3),
 }
@@ -42,17 +52,11 @@ def network_input(settings: Settings) -> Arguments:
     for layer, shape in enumerate(shapes):
         arguments[f"w{layer}"] = _kaiming(rng, shape)
         arguments[f"b{layer}"] = rng.uniform(0.5, 1, shape[0])  # so that few ReLUs are off
-    return arguments
-
-
-def input_for_one_weight(settings: Settings) -> Arguments | None:
-    """Adds `of`, the weight whose result is compared. The knob counts from the last one."""
-    arguments = network_input(settings)
-    names = [name for name in reversed(arguments) if name not in ("images", "labels")]
-    if settings["weight"] >= len(names):
-        return None
-    steps = {"steps": settings["steps"]} if "steps" in settings else {}
-    return {**arguments, **steps, "of": names[settings["weight"]]}
+    if "weight" in settings:  # the one whose result is compared, counted from the last
+        if settings["weight"] >= 2 * len(shapes):
+            raise Impossible
+        arguments["of"] = list(arguments)[-1 - settings["weight"]]
+    return arguments | {name: settings[name] for name in settings if name == "steps"}
 
 
 def _kaiming(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
@@ -94,18 +98,12 @@ def _built(network: type, weights: dict[str, Array]) -> Any:
     return network([weight.copy() for weight in weights.values()], LEARNING_RATE)
 
 
-def _one_of(arrays: Any, weights: dict[str, Array], name: str) -> Any:
-    if not (isinstance(arrays, list | tuple) and len(arrays) == len(weights)):
-        raise Mistake(f"Expected a list of {len(weights)} arrays, got {kind_of(arrays)}.")
-    return arrays[list(weights).index(name)]
-
-
 def run_logits(network: type, images: Array, labels: Array, **weights: Array) -> Any:
     return _built(network, weights).logits(images)
 
 
 def run_gradients(network: type, images: Array, labels: Array, of: str, **weights: Array) -> Any:
-    return _one_of(_built(network, weights).gradients(images, labels), weights, of)
+    return one_of(_built(network, weights).gradients(images, labels), list(weights), of)
 
 
 def run_steps(
@@ -114,7 +112,7 @@ def run_steps(
     model = _built(network, weights)
     for _ in range(steps):
         model.step(images, labels)
-    return _one_of(model.weights, weights, of)
+    return one_of(model.weights, list(weights), of)
 
 
 def learn_with(network: type, _: training.Parts, batches: training.Batches) -> training.Classifier:
@@ -127,36 +125,34 @@ def learn_with(network: type, _: training.Parts, batches: training.Batches) -> t
     return lambda images: Tensor(model.logits(images.numpy()))
 
 
+def network_check(title: str, rule: str, run: Any, **choices: Any) -> Check:
+    return Check(title, rule, {**CHOICES, **choices}, network_input, partial(run, Reference), run)
+
+
 NETWORK = Exercise(
     "Network",
-    object,
-    ["logits", "step"],
     [
-        Check(
+        network_check(
             "the logits",
             "Each convolution has a 2x2 max pool and a ReLU behind it. The last layer is dense.",
-            KNOBS,
-            network_input,
-            partial(run_logits, Reference),
             run_logits,
         ),
-        Check(
+        network_check(
             "the gradients",
             "The search starts at the last layer, so look between this weight and the next.",
-            {**KNOBS, "weight": range(6)},
-            input_for_one_weight,
-            partial(run_gradients, Reference),
             run_gradients,
+            weight=range(6),
         ),
-        Check(
+        network_check(
             "the weights after Adam's steps",
             "Each weight has its own m and v, and they last from step to step, as t does.",
-            {**KNOBS, "weight": range(6), "steps": (1, 2, 3)},
-            input_for_one_weight,
-            partial(run_steps, Reference),
             run_steps,
+            weight=range(6),
+            steps=SIZES,
         ),
     ],
     lambda answer: {"learn": partial(learn_with, answer)},
-    borrowed=ANYTHING,
+    object,
+    ["logits", "step"],
+    forbidden=ANYTHING,
 )

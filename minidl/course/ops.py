@@ -1,40 +1,53 @@
-"""The exercises in which the learner writes an Op."""
+"""The exercises in which the learner writes an Op, which is compared with one made of ours."""
 
-import functools
 import itertools
 import math
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 import minidl
 from minidl import nn
+from minidl.core.checks import saved_values
 from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
 from minidl.core.tensor import Tensor
-from minidl.core.window import Shape
-from minidl.course.exercise import Arguments, Check, Exercise, Mistake, Settings, counting, kind_of
+from minidl.course.exercise import (
+    DTYPES,
+    SIZES,
+    Arguments,
+    Check,
+    Choices,
+    Exercise,
+    Mistake,
+    Settings,
+    counting,
+    kind_of,
+    scattered,
+)
+from minidl.course.training import FunctionLayer
+from minidl.nn import functional as F
 
-DTYPES = ("float32", "float64")
+EPS = 1e-5
 
 
-def run_forward(op: type, **inputs: Array) -> Array:
-    first, *others = map(Tensor.wrap, inputs.values())
-    return first.apply(op(), *others).data
-
-
-def run_backward(op: type, position: int, grad: Array, **inputs: Array) -> Array:
-    """The gradient for one input just as the op returns it, before the tape sums any axes."""
+def run_op(op: type, of: str = "", grad: Array = None, **inputs: Array) -> Array:
+    """The op's result, or its gradient `of` an input just as it returns it, before any sums."""
     tensors = [Tensor.wrap(array) for array in inputs.values()]
     for tensor in tensors:
-        tensor.requires_grad = True
-    record = tensors[0].apply(op(), *tensors[1:]).record
-    assert record is not None and record.op is not None
+        tensor.requires_grad = bool(of)
+    y = op()(*tensors)
+    if not of:
+        return y.data
     with minidl.no_grad():
-        grads = record.op.backward(Tensor.wrap(grad), *record.saved)
+        grads = y.record.op.backward(Tensor.wrap(grad), *saved_values(y.record))
         grads = grads if isinstance(grads, tuple | list) else [grads]
         if len(grads) != len(inputs):
             raise Mistake(f"backward must return one gradient for each of: {', '.join(inputs)}.")
-        result = grads[position]() if callable(grads[position]) else grads[position]
+        result = grads[list(inputs).index(of)]
+        result = result() if callable(result) else result
     if not isinstance(result, Tensor):
         raise Mistake(
             f"backward returned {kind_of(result)}, not a Tensor. "
@@ -43,81 +56,94 @@ def run_backward(op: type, position: int, grad: Array, **inputs: Array) -> Array
     return result.data
 
 
+def run_on_tape(function: Any, of: str = "", grad: Array = None, **inputs: Array) -> Array:
+    """The same for a function of Tensors, whose gradient the tape finds."""
+    tensors = {name: Tensor(x, requires_grad=name == of) for name, x in inputs.items()}
+    y = function(*tensors.values())
+    return minidl.grad((y * grad).sum(), [tensors[of]])[0].data if of else y.data
+
+
+def op_checks(
+    reference: Callable[..., Tensor],
+    choices: Choices,
+    build: Callable[[Settings], Arguments],
+    rules: dict[str, str],
+    title: str = "the gradient for {}",
+) -> list[Check]:
+    """The checks of an Op against `reference`. `rules` has "forward", then each input's name."""
+    expected = partial(run_on_tape, reference)
+
+    def with_grad(settings: Settings) -> Arguments:
+        """The incoming gradient holds no 1, which would hide that it was not used."""
+        y = expected(**(inputs := build(settings)))
+        return {**inputs, "grad": counting(y.shape, y.dtype, start=10)}
+
+    checks = [Check("forward", rules["forward"], choices, build, expected, run_op)]
+    for name in list(rules)[1:]:
+        runs = partial(expected, of=name), partial(run_op, of=name)
+        checks.append(Check(title.format(name), rules[name], choices, with_grad, *runs))
+    return checks
+
+
+def op_exercise(
+    name: str, checks: list[Check], parts: Callable[[Any], Any], forbidden: Sequence[str] = ()
+) -> Exercise:
+    return Exercise(name, checks, parts, minidl.Op, ["forward", "backward"], forbidden)
+
+
+# Softsign
+
+
+def softsign_input(settings: Settings) -> Arguments:
+    first, shape, dtype = settings.values()
+    return {"x": first - 2 * counting(shape, dtype, start=0)}
+
+
 def run_twice_backward(op: type, x: Array) -> Array:
     leaf = Tensor(x, requires_grad=True)
     (first,) = minidl.grad(leaf.apply(op()).sum(), [leaf], create_graph=True)
     return minidl.grad(first.sum(), [leaf])[0].data if first.requires_grad else np.zeros_like(x)
 
 
-def with_grad(arguments: Arguments) -> Arguments:
-    """Add an incoming gradient. It holds no 1, which would hide that it was not used."""
-    shape = np.broadcast_shapes(*(array.shape for array in arguments.values()))
-    return {**arguments, "grad": counting(shape, arguments["x"].dtype, start=10)}
-
-
-# Chapter 1
-
-SOFTSIGN_KNOBS: dict[str, Any] = {
+SOFTSIGN_CHOICES: Choices = {
     "first": (3, -3, 0, 0.25, -100),
     "shape": ((1,), (2,), (2, 3), (2, 1, 3, 3)),
     "dtype": DTYPES,
 }
-
-
-def softsign_input(settings: Settings) -> Arguments:
-    steps = counting(settings["shape"], settings["dtype"], start=0)
-    return {"x": settings["first"] - 2 * steps}
-
-
-class SoftsignLayer(nn.Module):
-    def __init__(self, op: type, channels: int) -> None:
-        self.op = op
-
-    def forward(self, x: Tensor) -> Tensor:
-        return x.apply(self.op())
-
-
-SOFTSIGN = Exercise(
+SOFTSIGN = op_exercise(
     "Softsign",
-    minidl.Op,
-    ["forward", "backward"],
     [
-        Check(
-            "forward",
-            "The result is x / (1 + |x|), in the dtype of x.",
-            SOFTSIGN_KNOBS,
-            softsign_input,
+        *op_checks(
             lambda x: x / (1 + abs(x)),
-            run_forward,
-        ),
-        Check(
-            "backward",
-            "The gradient that goes out is the one that came in, times the derivative at x.",
-            SOFTSIGN_KNOBS,
-            lambda settings: with_grad(softsign_input(settings)),
-            lambda x, grad: grad / (1 + abs(x)) ** 2,
-            functools.partial(run_backward, position=0),
+            SOFTSIGN_CHOICES,
+            softsign_input,
+            {
+                "forward": "The result is x / (1 + |x|), in the dtype of x.",
+                "x": "The gradient that goes out is the one that came in, times the derivative "
+                "at x.",
+            },
+            title="backward",
         ),
         Check(
             "the second derivative",
             "backward has left the tape, so it has no derivative of its own. NumPy's functions\n"
             "and .data give plain arrays: compute with Tensors alone, as in abs(x).",
-            {**SOFTSIGN_KNOBS, "first": (3, -3, 0.25)},  # not at the kink
+            {**SOFTSIGN_CHOICES, "first": (3, -3, 0.25)},  # not at the kink
             softsign_input,
             lambda x: -2 * np.sign(x) / (1 + abs(x)) ** 3,
             run_twice_backward,
         ),
     ],
-    lambda op: {"activation": functools.partial(SoftsignLayer, op)},
+    lambda op: {"activation": lambda channels: FunctionLayer(lambda x: op()(x))},
 )
 
 
-# Chapter 2
+# A gain that is broadcast
 
 
 def broadcastable_pairs() -> list[tuple[Shape, Shape]]:
     """Every pair of small shapes that broadcast together, the smallest first."""
-    shapes = [shape for rank in range(5) for shape in itertools.product((1, 2, 3), repeat=rank)]
+    shapes = [shape for rank in range(5) for shape in itertools.product(SIZES, repeat=rank)]
     small = [shape for shape in shapes if math.prod(shape) <= 12]
     pairs = [
         (a, b)
@@ -127,62 +153,102 @@ def broadcastable_pairs() -> list[tuple[Shape, Shape]]:
     return sorted(pairs, key=lambda pair: sum(math.prod(shape) + len(shape) for shape in pair))
 
 
-SCALE_KNOBS: dict[str, Any] = {"shapes": broadcastable_pairs(), "dtype": DTYPES}
-
-
 def scale_input(settings: Settings) -> Arguments:
-    (x_shape, gain_shape), dtype = settings["shapes"], settings["dtype"]
+    (x_shape, gain_shape), dtype = settings.values()
     return {"x": counting(x_shape, dtype, start=2), "gain": counting(gain_shape, dtype, start=5)}
 
 
-def sum_of_uses(operand: Array, terms: Array) -> Array:
-    """For each element of `operand`, the sum of `terms` over the places it was broadcast to."""
-    elements = np.broadcast_to(np.arange(operand.size).reshape(operand.shape), terms.shape)
-    return np.bincount(elements.ravel(), terms.ravel()).reshape(operand.shape).astype(operand.dtype)
+def relu_and_gain(op: type, channels: int) -> nn.Module:
+    return FunctionLayer(lambda x, gain: op()(F.relu(x), gain), minidl.ones((channels, 1, 1)))
 
 
-class ScaleLayer(nn.Module):
-    """A ReLU, then a gain that is learnt for each channel."""
-
-    def __init__(self, op: type, channels: int) -> None:
-        self.op, self.gain = op, nn.Parameter(minidl.ones((channels, 1, 1)))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return nn.functional.relu(x).apply(self.op(), self.gain)
-
-
-SUM_RULE = (
-    "A gradient has its input's shape. An element that was used in many places gets their sum."
-)
-SCALE = Exercise(
+SUM_RULE = "A gradient has its input's shape. An element used in many places gets their sum."
+SCALE = op_exercise(
     "Scale",
-    minidl.Op,
-    ["forward", "backward"],
-    [
-        Check(
-            "forward",
-            "The result is x * gain.",
-            SCALE_KNOBS,
-            scale_input,
-            lambda x, gain: x * gain,
-            run_forward,
-        ),
-        Check(
-            "the gradient for gain",
-            SUM_RULE,
-            SCALE_KNOBS,
-            lambda settings: with_grad(scale_input(settings)),
-            lambda x, gain, grad: sum_of_uses(gain, grad * x),
-            functools.partial(run_backward, position=1),
-        ),
-        Check(
-            "the gradient for x",
-            SUM_RULE,
-            SCALE_KNOBS,
-            lambda settings: with_grad(scale_input(settings)),
-            lambda x, gain, grad: sum_of_uses(x, grad * gain),
-            functools.partial(run_backward, position=0),
-        ),
-    ],
-    lambda op: {"activation": functools.partial(ScaleLayer, op)},
+    op_checks(
+        Tensor.__mul__,
+        {"shapes": broadcastable_pairs(), "dtype": DTYPES},
+        scale_input,
+        {"forward": "The result is x * gain.", "gain": SUM_RULE, "x": SUM_RULE},
+    ),
+    lambda op: {"activation": partial(relu_and_gain, op)},
+)
+
+
+# The matrix product
+
+
+def matmul_input(settings: Settings) -> Arguments:
+    rows, inner, columns, dtype = settings.values()
+    return {"x": counting((rows, inner), dtype, 2), "w": counting((inner, columns), dtype, 5)}
+
+
+def dense_layer(op: type, inputs: int, outputs: int) -> nn.Module:
+    weights = nn.Linear(inputs, outputs).parameters()
+    return FunctionLayer(lambda x, weight, bias: op()(x, weight.T) + bias, *weights)
+
+
+MATMUL = op_exercise(
+    "MatMul",
+    op_checks(
+        minidl.matmul,
+        {"rows": SIZES, "inner": SIZES, "columns": SIZES, "dtype": DTYPES},
+        matmul_input,
+        {
+            "forward": "y[n, f] is the sum over k of x[n, k] * w[k, f].",
+            "x": "x[n, k] was used in every y[n, f], times w[k, f].",
+            "w": "w[k, f] was used in every y[n, f], times x[n, k].",
+        },
+    ),
+    lambda op: {"classifier": partial(dense_layer, op)},
+)
+
+
+# Softmax with cross-entropy
+
+
+def loss_input(settings: Settings) -> Arguments:
+    batch, classes, offset = settings.values()
+    one_hot = np.eye(classes)[np.arange(batch) % classes]
+    return {"logits": scattered(batch, classes) + offset, "one_hot": one_hot}
+
+
+CROSS_ENTROPY = op_exercise(
+    "CrossEntropy",
+    op_checks(
+        F.cross_entropy,
+        {"batch": SIZES, "classes": (2, 3, 4), "offset": (0, 1000, -1000)},
+        loss_input,
+        {
+            "forward": "The loss is the mean over the rows of -log(softmax) at the true class.\n"
+            "Subtract each row's maximum before exp.",
+            "logits": "It is grad * (softmax - one_hot) / N.",
+        },
+    ),
+    lambda op: {"loss": lambda logits, labels: op()(logits, minidl.eye(10)[labels])},
+    forbidden=["cross_entropy", "cross_entropy_grad", "log_softmax"],
+)
+
+
+# BatchNorm
+
+
+def normalise(x: Tensor) -> Tensor:
+    return (x - x.mean((0, 2, 3), keepdims=True)) / (x.var((0, 2, 3), keepdims=True) + EPS).sqrt()
+
+
+BATCH_NORM = op_exercise(
+    "Normalise",
+    op_checks(
+        normalise,
+        {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES},
+        lambda settings: {"x": scattered(*settings.values())},
+        {
+            "forward": "Each channel's mean and variance are over the batch and all pixels.\n"
+            "The variance divides by their number, and 1e-5 goes under the root.",
+            "x": "The mean and the variance depend on x too, and each adds a term.",
+        },
+    ),
+    lambda op: {"activation": lambda channels: FunctionLayer(lambda x: F.relu(op()(x)))},
+    forbidden=["batch_norm", "batch_norm_grad"],
 )

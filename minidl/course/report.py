@@ -1,4 +1,4 @@
-"""Puts a fault into words."""
+"""Puts a fault into words: the input, the two results, and a hint from how they differ."""
 
 import textwrap
 import traceback

@@ -28,6 +28,16 @@ class Outcome(NamedTuple):
     calls: dict[str, int]  # how often each of the learner's methods ran
 
 
+class FunctionLayer(nn.Module):
+    """The layer `function(x, *weights)`, which learns its weights."""
+
+    def __init__(self, function: Callable[..., Tensor], *weights: Tensor) -> None:
+        self.function, self.weights = function, [nn.Parameter(weight) for weight in weights]
+
+    def forward(self, x: Tensor) -> Tensor:
+        return self.function(x, *self.weights)
+
+
 def learn(parts: "Parts", batches: Batches) -> Classifier:
     """The usual training loop."""
     model = network(parts)

@@ -4,12 +4,13 @@ import csv
 import runpy
 import shutil
 import sys
+from pathlib import Path
 
 import pytest
 
 import minidl
 from minidl.cli import main
-from minidl.course import exercise, marking
+from minidl.course import checking, exercise, marking
 
 ONE_PIXEL = "input_size=(1, 1), kernel_size=(1, 1), output_size=(1, 1)\n"
 PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
@@ -163,10 +164,10 @@ WRONG = {
     "goes in the order of discovery": (
         "backpropagate",
         [
-            "            order.append(node)\n",
+            "            order.append(value)\n",
             "",
-            "seen.add(node)",
-            "seen.add(node); order.insert(0, node)",
+            "seen.add(value)",
+            "seen.add(value); order.insert(0, value)",
         ],
         ["Wrong: the gradient for x", "t2 ="],
     ),
@@ -174,8 +175,8 @@ WRONG = {
         "backpropagate",
         [
             *("    visit(loss)\n", "    order = [(loss, grad)]\n"),
-            *("node in reversed(order)", "node, grad in order"),
-            *("vjp(grads[node])", "vjp(grad)"),
+            *("value in reversed(order)", "value, grad in order"),
+            *("vjp(grads[value])", "vjp(grad)"),
             *("+ contribution\n", "+ contribution; order.append((source, contribution))\n"),
         ],
         ["Right: the gradient for x", "vjp ran twice"],
@@ -260,6 +261,34 @@ def test_the_inherited_kernel_is_no_answer(old, new, message, run, edited):
     status, output = run("im2col", edited("im2col", old, new))
     assert status == 1
     assert message in output
+
+
+def test_each_forbidden_function_is_one_of_ours():
+    files = Path(minidl.__file__).parent.rglob("*.py")
+    source = "".join(file.read_text("utf-8") for file in files if file.parent.name != "course")
+    names = {name for each in checking.BY_NAME.values() for name in each.forbidden}
+    assert {name for name in names if f"def {name}(" not in source} == {*exercise.ANYTHING}
+
+
+@pytest.mark.parametrize(
+    "call",
+    [
+        "minidl.Backend.col2im(self, cols, window)",
+        "minidl.core.kernels.Kernels().col2im(cols, window)",
+        "minidl.backend.reference.ReferenceBackend().col2im(cols, window)",
+    ],
+)
+def test_no_backend_of_ours_may_do_the_work(call, run, edited):
+    status, output = run("col2im", edited("col2im", "return padded", f"return {call}  #"))
+    assert status == 1 and "This calls minidl's own" in output
+
+
+@pytest.mark.parametrize(
+    ("name", "today", "released"),
+    [("backpropagate", "Value", "Node"), ("col2im", "minidl.core.window", "minidl.window")],
+)
+def test_an_answer_with_the_released_imports_passes(name, today, released, run, edited):
+    assert run(name, edited(name, today, released), "--no-train")[0] == 0
 
 
 def test_prints_and_breakpoints_fire_on_the_smallest_input_only(run, edited, monkeypatch):

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import minidl
-from minidl.course import engine, kernels, learning, network, training
+from minidl.course import engine, kernels, learning, network, ops, training
 from minidl.data import Dataset
 
 METHODS = {
@@ -74,8 +74,8 @@ def test_a_prepared_file_is_not_started(name, run):
         (network.NETWORK, "network", "weight -= self.lr", "weight += self.lr"),
         (kernels.IM2COL, "im2col", "return cols", "return np.zeros_like(cols)"),
         (engine.BACKPROPAGATE, "backpropagate", "{loss: grad}", "{loss: -grad}"),
-        (learning.MATMUL, "matmul", "grad @ w.T, x.T @ grad", "0 * x, 0 * w"),
-        (learning.CROSS_ENTROPY, "cross_entropy", "(p - one_hot)", "(one_hot - p)"),
+        (ops.MATMUL, "matmul", "grad @ w.T, x.T @ grad", "0 * x, 0 * w"),
+        (ops.CROSS_ENTROPY, "cross_entropy", "(p - one_hot)", "(one_hot - p)"),
         (learning.KAIMING, "kaiming", "math.sqrt(2 / fan_in)", "0.0"),
         (learning.ADAM, "adam", "data -=", "data +="),
         (learning.FOLD, "fold", "return weight *", "return 0 * weight *"),

@@ -12,21 +12,21 @@ Array = np.ndarray
 
 
 @dataclass(eq=False)
-class Node:
-    """An array, the nodes that it was made from, and the way from its gradient to theirs."""
+class Value:
+    """An array, the values that it was made from, and the way from its gradient to theirs."""
 
     data: Array
-    inputs: Sequence["Node"] = ()
+    inputs: Sequence["Value"] = ()
     vjp: Callable[[Array], Sequence[Array]] = lambda grad: []
 
 
-def relu(x: Node) -> Node:
+def relu(x: Value) -> Value:
     """The pattern for every op: compute the result, and say how its gradient goes back."""
-    return Node(np.maximum(x.data, 0), [x], lambda grad: [grad * (x.data > 0)])
+    return Value(np.maximum(x.data, 0), [x], lambda grad: [grad * (x.data > 0)])
 
 
-def backpropagate(loss: Node, grad: Array) -> dict[Node, Array]:
-    """The gradient of each node, given `grad`, that of `loss`. From chapter 7."""
+def backpropagate(loss: Value, grad: Array) -> dict[Value, Array]:
+    """The gradient of each value, given `grad`, that of `loss`. From chapter 7."""
     raise NotImplementedError
 
 
@@ -40,27 +40,27 @@ def col2im(cols: Array, shape: tuple[int, ...], size: int, stride: int) -> Array
     raise NotImplementedError
 
 
-def conv(x: Node, weight: Node, bias: Node) -> Node:
+def conv(x: Value, weight: Value, bias: Value) -> Value:
     """`(N, C, H, W)` with `(F, C, k, k)` and `(F,)`, at stride 1. From chapters 2 to 4."""
     raise NotImplementedError
 
 
-def max_pool(x: Node) -> Node:
+def max_pool(x: Value) -> Value:
     """The maximum of each 2x2 window, at stride 2. From chapter 5."""
     raise NotImplementedError
 
 
-def dense(x: Node, weight: Node, bias: Node) -> Node:
+def dense(x: Value, weight: Value, bias: Value) -> Value:
     """Flatten each sample, then `x @ weight.T + bias`. `weight` is `(F, K)`. From chapter 8."""
     raise NotImplementedError
 
 
-def cross_entropy(logits: Node, labels: Array) -> Node:
+def cross_entropy(logits: Value, labels: Array) -> Value:
     """The mean loss of `(N, classes)` logits, for `(N,)` class numbers. From chapter 8."""
     raise NotImplementedError
 
 
-def forward(images: Array, weights: list[Node]) -> Node:
+def forward(images: Array, weights: list[Value]) -> Value:
     """The logits: `conv`, `max_pool` and `relu` for each weight and bias, `dense` for the last."""
     raise NotImplementedError
 
@@ -76,7 +76,7 @@ class Network:
 
     def logits(self, images: Array) -> Array:
         """`(N, C, H, W)` to `(N, classes)`."""
-        return forward(images, [Node(weight) for weight in self.weights]).data
+        return forward(images, [Value(weight) for weight in self.weights]).data
 
     def gradients(self, images: Array, labels: Array) -> list[Array]:
         """The gradient of the batch's loss for each of the weights."""

@@ -1,28 +1,28 @@
 """Solution 7: the backward pass."""
 
 from minidl.backend import Array
-from minidl.course.engine import Node
+from minidl.course.engine import Value
 
 
-def backpropagate(loss: Node, grad: Array) -> dict[Node, Array]:
-    """The gradient of each leaf, given `grad`, that of `loss`. Other nodes may be listed too.
+def backpropagate(loss: Value, grad: Array) -> dict[Value, Array]:
+    """The gradient of each leaf, given `grad`, that of `loss`. Other values may be listed too.
 
-    `node.inputs` lists the nodes that a node was made from, and is empty for a leaf.
-    `node.vjp(grad)` takes a node's gradient, and returns a contribution for each of its inputs.
+    `value.inputs` lists the values that a value was made from, and is empty for a leaf.
+    `value.vjp(grad)` takes a value's gradient, and returns a contribution for each of its inputs.
     """
-    order: list[Node] = []  # each node after its inputs
-    seen: set[Node] = set()
+    order: list[Value] = []  # each value after its inputs
+    seen: set[Value] = set()
 
-    def visit(node: Node) -> None:
-        if node not in seen:
-            seen.add(node)
-            for source in node.inputs:
+    def visit(value: Value) -> None:
+        if value not in seen:
+            seen.add(value)
+            for source in value.inputs:
                 visit(source)
-            order.append(node)
+            order.append(value)
 
     visit(loss)
     grads = {loss: grad}
-    for node in reversed(order):
-        for source, contribution in zip(node.inputs, node.vjp(grads[node]), strict=True):
+    for value in reversed(order):
+        for source, contribution in zip(value.inputs, value.vjp(grads[value]), strict=True):
             grads[source] = grads.get(source, 0) + contribution
     return grads

@@ -9,35 +9,35 @@ Array = np.ndarray
 
 
 @dataclass(eq=False)
-class Node:
-    """An array, the nodes that it was made from, and the way from its gradient to theirs."""
+class Value:
+    """An array, the values that it was made from, and the way from its gradient to theirs."""
 
     data: Array
-    inputs: Sequence["Node"] = ()
+    inputs: Sequence["Value"] = ()
     vjp: Callable[[Array], Sequence[Array]] = lambda grad: []
 
 
-def relu(x: Node) -> Node:
+def relu(x: Value) -> Value:
     """The pattern for every op: compute the result, and say how its gradient goes back."""
-    return Node(np.maximum(x.data, 0), [x], lambda grad: [grad * (x.data > 0)])
+    return Value(np.maximum(x.data, 0), [x], lambda grad: [grad * (x.data > 0)])
 
 
-def backpropagate(loss: Node, grad: Array) -> dict[Node, Array]:
-    """The gradient of each node, given `grad`, that of `loss`. From chapter 7."""
-    order: list[Node] = []  # each node after its inputs
-    seen: set[Node] = set()
+def backpropagate(loss: Value, grad: Array) -> dict[Value, Array]:
+    """The gradient of each value, given `grad`, that of `loss`. From chapter 7."""
+    order: list[Value] = []  # each value after its inputs
+    seen: set[Value] = set()
 
-    def visit(node: Node) -> None:
-        if node not in seen:
-            seen.add(node)
-            for source in node.inputs:
+    def visit(value: Value) -> None:
+        if value not in seen:
+            seen.add(value)
+            for source in value.inputs:
                 visit(source)
-            order.append(node)
+            order.append(value)
 
     visit(loss)
     grads = {loss: grad}
-    for node in reversed(order):
-        for source, contribution in zip(node.inputs, node.vjp(grads[node]), strict=True):
+    for value in reversed(order):
+        for source, contribution in zip(value.inputs, value.vjp(grads[value]), strict=True):
             grads[source] = grads.get(source, 0) + contribution
     return grads
 
@@ -57,7 +57,7 @@ def col2im(cols: Array, shape: tuple[int, ...], size: int, stride: int) -> Array
     return x
 
 
-def conv(x: Node, weight: Node, bias: Node) -> Node:
+def conv(x: Value, weight: Value, bias: Value) -> Value:
     """`(N, C, H, W)` with `(F, C, k, k)` and `(F,)`, at stride 1. From chapters 2 to 4."""
     size = weight.data.shape[-1]
     windows = im2col(x.data, size, 1)
@@ -72,10 +72,10 @@ def conv(x: Node, weight: Node, bias: Node) -> Node:
         return [grad_x, grad_weight, grad.sum(axis=(0, 2))]
 
     y = filters @ cols + bias.data[:, None]
-    return Node(y.reshape(N, -1, oH, oW), [x, weight, bias], vjp)
+    return Value(y.reshape(N, -1, oH, oW), [x, weight, bias], vjp)
 
 
-def max_pool(x: Node) -> Node:
+def max_pool(x: Value) -> Value:
     """The maximum of each 2x2 window, at stride 2. From chapter 5."""
     cols = im2col(x.data, 2, 2)
     is_argmax = cols.argmax(axis=2, keepdims=True) == np.arange(4)[:, None, None]
@@ -83,31 +83,31 @@ def max_pool(x: Node) -> Node:
     def vjp(grad: Array) -> list[Array]:
         return [col2im(is_argmax * grad[:, :, None], x.data.shape, 2, 2)]
 
-    return Node(cols.max(axis=2), [x], vjp)
+    return Value(cols.max(axis=2), [x], vjp)
 
 
-def dense(x: Node, weight: Node, bias: Node) -> Node:
+def dense(x: Value, weight: Value, bias: Value) -> Value:
     """Flatten each sample, then `x @ weight.T + bias`. `weight` is `(F, K)`. From chapter 8."""
     rows = x.data.reshape(len(x.data), -1)
 
     def vjp(grad: Array) -> list[Array]:
         return [(grad @ weight.data).reshape(x.data.shape), grad.T @ rows, grad.sum(axis=0)]
 
-    return Node(rows @ weight.data.T + bias.data, [x, weight, bias], vjp)
+    return Value(rows @ weight.data.T + bias.data, [x, weight, bias], vjp)
 
 
-def cross_entropy(logits: Node, labels: Array) -> Node:
+def cross_entropy(logits: Value, labels: Array) -> Value:
     """The mean loss of `(N, classes)` logits, for `(N,)` class numbers. From chapter 8."""
     shifted = logits.data - logits.data.max(axis=1, keepdims=True)
     log_p = shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))
     one_hot = np.eye(log_p.shape[1], dtype=log_p.dtype)[labels]
     loss = -(one_hot * log_p).sum() / len(labels)
-    return Node(loss, [logits], lambda grad: [grad * (np.exp(log_p) - one_hot) / len(labels)])
+    return Value(loss, [logits], lambda grad: [grad * (np.exp(log_p) - one_hot) / len(labels)])
 
 
-def forward(images: Array, weights: list[Node]) -> Node:
+def forward(images: Array, weights: list[Value]) -> Value:
     """The logits: `conv`, `max_pool` and `relu` for each weight and bias, `dense` for the last."""
-    x = Node(images)
+    x = Value(images)
     for index in range(0, len(weights) - 2, 2):
         x = relu(max_pool(conv(x, weights[index], weights[index + 1])))
     return dense(x, weights[-2], weights[-1])
@@ -124,11 +124,11 @@ class Network:
 
     def logits(self, images: Array) -> Array:
         """`(N, C, H, W)` to `(N, classes)`."""
-        return forward(images, [Node(weight) for weight in self.weights]).data
+        return forward(images, [Value(weight) for weight in self.weights]).data
 
     def gradients(self, images: Array, labels: Array) -> list[Array]:
         """The gradient of the batch's loss for each of the weights."""
-        leaves = [Node(weight) for weight in self.weights]
+        leaves = [Value(weight) for weight in self.weights]
         loss = cross_entropy(forward(images, leaves), labels)
         grads = backpropagate(loss, np.ones_like(loss.data))
         return [grads[leaf] for leaf in leaves]
