@@ -1,83 +1,22 @@
-"""A Tape as an SVG picture: a row for each record, with its value and its gradients.
+"""A Tape as a picture: in SVG with its numbers, or as a graph for Graphviz or Mermaid.
 
-The leaves stand on the left, beside the record that first uses them. Arrows run in the gaps between
-the columns, so none crosses a box.
+The SVG has a row for each record. The leaves stand on the left, beside the record that first uses
+them. Arrows run in the gaps between the columns, so none crosses a box.
 """
 
 from __future__ import annotations
 
 import html
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, NamedTuple
 
-import numpy as np
-
-from minidl._support.containers import WeakIdDict
 from minidl.compiler.tracer import Value
-from minidl.core.engine import Node, Record
-from minidl.core.observers import BackwardStep, Observer
-from minidl.core.tensor import Tensor
-from minidl.explain.tables import in_bytes, printable
+from minidl.explain.tables import in_bytes, one_line
 
 if TYPE_CHECKING:
-    from minidl.explain.tape import Entry
-
-MOST_ELEMENTS = 6
-
-
-class Readings(Observer):
-    """The `values` of the forward pass, and the `gradients` of the latest backward pass."""
-
-    def __init__(self, known: WeakIdDict[Value]) -> None:
-        self._known = known  # the tracer's value for each tensor
-        self.values: dict[Value, str] = {}
-        self.gradients: dict[Value, str] = {}
-        self.sent: dict[Record, list[str | None]] = {}  # each input's gradient contribution
-        self._results: dict[Record, Sequence[Value]] = {}
-
-    def note(self, record: Record, made: Sequence[Value], tensors: Sequence[Tensor]) -> None:
-        """Read one call, whose `tensors` are its inputs and then its results."""
-        for value, tensor in zip([*made[0].inputs, *made], tensors, strict=False):
-            if value not in self.values:
-                self.values[value] = as_text(tensor)
-        self._results[record] = made
-        self.follow(record)
-
-    def on_start(self) -> None:
-        self.gradients, self.sent = {}, {}
-
-    def on_backward(self, step: BackwardStep) -> None:
-        if step.record not in self._results:
-            return
-        for value, grad in zip(self._results[step.record], step.result_grads, strict=True):
-            if grad is not None:
-                self.gradients[value] = as_text(grad)
-        self.sent[step.record] = [
-            None if source is None or grad is None else as_text(grad)
-            for source, grad in zip(step.record.sources, step.input_grads, strict=True)
-        ]
-
-    def on_finish(self, totals: Mapping[Node, Tensor]) -> None:
-        for node, grad in totals.items():
-            if isinstance(node, tuple):
-                value = self._results[node[0]][node[1]] if node[0] in self._results else None
-            else:
-                value = self._known.get(node)
-            if value in self.values:
-                self.gradients[value] = as_text(grad)
-
-
-def as_text(tensor: Tensor, most_elements: int = MOST_ELEMENTS) -> str:
-    """A small tensor's elements, or a large one's range."""
-    array = tensor._data  # not `.data`, which other observers would take for the user's reading
-    if array.size > most_elements:
-        return f"from {float(array.min()):.4g} to {float(array.max()):.4g}"
-    elements = np.array(array.tolist())
-    text = np.array2string(elements, separator=", ", formatter={"float_kind": "{:.4g}".format})
-    return " ".join(text.split())
-
+    from minidl.explain.tape import RecordedOp
 
 MOST_RECORDS = 60
 
@@ -91,58 +30,77 @@ COLOURS = {  # of the edge and of the fill
 }
 
 
-@dataclass
+class Numbers(NamedTuple):
+    """As text: the `values`, their latest `gradients`, and what each record `sent` its inputs."""
+
+    values: dict[Value, str]
+    gradients: dict[Value, str]
+    sent: dict[RecordedOp, list[tuple[Value, str]]]
+
+
+@dataclass(eq=False)
 class _Box:
     lines: list[str]
     kind: str
-    left: float = 0
     top: float = 0
-    width: float = 0
+    left: float = 0
+    right: float = 0
 
     @property
-    def height(self) -> float:
-        return LINE * len(self.lines) + 2 * MARGIN
-
-    @property
-    def right(self) -> float:
-        return self.left + self.width
+    def bottom(self) -> float:
+        return self.top + LINE * len(self.lines) + 2 * MARGIN
 
     @property
     def middle(self) -> float:
-        return self.top + self.height / 2
+        return (self.top + self.bottom) / 2
 
 
-def to_svg(entries: Sequence[Entry], readings: Readings) -> str:
-    """The first `MOST_RECORDS` of the `entries`, from top to bottom."""
-    shown = entries[:MOST_RECORDS]
-    leaves: dict[Value, _Box] = {}
-    ops: dict[Value, _Box] = {}  # by each of the op's results
-    gradients, bottom = [], float(TOP)
-    for entry in shown:
-        new = [x for x in dict.fromkeys(entry.inputs) if x not in ops and x not in leaves]
+def _kind(value: Value, is_leaf: bool) -> str:
+    return "constant" if not value.requires_grad else "leaf" if is_leaf else "forward"
+
+
+def _carries_gradient(value: Value, op: RecordedOp) -> bool:
+    return value.requires_grad and op.result.requires_grad
+
+
+# SVG
+
+
+def to_svg(ops: Sequence[RecordedOp], numbers: Numbers) -> str:
+    """The first `MOST_RECORDS` of the `ops`, from top to bottom."""
+    values, gradients, sent = numbers
+    boxes: dict[Value, _Box] = {}  # a record's box goes by each of its results
+    leaves, forward, backward, bottom = [], [], [], float(TOP)
+    for op in ops[:MOST_RECORDS]:
         leaf_top = bottom
-        for value in new:
-            if value.name != readings.values[value]:  # a plain number is in the record already
-                leaves[value] = _leaf(value, readings, leaf_top)
-                leaf_top += leaves[value].height + MARGIN
-        forward, backward = _forward(entry, readings, bottom), _backward(entry, readings, bottom)
-        ops |= dict.fromkeys(entry.results, forward)
-        gradients += [backward] if backward.lines else []
-        bottom = max(bottom + max(forward.height, backward.height) + ROW_GAP, leaf_top)
+        for x in op.inputs:
+            if x not in boxes and x.name != values[x]:  # a plain number is in the record already
+                lines = [x.name, f"value {values[x]}"]
+                lines += [f"grad  {gradients[x]}"] if x in gradients else []
+                boxes[x] = _Box(lines, _kind(x, is_leaf=True), leaf_top)
+                leaves.append(boxes[x])
+                leaf_top = boxes[x].bottom + MARGIN
+        lines = [str(op), *(f"value {values[y]}" for y in op.results)]
+        forward.append(_Box(lines, _kind(op.result, is_leaf=False), bottom))
+        boxes |= dict.fromkeys(op.results, forward[-1])
+        lines = [f"{y.name} gets {gradients[y]}" for y in op.results if y in gradients]
+        lines += [f"sends {x.name}: {grad}" for x, grad in sent.get(op, [])]
+        backward += [_Box(lines, "backward", bottom)] if lines else []
+        bottom = max(leaf_top, *(box.bottom + ROW_GAP for box in [forward[-1], *backward[-1:]]))
 
-    records = [ops[entry.result] for entry in shown]
-    columns = {"Inputs": list(leaves.values()), "Forward ↓": records, "Backward ↑": gradients}
     parts, left = [], 2.0 * MARGIN
-    for title, boxes in columns.items():
-        if boxes:
-            letters = max(len(printable(line)) for box in boxes for line in [title, *box.lines])
-            for box in boxes:
-                box.left, box.width = left, letters * LETTER + 2 * MARGIN
-            parts += [_text(left, TOP - 12, title, bold=True), *map(_rectangle, boxes)]
-            left = boxes[0].right + COLUMN_GAP
-    parts += _arrows(shown, leaves, ops)
-    if len(entries) > MOST_RECORDS:
-        parts.append(_text(2 * MARGIN, bottom, f"{len(entries) - MOST_RECORDS} more records"))
+    for title, column in ("Inputs", leaves), ("Forward ↓", forward), ("Backward ↑", backward):
+        if column:
+            letters = max(len(one_line(line)) for box in column for line in [title, *box.lines])
+            for box in column:
+                box.left, box.right = left, left + letters * LETTER + 2 * MARGIN
+            parts += [_text(left, TOP - 12, title, bold=True), *map(_rectangle, column)]
+            left = column[0].right + COLUMN_GAP
+    for op, end, above in zip(ops, forward, [None, *forward], strict=False):
+        for x in filter(boxes.get, dict.fromkeys(op.inputs)):
+            parts.append(_arrow(boxes[x], end, boxes[x] is above, _carries_gradient(x, op)))
+    if len(ops) > MOST_RECORDS:
+        parts.append(_text(2 * MARGIN, bottom, f"{len(ops) - MOST_RECORDS} more records"))
         bottom += LINE
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{left:.0f}" height="{bottom:.0f}" '
@@ -153,57 +111,17 @@ def to_svg(entries: Sequence[Entry], readings: Readings) -> str:
     )
 
 
-def _leaf(value: Value, readings: Readings, top: float) -> _Box:
-    lines = [value.name, f"value {readings.values[value]}"]
-    if value in readings.gradients:
-        lines.append(f"grad  {readings.gradients[value]}")
-    return _Box(lines, "leaf" if value.requires_grad else "constant", top=top)
-
-
-def _forward(entry: Entry, readings: Readings, top: float) -> _Box:
-    lines = [str(entry), *(f"value {readings.values[value]}" for value in entry.results)]
-    return _Box(lines, "forward" if entry.result.requires_grad else "constant", top=top)
-
-
-def _backward(entry: Entry, readings: Readings, top: float) -> _Box:
-    reached = [value for value in entry.results if value in readings.gradients]
-    lines = [f"{value.name} gets {readings.gradients[value]}" for value in reached]
-    sent = zip(entry.inputs, readings.sent.get(entry.record, []), strict=False)
-    lines += [f"sends {value.name}: {grad}" for value, grad in sent if grad is not None]
-    return _Box(lines, "backward", top=top)
-
-
-def _arrows(
-    entries: Sequence[Entry], leaves: dict[Value, _Box], ops: dict[Value, _Box]
-) -> list[str]:
-    """From each input to its record. A dashed arrow carries no gradient."""
-    arrows, above = [], None
-    for entry in entries:
-        end = ops[entry.result]
-        for value in dict.fromkeys(entry.inputs):
-            if value in leaves:
-                start, bend = leaves[value], end.left - COLUMN_GAP / 2
-                path = _curve(start.right, start.middle, bend, end.left, end.middle)
-            elif value not in ops:
-                continue
-            elif (start := ops[value]) is above:
-                path = f"M{end.left + end.width / 2:.0f} {start.top + start.height}V{end.top}"
-            else:
-                path = _curve(
-                    start.right, start.middle, end.right + COLUMN_GAP, end.right, end.middle
-                )
-            has_gradient = value.requires_grad and entry.result.requires_grad
-            dashes = "" if has_gradient else ' stroke-dasharray="4 3"'
-            arrows.append(
-                f'<path d="{path}" fill="none" stroke="#444" stroke-width="1.5" '
-                f'marker-end="url(#tip)"{dashes}/>'
-            )
-        above = end
-    return arrows
-
-
-def _curve(x0: float, y0: float, bend: float, x1: float, y1: float) -> str:
-    return f"M{x0:.0f} {y0:.0f}C{bend:.0f} {y0:.0f} {bend:.0f} {y1:.0f} {x1:.0f} {y1:.0f}"
+def _arrow(start: _Box, end: _Box, is_next: bool, has_gradient: bool) -> str:
+    """From an input to its record. It is dashed if it carries no gradient."""
+    is_leaf = start.left < end.left
+    tip, bend = (end.left, -COLUMN_GAP / 2) if is_leaf else (end.right, COLUMN_GAP)
+    x0, y0, x1, y1, turn = map(round, (start.right, start.middle, tip, end.middle, tip + bend))
+    path = f"M{x0} {y0}C{turn} {y0} {turn} {y1} {x1} {y1}"
+    if is_next:
+        path = f"M{(end.left + end.right) / 2:.0f} {start.bottom}V{end.top}"
+    dashes = "" if has_gradient else ' stroke-dasharray="4 3"'
+    stroke = f'stroke="#444" stroke-width="1.5" marker-end="url(#tip)"{dashes}'
+    return f'<path d="{path}" fill="none" {stroke}/>'
 
 
 def _rectangle(box: _Box) -> str:
@@ -213,8 +131,9 @@ def _rectangle(box: _Box) -> str:
         for index, line in enumerate(box.lines)
     ]
     return (
-        f'<rect x="{box.left:.0f}" y="{box.top:.0f}" width="{box.width:.0f}" '
-        f'height="{box.height:.0f}" rx="4" stroke="{edge}" fill="{fill}"/>' + "".join(lines)
+        f'<rect x="{box.left:.0f}" y="{box.top:.0f}" width="{box.right - box.left:.0f}" '
+        f'height="{box.bottom - box.top:.0f}" rx="4" stroke="{edge}" fill="{fill}"/>'
+        + "".join(lines)
     )
 
 
@@ -222,85 +141,59 @@ def _text(x: float, y: float, words: str, bold: bool = False) -> str:
     weight = ' font-weight="bold"' if bold else ""
     return (
         f'<text x="{x:.0f}" y="{y:.0f}" xml:space="preserve"{weight}>'
-        f"{html.escape(printable(words))}</text>"
+        f"{html.escape(one_line(words))}</text>"
     )
 
 
-# Fills: an op and a leaf that a gradient reaches, and whatever it does not reach.
-_FILLS = {"op": "#dbeafe", "leaf": "#fde68a", "constant": "#f3f4f6"}
+# Graphviz and Mermaid
 
 
-class _Shape(NamedTuple):
-    key: str
-    lines: list[str]
-    is_op: bool
-    kind: str
-
-
-class _Arrow(NamedTuple):
-    start: str
-    end: str
-    has_gradient: bool
-
-
-def to_dot(entries: Sequence[Entry]) -> str:
+def to_dot(ops: Sequence[RecordedOp]) -> str:
     """The graph for Graphviz."""
-    boxes, arrows = _graph(entries)
     lines = ['node [fontname="Helvetica", fontsize=11, style=filled, color="#6b7280"]']
-    for box in boxes:
-        label = r"\n".join(map(_dot_text, box.lines))
-        shape = "box" if box.is_op else "ellipse"
-        lines.append(f'{box.key} [label="{label}", shape={shape}, fillcolor="{_FILLS[box.kind]}"]')
-    for start, end, has_gradient in arrows:
-        lines.append(f"{start} -> {end}" + ("" if has_gradient else " [style=dashed]"))
+    for key, box, inputs in _graph(ops):
+        label, shape = r"\n".join(map(_dot_text, box.lines)), "box" if inputs else "ellipse"
+        lines.append(f'{key} [label="{label}", shape={shape}, fillcolor="{COLOURS[box.kind][1]}"]')
+        lines += [f"{x} -> {key}{'' if is_solid else ' [style=dashed]'}" for x, is_solid in inputs]
     return "\n  ".join(["digraph tape {", *lines]) + "\n}\n"
 
 
-def to_mermaid(entries: Sequence[Entry]) -> str:
+def to_mermaid(ops: Sequence[RecordedOp]) -> str:
     """The graph as a Mermaid flowchart."""
-    boxes, arrows = _graph(entries)
     lines = []
-    for box in boxes:
+    for key, box, inputs in _graph(ops):
         label = "<br>".join(map(_mermaid_text, box.lines))
-        outline = f'["{label}"]' if box.is_op else f'(["{label}"])'
-        lines.append(f"{box.key}{outline}:::{box.kind}")
-    for start, end, has_gradient in arrows:
-        lines.append(f"{start} {'-->' if has_gradient else '-.->'} {end}")
-    for kind, fill in _FILLS.items():
-        lines.append(f"classDef {kind} fill:{fill},stroke:#6b7280,color:#000")
+        outline = f'["{label}"]' if inputs else f'(["{label}"])'
+        lines.append(f"{key}{outline}:::{box.kind}")
+        lines += [f"{x} {'-->' if is_solid else '-.->'} {key}" for x, is_solid in inputs]
+    for kind, (edge, fill) in COLOURS.items():
+        lines.append(f"classDef {kind} fill:{fill},stroke:{edge},color:#000")
     return "\n  ".join(["flowchart TD", *lines]) + "\n"
 
 
-def _graph(entries: Sequence[Entry]) -> tuple[list[_Shape], list[_Arrow]]:
-    boxes: dict[Value, _Shape] = {}
-    arrows = []
-
-    def add_box(value: Value, lines: list[str], is_op: bool) -> None:
-        kind = ("op" if is_op else "leaf") if value.requires_grad else "constant"
-        boxes[value] = _Shape(f"n{len(boxes)}", lines, is_op, kind)
-
-    for entry in entries:
-        for value in entry.inputs:
-            if value not in boxes:
-                add_box(value, [value.name, str(value.shape)][: 2 if value.shape else 1], False)
-        saved = f", saves {in_bytes(entry.saved_bytes)}" if entry.saved_bytes else ""
-        names = ", ".join(value.name for value in entry.results)
-        lines = [f"{names} = {entry.name}", f"{entry.shape}{saved}"]
-        add_box(entry.result, lines, True)
-        boxes |= dict.fromkeys(entry.results, boxes[entry.result])
-        for value in entry.inputs:
-            has_gradient = value.requires_grad and entry.result.requires_grad
-            arrows.append(_Arrow(boxes[value].key, boxes[entry.result].key, has_gradient))
-    return list({box.key: box for box in boxes.values()}.values()), arrows
+def _graph(ops: Sequence[RecordedOp]) -> Iterator[tuple[str, _Box, list[tuple[str, bool]]]]:
+    """Each box with its key, and with its inputs' keys and whether a gradient flows to them."""
+    keys: dict[Value, str] = {}
+    for op in ops:
+        for x in op.inputs:
+            if x not in keys:
+                keys[x] = f"n{len(keys)}"
+                lines = [x.name, str(x.shape)] if x.shape else [x.name]
+                yield keys[x], _Box(lines, _kind(x, is_leaf=True)), []
+        keys |= dict.fromkeys(op.results, f"n{len(keys)}")
+        saved = f", saves {in_bytes(op.saved_bytes)}" if op.saved_bytes else ""
+        lines = [f"{', '.join(y.name for y in op.results)} = {op.name}", f"{op.shape}{saved}"]
+        inputs = [(keys[x], _carries_gradient(x, op)) for x in op.inputs]
+        yield keys[op.result], _Box(lines, _kind(op.result, is_leaf=False)), inputs
 
 
 def _dot_text(text: str) -> str:
     """Graphviz reads backslash escapes and HTML entities, even between quotes."""
-    return printable(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
+    return one_line(text).replace("\\", "\\\\").replace('"', '\\"').replace("&", "&amp;")
 
 
 def _mermaid_text(text: str) -> str:
     """Mermaid reads HTML and Markdown between quotes, so most punctuation goes as its code."""
     harmless_or_other = r"([^\W_]|[ ,()=]|(?<=[^\W_])[._](?=[^\W_]))|(.)"
-    coded = re.sub(harmless_or_other, lambda m: m[1] or f"#{ord(m[2])};", printable(text))
+    coded = re.sub(harmless_or_other, lambda m: m[1] or f"#{ord(m[2])};", one_line(text))
     return coded or " "

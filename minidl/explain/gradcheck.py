@@ -9,6 +9,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl._support.containers import leaves
 from minidl.compiler.snapshot import snapshot
 from minidl.compiler.tracer import Tracer, Value
 from minidl.core import engine
@@ -17,6 +18,12 @@ from minidl.core.functions.creation import zeros_like
 from minidl.core.grad import grad
 from minidl.core.shapes import broadcasts, is_integer
 from minidl.core.tensor import Tensor
+
+Values: TypeAlias = NDArray[Any]
+
+STEP = 1e-6
+RELATIVE_TOLERANCE = 1e-5
+ABSOLUTE_TOLERANCE = 1e-7
 
 
 class GradcheckError(RuntimeError):
@@ -60,7 +67,7 @@ def gradcheck(f: Callable[..., Any], inputs: Tensor | Sequence[Any], order: int 
                 return _float_results(f(*arguments))
 
         probes = _probes(run, list(checked.values()), order)
-        if fault := first_fault(probes):
+        if fault := _first_fault(probes):
             involved = probes[: fault.order + fault.create_graph]
             report = _blame_an_op(involved) or _blame_f(fault, list(checked))
             raise GradcheckError(f"gradcheck: {report}")
@@ -78,9 +85,7 @@ def _is_float(x: Any) -> bool:
 
 
 def _float_results(output: Any) -> list[Tensor]:
-    results = [
-        y for y in (output if isinstance(output, tuple | list) else [output]) if _is_float(y)
-    ]
+    results = [y for _, y in leaves(output) if _is_float(y)]
     if not results:
         got = output.dtype if isinstance(output, Tensor) else type(output).__name__
         raise TypeError(f"gradcheck: f must return one or more float Tensors, got {got}")
@@ -93,6 +98,18 @@ def _probes(run: Callable[[], list[Tensor]], variables: list[Tensor], order: int
     while len(probes) < order:
         probes.append(probes[-1].derivative())
     return probes
+
+
+def _first_fault(probes: Sequence[Probe]) -> Fault | None:
+    """The first wrong element of the lowest wrong order, given a probe for each order."""
+    for order, probe in enumerate(probes, start=1):
+        # An op may have a second formula for when its gradient goes on the tape.
+        for create_graph in (False, True) if order < len(probes) else (False,):
+            for variable, gradient in enumerate(probe.backward(probe.weights, create_graph)):
+                x, values = probe.variables[variable], gradient.numpy()
+                if (index := probe.wrong_index(x, values, range(x.size))) is not None:
+                    return Fault(probe, order, variable, values, index, create_graph)
+    return None
 
 
 def _blame_an_op(probes: list[Probe]) -> str | None:
@@ -122,8 +139,7 @@ def _check_alone(call: Value, order: int) -> str | None:
             output = op(*inputs)
         return _float_results(output[: -op.num_aux] if op.num_aux else output)
 
-    probes = _probes(run, list(checked.values()), order)
-    fault = first_fault(probes)
+    fault = _first_fault(_probes(run, list(checked.values()), order))
     return fault.describe(list(checked), fault.cause_in_op(inputs)) if fault else None
 
 
@@ -135,11 +151,7 @@ def _blame_f(fault: Fault, positions: list[int]) -> str:
     return f"f {fault.describe(positions, cause)}"
 
 
-Values: TypeAlias = NDArray[Any]
-
-STEP = 1e-6
-RELATIVE_TOLERANCE = 1e-5
-ABSOLUTE_TOLERANCE = 1e-7
+# Measuring by finite differences
 
 
 class Probe:
@@ -151,7 +163,7 @@ class Probe:
     def __init__(self, run: Callable[[], Sequence[Tensor]], variables: Sequence[Tensor]) -> None:
         self.run, self.variables = run, variables
         self.result = self.evaluate().numpy()
-        self.weights = scattered(self.result.size, seed=len(variables))
+        self.weights = _scattered(self.result.size, seed=len(variables))
 
     def evaluate(self) -> Tensor:
         """All the results, joined into one float64 vector."""
@@ -182,16 +194,16 @@ class Probe:
         np.subtract(moved, self.result, out=change, where=has_moved)  # inf - inf would be NaN
         return change
 
-    def derivatives(self, x: Tensor, index: int) -> tuple[Values, Values]:
+    def slopes(self, x: Tensor, index: int) -> Values:
         """Each result's measured derivative to the left and to the right of one element of `x`."""
         move = np.zeros(x.size)
         move[index] = step = STEP * _scale(x)[index]
-        return -self.change(x, -move) / step, self.change(x, move) / step
+        return np.stack([-self.change(x, -move) / step, self.change(x, move) / step])
 
     def agrees(self, x: Tensor, gradient: Values, indices: range, step: float = STEP) -> bool:
         """Whether `gradient` predicts what happens when all of `indices` move a little at once."""
         direction = np.zeros(x.size)
-        direction[indices] = scattered(len(indices), seed=0) * _scale(x)[indices]
+        direction[indices] = _scattered(len(indices), seed=0) * _scale(x)[indices]
         rise = self.change(x, step * direction) - self.change(x, -step * direction)
         measured = self.weights @ rise / (2 * step)
         terms = gradient.ravel()[indices] * direction[indices]
@@ -216,11 +228,14 @@ def _scale(x: Tensor) -> Values:
     return np.where(np.isfinite(sizes) & (sizes > 1), sizes, 1)
 
 
-def scattered(count: int, seed: int) -> Values:
+def _scattered(count: int, seed: int) -> Values:
     """Repeatable numbers of either sign. None is near zero, where it would hide a fault."""
     generator = np.random.default_rng(seed)
     signs: Values = generator.choice([-1, 1], count)
     return signs * generator.uniform(0.5, 1.5, count)
+
+
+# Describing a fault
 
 
 @dataclass
@@ -250,9 +265,7 @@ class Fault:
         subject = f"{whole} at element {place}"
         if f"{from_tape:.5g}" == f"{measured:.5g}":  # it takes another incoming gradient to show
             subject, from_tape = f"a weighted sum of {whole}", self.gradient.flat[self.index]
-            measured = self.probe.weights @ np.mean(
-                self.probe.derivatives(self.x, self.index), axis=0
-            )
+            measured = self.probe.weights @ self.probe.slopes(self.x, self.index).mean(axis=0)
         digits = 6 if f"{from_tape:.6g}" != f"{measured:.6g}" else 12
         mode = " with create_graph" if self.create_graph else ""
         lines = [
@@ -266,7 +279,7 @@ class Fault:
 
     def _wrong_derivative(self) -> tuple[int, float, float]:
         """An output whose derivative is wrong, found by halving, and its two values."""
-        measured = np.mean(self.probe.derivatives(self.x, self.index), axis=0)
+        measured = self.probe.slopes(self.x, self.index).mean(axis=0)
 
         def error(outputs: range) -> float:
             weights = np.zeros_like(measured)
@@ -284,7 +297,7 @@ class Fault:
 
     def cause_in_values(self) -> str | None:
         """A reason why no gradient could pass at this point."""
-        left, right = self.probe.derivatives(self.x, self.index)
+        left, right = self.probe.slopes(self.x, self.index)
         if not np.isfinite([left, right]).all():
             return "the result is NaN or infinite at or beside this point. Check other inputs"
         if self.probe.change(self.x, np.zeros(self.x.size)).any():
@@ -339,7 +352,7 @@ class Fault:
     def _constant_factor(self) -> float | None:
         """The one number by which every element is off. One element alone cannot tell."""
         largest = int(abs(self.gradient).argmax())
-        derivative = self.probe.weights @ np.mean(self.probe.derivatives(self.x, largest), axis=0)
+        derivative = self.probe.weights @ self.probe.slopes(self.x, largest).mean(axis=0)
         if not derivative:
             return None
         factor = float(self.gradient.flat[largest] / derivative)
@@ -362,18 +375,6 @@ class Fault:
             if self._would_pass(turned):
                 return True
         return False
-
-
-def first_fault(probes: Sequence[Probe]) -> Fault | None:
-    """The first wrong element of the lowest wrong order, given a probe for each order."""
-    for order, probe in enumerate(probes, start=1):
-        # An op may have a second formula for when its gradient goes on the tape.
-        for create_graph in (False, True) if order < len(probes) else (False,):
-            for variable, gradient in enumerate(probe.backward(probe.weights, create_graph)):
-                x, values = probe.variables[variable], gradient.numpy()
-                if (index := probe.wrong_index(x, values, range(x.size))) is not None:
-                    return Fault(probe, order, variable, values, index, create_graph)
-    return None
 
 
 def _element(index: int, shape: tuple[int, ...]) -> tuple[int, ...]:

@@ -3,25 +3,19 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidl.compiler.snapshot import snapshot
+from minidl.compiler.tracer import Value
 from minidl.core.checks import seed
-from minidl.core.engine import BackwardPass, enable_grad
+from minidl.core.engine import BackwardPass, Node
+from minidl.core.ops import activations, arithmetic, convolution, elementwise, movement
 from minidl.core.tensor import Operand, Tensor
-from minidl.explain.recorder import (
-    Signal,
-    SignalRecorder,
-    UnitCounter,
-    Units,
-    check_model,
-    dtype_and_device,
-)
+from minidl.explain.recorder import Recorder, dtype_and_device, multiply_adds, trial
 from minidl.explain.tables import Report, Table
 from minidl.nn.functional import cross_entropy
-from minidl.nn.module import Module
+from minidl.nn.module import Layer, Module
 
 _ADVICE = {
     "not finite": "Run the batch inside minidl.detect_anomaly() to find the first op.",
@@ -40,8 +34,32 @@ _CAUSES = {"weights too small", "weights too large"}
 _SCALE_PROBLEMS = {"saturated", "vanishing", "vanishing signal", "exploding", "exploding signal"}
 # Around the layers' default of 0.58, Xavier's 1 and Kaiming's 1.41.
 _LEAST_GAIN, _MOST_GAIN = 0.35, 3
+_FLAT = 0.99  # beyond this part of its range, tanh or sigmoid has 2% of its steepest slope
+_ACTIVATIONS = elementwise.ReLU, elementwise.Tanh, elementwise.Sigmoid, activations.Activation
 
-Named = TypeVar("Named", Units, Signal)
+
+class Signal(NamedTuple):
+    """One layer's output: its `mean` and `std`, and the `grad_norm` of the loss's gradient there.
+
+    `variation` is its standard deviation from sample to sample, to which a bias adds nothing.
+    `saturated` is the fraction on the flat ends of a tanh or a sigmoid, and otherwise None.
+    """
+
+    name: str
+    is_weighted: bool
+    mean: float
+    std: float
+    variation: float
+    saturated: float | None
+    grad_norm: float | None = None
+
+
+class Units(NamedTuple):
+    """One use of a ReLU: of its `total` channels or features, the `dead` were zero throughout."""
+
+    name: str
+    total: int
+    dead: list[int]
 
 
 class Gradient(NamedTuple):
@@ -128,7 +146,6 @@ def health(
     >>> minidl.explain.health(model, minidl.ones(1, 2), [0]).problems[-1]
     Problem(kind='dead units', name='1: ReLU')
     """
-    check_model("health", model)
     if not (0 < dead <= 1 and 0 <= vanishing < 1 and exploding > 0):
         raise ValueError(
             "health: dead and vanishing must be fractions and exploding must be positive, "
@@ -140,64 +157,111 @@ def health(
             f"got saturated={saturated} and drift={drift}"
         )
     batch = _private_copy(x, model)
-    with snapshot(model), enable_grad(), np.errstate(all="ignore"):
-        with UnitCounter(model) as counter, SignalRecorder(model) as recorder:
-            output = model(batch)
+    with trial(model, keeps_arrays=True) as recorder:
+        output = model(batch)
+        names = _layer_names(recorder)  # before the loss adds its ops
         value = loss(output, y)
         if not isinstance(value, Tensor) or value.size != 1:
             got = f"shape {value.shape}" if isinstance(value, Tensor) else type(value).__name__
             raise ValueError(f"health: the loss must return a Tensor of one element, got {got}")
-        records = list(recorder.signals)  # the backward pass runs ops too
-        with recorder:
-            gradients = _gradients(model, value)
+        nodes: dict[Value, Node] = {z: (z.record, 0) for z in names if z.record}
+        start = seed(value) if value.requires_grad else {}
+        grads = BackwardPass(start, [*model.parameters(), *nodes.values()], True).run()
+        signals = [_signal(z, name, grads.get(nodes[z])) for z, name in names.items()]
+        gains = {z.inputs[1].name: _gain(z) for z in names if multiply_adds(z)}
+        gradients = [
+            Gradient(name, _rms(p), _rms(grads[p]) if p in grads else None, not p.requires_grad)
+            for name, p in model.named_parameters()
+        ]
 
-    units = _numbered(counter.units)
-    gains = {name: recorder.gains.get(id(p)) for name, p in model.named_parameters()}
-    signals = _numbered([recorder.signals[record] for record in records])
+    gains.pop("", None)  # the second factor of a product need not be a parameter
+    units = list(_units(recorder, names))
     problems = [] if math.isfinite(value.item()) else [Problem("not finite", "loss")]
     problems += _gradient_problems(gradients, gains, vanishing, exploding)
     problems += _signal_problems(signals, saturated, drift)
     if any(problem.kind in _SCALE_PROBLEMS for problem in problems):
-        problems += _initialisation_problems(gains)
+        problems += [Problem("weights too small", w) for w in gains if 0 < gains[w] < _LEAST_GAIN]
+        problems += [Problem("weights too large", w) for w in gains if gains[w] > _MOST_GAIN]
     problems += [Problem("dead units", u.name) for u in units if len(u.dead) >= dead * u.total]
     return Health(value.item(), gradients, units, problems, signals)
 
 
 def _private_copy(x: Operand, model: Module) -> Tensor:
     """A Tensor's copy as it is; an array's on the model's device, floats in the model's dtype."""
-    dtype, device = dtype_and_device(model)
+    dtype, device = dtype_and_device("health", model)
     batch = Tensor(x, device=x.device if isinstance(x, Tensor) else device)
     if batch.size == 0:
         raise ValueError(f"health: the batch is empty, with shape {batch.shape}")
     return batch if isinstance(x, Tensor) or batch.dtype.kind != "f" else batch.astype(dtype)
 
 
-def _gradients(model: Module, loss: Tensor) -> list[Gradient]:
-    start = seed(loss) if loss.requires_grad else {}
-    grads = BackwardPass(start, model.parameters(), retain_graph=True).run()
-    return [
-        Gradient(name, _rms(p), _rms(grads[p]) if p in grads else None, not p.requires_grad)
-        for name, p in model.named_parameters()
-    ]
+# Measuring
 
 
-def _rms(tensor: Tensor) -> float:
-    return math.sqrt(np.square(tensor.numpy(), dtype=np.float64).sum() / max(tensor.size, 1))
+def _layer_names(recorder: Recorder) -> dict[Value, str]:
+    """The results of the weighted ops and of the activations, each with a name of its own."""
+    names = {}
+    for y, callers in recorder.callers.items():
+        if multiply_adds(y) or (isinstance(y.op, _ACTIVATIONS) and math.prod(y.shape)):
+            assert y.source is not None
+            layers = [call for call in callers if call.name and isinstance(call.module, Layer)]
+            names[y] = f"{type(y.op).__name__.lower()} at {y.source.place}"
+            if layers:
+                names[y] = f"{layers[-1].name}: {type(layers[-1].module).__name__}"
+    uses = list(names.values())
+    for index, (y, name) in enumerate(names.items()):
+        if uses.count(name) > 1:
+            names[y] += f" (use {uses[: index + 1].count(name)})"
+    return names
 
 
-def _numbered(units: list[Named]) -> list[Named]:
-    """`units` with names that tell the uses of one layer apart."""
-    names = [use.name for use in units]
-    return [
-        use._replace(name=f"{use.name} (use {names[: index + 1].count(use.name)})")
-        if names.count(use.name) > 1
-        else use
-        for index, use in enumerate(units)
-    ]
+def _signal(result: Value, name: str, grad: Tensor | None) -> Signal:
+    y = np.atleast_1d(np.asarray(result.array, np.float64))
+    saturated = None
+    if isinstance(result.op, elementwise.Tanh | elementwise.Sigmoid):
+        centred = y if isinstance(result.op, elementwise.Tanh) else 2 * y - 1
+        saturated = float(np.mean(abs(centred) > _FLAT))
+    spread = float(y.mean()), float(y.std()), math.sqrt(y.var(axis=0).mean())
+    grad_norm = None if grad is None else _rms(grad) * math.sqrt(grad.size)
+    return Signal(name, multiply_adds(result) > 0, *spread, saturated, grad_norm)
+
+
+def _gain(result: Value) -> float:
+    """The factor by which a weighted op scales noise."""
+    fan_in = multiply_adds(result) / math.prod(result.shape)
+    return _rms(result.inputs[1].array) * math.sqrt(fan_in)
+
+
+def _units(recorder: Recorder, names: dict[Value, str]) -> Iterator[Units]:
+    """Each ReLU's units. They lie along the axis of the last convolution or matrix product."""
+    axes: dict[Value | None, int] = {}
+    for y in recorder.values:
+        axis = next((axes[x] for x in [*y.inputs, y.overwrites] if x in axes), None)
+        match y.op:
+            case convolution.Conv() | convolution.ConvTranspose():
+                axis = 1
+            case arithmetic.Linear() | arithmetic.MatMul():
+                axis = -1
+            case movement.Transpose(axes=order) if axis is not None:
+                axis = order.index(axis % len(order)) - len(order)
+        if axis is not None and -len(y.shape) <= axis < len(y.shape):
+            axes[y] = axis
+        if isinstance(y.op, elementwise.ReLU) and y in names:
+            by_unit = np.moveaxis(np.atleast_2d(np.asarray(y.array)), axes.get(y, 1), 0)
+            dead = [unit for unit, elements in enumerate(by_unit) if not elements.any()]
+            yield Units(names[y], len(by_unit), dead)
+
+
+def _rms(x: Any) -> float:
+    array = x.numpy() if isinstance(x, Tensor) else x
+    return math.sqrt(np.square(array, dtype=np.float64).sum() / max(array.size, 1))
+
+
+# Judging
 
 
 def _gradient_problems(
-    gradients: list[Gradient], gains: dict[str, float | None], vanishing: float, exploding: float
+    gradients: list[Gradient], gains: dict[str, float], vanishing: float, exploding: float
 ) -> Iterator[Problem]:
     # A bias in front of BatchNorm has next to no gradient in a sound model. So outside a
     # weight matrix, a small gradient is a problem only if the others of its layer are small too.
@@ -219,7 +283,7 @@ def _gradient_problems(
             yield Problem("exploding", name)
         elif rms == 0 and (peak == 0 or not name.endswith("bias")):
             yield Problem("zero gradient", name)
-        elif (rms if gains[name] else peak) < vanishing * max(layer_peaks.values()):
+        elif (rms if gains.get(name) else peak) < vanishing * max(layer_peaks.values()):
             yield Problem("vanishing", name)
 
 
@@ -239,11 +303,3 @@ def _signal_problems(signals: list[Signal], saturated: float, drift: float) -> I
             yield Problem("vanishing signal", x.name)
         if x.grad_norm and x.grad_norm < largest_gradient / drift:
             yield Problem("vanishing", x.name)
-
-
-def _initialisation_problems(gains: dict[str, float | None]) -> Iterator[Problem]:
-    for name, gain in gains.items():
-        if gain and gain < _LEAST_GAIN:
-            yield Problem("weights too small", name)
-        elif gain and gain > _MOST_GAIN:
-            yield Problem("weights too large", name)

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from minidl._support.extras import require
 from minidl._support.files import atomic_write, printable
 from minidl.data import Dataset
-from minidl.explain.recorder import Signal
+from minidl.explain.health import Signal
 from minidl.explain.scorecard import Scorecard
 
 MOST_NAMED_CLASSES = 30  # beyond this, a confusion matrix has no room for names and counts

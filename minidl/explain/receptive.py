@@ -12,7 +12,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl._support.containers import WeakIdDict
+from minidl.compiler.tracer import Value
 from minidl.core.backends import is_device_array
 from minidl.core.engine import Op
 from minidl.core.ops import arithmetic, convolution, movement, normalization, pooling, reduction
@@ -31,42 +31,28 @@ _SCATTERS = convolution.ConvTranspose, pooling.SumPoolGrad
 _MIXES_CHANNELS = convolution.Conv, convolution.ConvTranspose
 
 
-class ReceptiveFields:
-    """Follows the ops of one forward pass."""
-
-    def __init__(self) -> None:
-        self._boxes: WeakIdDict[Boxes] = WeakIdDict()
-
-    def follow(self, op: Op, inputs: Sequence[Tensor], result: Tensor) -> None:
-        """Work out the boxes of an op's result."""
-        x = inputs[0]
-        if isinstance(op, (*_GATHERS, *_SCATTERS, pooling.Resample)) and self._boxes.get(x) is None:
-            self._boxes[x] = _own_elements(x.shape)
-        known = [boxes for boxes in map(self._boxes.get, inputs) if boxes is not None]
+def receptive_fields(results: Sequence[Value]) -> dict[Value, Shape | None]:
+    """Each op's widest box along each spatial axis: None if unknown, absent before a window op."""
+    boxes: dict[Value, Boxes] = {}
+    fields: dict[Value, Shape | None] = {}
+    for y in results:
+        assert y.op is not None
+        if isinstance(y.op, (*_GATHERS, *_SCATTERS, pooling.Resample)) and y.inputs[0] not in boxes:
+            boxes[y.inputs[0]] = _own_elements(y.inputs[0].shape)
+        known = [len(boxes[x]) for x in y.inputs if x in boxes]
         if not known:
-            return
-        planes, made = len(known[0]), None
-        if all(len(boxes) == planes for boxes in known):  # not so if a sound meets an image
-            made = _after(op, [self._spread_out(x, planes) for x in inputs], result.shape)
+            continue
+        planes, made = known[0], None
+        if len(set(known)) == 1:  # not so if a sound meets an image
+            empty = np.float32(_EMPTY)
+            inputs = [np.broadcast_to(boxes.get(x, empty), (planes, *x.shape)) for x in y.inputs]
+            made = _after(y.op, inputs, y.shape)
         if made is None:
-            made = np.full((planes, *[1] * result.ndim), _UNKNOWN, np.float32)
-        self._boxes[result] = _compact(made)
-
-    def of(self, tensor: Tensor) -> Shape | None:
-        """The widest box along each spatial axis: `()` before any window op, None if unknown."""
-        boxes = self._boxes.get(tensor)
-        if boxes is None:
-            return ()
-        if (boxes == _UNKNOWN).any():
-            return None
-        widths = boxes[0::2] + boxes[1::2] + 1
-        return tuple(int(width.max(initial=0)) for width in widths)
-
-    def _spread_out(self, tensor: Tensor, planes: int) -> Boxes:
-        """A view with a box for every element."""
-        boxes = self._boxes.get(tensor)
-        filler = np.float32(_EMPTY) if boxes is None else boxes
-        return np.broadcast_to(filler, (planes, *tensor.shape))
+            made = np.full((planes, *[1] * len(y.shape)), _UNKNOWN, np.float32)
+        boxes[y] = made = _compact(made)
+        widths = [width.max(initial=0) for width in made[0::2] + made[1::2] + 1]
+        fields[y] = None if (made == _UNKNOWN).any() else tuple(map(int, widths))
+    return fields
 
 
 def _own_elements(shape: Shape) -> Boxes:

@@ -1,6 +1,6 @@
 """`summary`: a table of a model's layers and what each costs."""
 
-import numbers
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -8,12 +8,17 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.compiler.snapshot import snapshot
-from minidl.core.engine import enable_grad
-from minidl.core.shapes import Shape
+from minidl.compiler.tracer import Value
+from minidl.core.checks import seed
+from minidl.core.engine import BackwardPass, Node
+from minidl.core.functions.creation import ones_like
+from minidl.core.ops.convolution import Conv, ConvTranspose, Im2Col
+from minidl.core.shapes import Shape, is_integer
 from minidl.core.tensor import Tensor
-from minidl.explain.recorder import Call, CallTree, check_model, dtype_and_device
+from minidl.explain.receptive import receptive_fields
+from minidl.explain.recorder import ForwardCall, Recorder, dtype_and_device, multiply_adds, trial
 from minidl.explain.tables import Report, Table, in_bytes
+from minidl.explain.tape import Memory, saved_arrays
 from minidl.nn.module import Layer, Module
 
 _TIMED_RUNS = 5
@@ -94,8 +99,7 @@ def summary(
     >>> report.rows[0].output_shape, report.parameters, report.multiply_adds
     ((1, 8, 26, 26), 80, 48672)
     """
-    check_model("summary", model)
-    weights_dtype, device = dtype_and_device(model)
+    weights_dtype, device = dtype_and_device("summary", model)
     dtype = weights_dtype if dtype is None else dtype
     generator = np.random.default_rng(0)  # floats from 0 to 1, and so zeros as integers
     inputs = [Tensor(generator.random(s), dtype, device=device) for s in _shapes(input_shape)]
@@ -125,14 +129,12 @@ def summary(
 
 def _shapes(input_shape: Any) -> list[Shape]:
     def is_shape(shape: Any) -> bool:
-        if not isinstance(shape, tuple | list) or not shape:
-            return False
-        return all(isinstance(size, numbers.Integral) and int(size) > 0 for size in shape)
+        is_sequence = isinstance(shape, tuple | list) and len(shape) > 0
+        return is_sequence and all(is_integer(size) and size > 0 for size in shape)
 
-    if is_shape(input_shape):
-        return [tuple(input_shape)]
-    if isinstance(input_shape, tuple | list) and input_shape and all(map(is_shape, input_shape)):
-        return list(map(tuple, input_shape))
+    for shapes in [input_shape], input_shape:
+        if isinstance(shapes, tuple | list) and shapes and all(map(is_shape, shapes)):
+            return list(map(tuple, shapes))
     is_array = hasattr(input_shape, "shape")
     raise ValueError(
         "summary: input_shape must be positive integers with the batch axis first, such as "
@@ -141,48 +143,73 @@ def _shapes(input_shape: Any) -> list[Shape]:
 
 
 def _run(model: Module, inputs: list[Tensor], force_eval: bool, timed: bool) -> list[Row]:
-    with snapshot(model), enable_grad(), np.errstate(all="ignore"):
-        if force_eval:
-            model.eval()
-        copies = [x.copy() for x in inputs]  # a forward may change its input in place
-        with CallTree(model, inputs[0].backend) as tree:
-            try:
-                output = model(*copies)
-            except Exception as error:
-                layer = tree.open_calls[-1].name or type(model).__name__
-                shapes = " and ".join(str(x.shape) for x in inputs)
-                error.add_note(f"summary: in {layer!r}, on input {shapes} (batch axis first)")
-                raise
+    copies = [x.copy() for x in inputs]  # a forward may change its input in place
+    with trial(model) as recorder:
+        try:
+            (model.eval() if force_eval else model)(*copies)
+        except Exception as error:
+            layer = recorder.open_calls[-1].name or type(model).__name__
+            shapes = " and ".join(str(x.shape) for x in inputs)
+            error.add_note(f"summary: in {layer!r}, on input {shapes} (batch axis first)")
+            raise
         if timed:
-            tree.time_backward(output)
-    return [row for call in tree.open_calls[0].children for row in _rows(call, 0, timed)]
+            grads: dict[Node, Tensor] = {}
+            for y in recorder.module_calls[-1].outputs:
+                grads |= seed(y, ones_like(y)) if y.requires_grad else {}
+            recorder.lap()
+            BackwardPass(grads, retain_graph=True).run()  # it may reach records of the user's
+        return list(_rows(model, recorder, timed))
 
 
-def _rows(call: Call, depth: int, timed: bool) -> Iterator[Row]:
-    """A Layer, or a module that calls one function, is one row. Others list their calls."""
+def _rows(model: Module, recorder: Recorder, timed: bool) -> Iterator[Row]:
+    fields = receptive_fields(list(recorder.callers))
+    memory = Memory()  # the model's own tensors are there with or without backward
+    memory.add(x.data for _, x in [*model.named_parameters(), *model.named_buffers()])
+    unused = set(recorder.parameters)
+    for call, depth, values in _listed(recorder.module_calls[-1], 0):
+        outputs = call.values[-1:] or list(map(recorder.value_of, call.outputs))
+        parameters = recorder.parameters.intersection(x for y in values for x in y.inputs)
+        im2col_bytes, im2col_shape = max(map(_im2col, values), default=(0, ()))
+        forward, backward = (
+            sum(seconds[record] for record in {y.record for y in values}) if timed else None
+            for seconds in (recorder.forward_seconds, recorder.backward_seconds)
+        )
+        yield Row(
+            name="" if call.module is None else call.name,
+            kind=call.name if call.module is None else type(call.module).__name__,
+            depth=depth,
+            output_shape=outputs[0].shape if len(outputs) == 1 else tuple(y.shape for y in outputs),
+            receptive_field=fields.get(outputs[0], ()) if outputs else (),
+            parameters=sum(math.prod(x.shape) for x in parameters & unused),
+            shares_parameters=bool(parameters - unused),
+            multiply_adds=sum(map(multiply_adds, values)),
+            im2col_shape=im2col_shape,
+            im2col_bytes=im2col_bytes,
+            saved_bytes=sum(memory.add(saved_arrays(y)) for y in values),
+            forward_seconds=forward,
+            backward_seconds=backward,
+        )
+        unused -= parameters
+
+
+def _listed(call: ForwardCall, depth: int) -> Iterator[tuple[ForwardCall, int, list[Value]]]:
+    """A Layer, or a module that calls one function, is one row with its ops. Others list calls."""
     only_functions = all(child.module is None for child in call.children)
-    is_one_row = only_functions and (isinstance(call.module, Layer) or len(call.children) <= 1)
-    parts = [call, *call.children] if is_one_row else [call]
-    largest = max(parts, key=lambda part: part.im2col_bytes)
-    shapes = call.output_shapes
-    yield Row(
-        name="" if call.module is None else call.name,
-        kind=call.name if call.module is None else type(call.module).__name__,
-        depth=depth,
-        output_shape=shapes[0] if len(shapes) == 1 else tuple(shapes),
-        receptive_field=call.receptive_field,
-        parameters=sum(part.parameters for part in parts),
-        shares_parameters=any(part.shares_parameters for part in parts),
-        multiply_adds=sum(part.multiply_adds for part in parts),
-        im2col_shape=largest.im2col_shape,
-        im2col_bytes=largest.im2col_bytes,
-        saved_bytes=sum(part.saved_bytes for part in parts),
-        forward_seconds=sum(part.forward_seconds for part in parts) if timed else None,
-        backward_seconds=sum(part.backward_seconds for part in parts) if timed else None,
-    )
-    if not is_one_row:
+    if only_functions and (isinstance(call.module, Layer) or len(call.children) <= 1):
+        yield call, depth, [y for part in [call, *call.children] for y in part.values]
+    else:
+        yield call, depth, []
         for child in call.children:
-            yield from _rows(child, depth + 1, timed)
+            yield from _listed(child, depth + 1)
+
+
+def _im2col(y: Value) -> tuple[int, Shape]:
+    """The bytes and the shape `(N, C*K, L)` of the matrix. A transposed convolution has one too."""
+    if not isinstance(y.op, Conv | Im2Col | ConvTranspose):
+        return 0, ()
+    batch, channels = (y if isinstance(y.op, ConvTranspose) else y.inputs[0]).shape[:2]
+    shape = batch, channels * y.op.window.cells, math.prod(y.op.window.output_size)
+    return math.prod(shape) * y.dtype.itemsize, shape
 
 
 def _with_median_times(runs: Sequence[Row]) -> Row:

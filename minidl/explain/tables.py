@@ -1,6 +1,7 @@
 """Reports as tables: plain text for a terminal, and HTML for a notebook."""
 
 from collections.abc import Sequence
+from html import escape
 from typing import NamedTuple
 
 
@@ -14,7 +15,7 @@ class Table(NamedTuple):
 
     def text(self) -> str:
         """The table in aligned columns."""
-        rows = [list(map(printable, row)) for row in (self.header, *self.rows)]
+        rows = [list(map(one_line, row)) for row in (self.header, *self.rows)]
         widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
         lines = []
         for row in rows:
@@ -24,22 +25,21 @@ class Table(NamedTuple):
             ]
             lines.append("  ".join(cells).rstrip())
         rule = "-" * max(map(len, lines))
-        return "\n".join([lines[0], rule, *lines[1:], rule, *map(printable, self.footer)])
+        return "\n".join([lines[0], rule, *lines[1:], rule, *map(one_line, self.footer)])
 
     def html(self) -> str:
         """The table as HTML that loads nothing, and takes its colours from the page."""
-        from html import escape
 
         def line(tag: str, row: Sequence[str]) -> str:
             cells = ""
             for cell, title in zip(row, self.header, strict=True):
                 side = "right" if title in self.numeric else "left"
                 style = f"text-align:{side};padding:2px 10px;white-space:pre"
-                cells += f'<{tag} style="{style}">{escape(printable(cell))}</{tag}>'
+                cells += f'<{tag} style="{style}">{escape(one_line(cell))}</{tag}>'
             return f'<tr style="border-bottom:1px solid #8884">{cells}</tr>'
 
         body = "\n".join(line("td", row) for row in self.rows)
-        footer = "<br>".join(escape(printable(note)) for note in self.footer)
+        footer = "<br>".join(escape(one_line(note)) for note in self.footer)
         # The classes stop a notebook from typesetting a name that has dollar signs.
         return (
             '<div class="tex2jax_ignore mathjax_ignore" style="font:13px/1.5 monospace">'
@@ -62,7 +62,7 @@ class Report:
         return self._table().html()
 
 
-def printable(text: str) -> str:
+def one_line(text: str) -> str:
     """`text` on one line, with control characters spelt as in Python."""
     return "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in text)
 

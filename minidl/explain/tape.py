@@ -1,65 +1,49 @@
-"""A tape that can be read, drawn and stepped."""
+"""`Tape`: the ops that ran, to be read as a table, drawn, and stepped through backward."""
 
 import base64
 import itertools
 from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, overload
 
+import numpy as np
+
+from minidl._support.containers import WeakIdDict, leaves
 from minidl.compiler.tracer import SourceLine, Tracer, Value, users_line
 from minidl.core import observers
-from minidl.core.checks import seed
+from minidl.core.backends import is_device_array
+from minidl.core.checks import owner_of, seed
 from minidl.core.engine import BackwardPass, Node, Record, accumulate
-from minidl.core.shapes import Shape
+from minidl.core.kernels import Array
 from minidl.core.tensor import Operand, Tensor
 from minidl.explain import drawing
-from minidl.explain.drawing import Readings, as_text
-from minidl.explain.recorder import Memory, saved_arrays
-from minidl.explain.tables import Report, Table, in_bytes, printable
+from minidl.explain.tables import Report, Table, in_bytes, one_line
 from minidl.nn.module import Module
+
+_MOST_ELEMENTS_DRAWN, _MOST_ELEMENTS_PRINTED = 6, 12
 
 
 @dataclass(eq=False, repr=False)
-class Entry:
-    """One record on a Tape: `results = name(*inputs)`, run by the line `source`."""
+class RecordedOp:
+    """One record on a Tape: `results = name(*inputs)`, run by the line `source`.
+
+    `name` is that of the op's class. `result` is the first result, and `shape` its shape.
+    """
 
     record: Record
     results: list[Value]
     saved_bytes: int
     source: SourceLine
 
-    @property
-    def name(self) -> str:
-        """The op's class name."""
-        return self.record.name
-
-    @property
-    def result(self) -> Value:
-        """The first result."""
-        return self.results[0]
-
-    @property
-    def inputs(self) -> Sequence[Value]:
-        """What the op was given."""
-        return self.result.inputs
-
-    @property
-    def shape(self) -> Shape:
-        """The first result's shape."""
-        return self.result.shape
-
-    @property
-    def input_shapes(self) -> list[Shape]:
-        """The inputs' shapes."""
-        return [value.shape for value in self.inputs]
+    def __post_init__(self) -> None:
+        self.name, self.result = self.record.name, self.results[0]
+        self.inputs, self.shape = self.result.inputs, self.result.shape
+        self.input_shapes = [value.shape for value in self.inputs]
 
     def __repr__(self) -> str:
         results, inputs = ([x.name for x in side] for side in (self.results, self.inputs))
         return f"{', '.join(results)} = {self.name}({', '.join(inputs)})"
-
-
-_MOST_ELEMENTS_SHOWN = 12
 
 
 class Contribution(NamedTuple):
@@ -72,14 +56,14 @@ class Contribution(NamedTuple):
 
 
 @dataclass(eq=False, repr=False)
-class BackwardStep:
+class TapeStep:
     """One record's turn: the `grad` that came in, and its gradient contributions, in `shares`.
 
     `entry` is None for a record that was made outside the Tape.
     """
 
     name: str
-    entry: Entry | None
+    entry: RecordedOp | None
     grad: Tensor
     shares: list[Contribution]
 
@@ -95,51 +79,7 @@ class BackwardStep:
             if sent.terms > 1:
                 lines.append(f"  sum  {sent.to:{width}}  {_shown(sent.total)}")
                 lines[-1] += f"  ({sent.terms} gradients added up)"
-        return "\n".join(map(printable, lines))
-
-
-class _Stepper(BackwardPass):
-    step: observers.BackwardStep | None = None
-
-    def on_step(self, step: observers.BackwardStep) -> None:
-        super().on_step(step)
-        self.step = step
-
-
-def step_backward(
-    grads: dict[Node, Tensor],
-    entries: Mapping[Record, Entry],
-    name_of: Callable[[Node], str],
-    retain_graph: bool,
-) -> Iterator[BackwardStep]:
-    """Backpropagate. Nothing is freed or stored before the end, so stopping is harmless."""
-    stepper = _Stepper(grads, retain_graph=True)
-    terms: Counter[Node] = Counter()
-    for record in reversed(stepper.wanted):
-        if record.op is None:
-            raise RuntimeError("Tape.steps: another backward pass has freed these records")
-        totals = {node: grads[node] for node in record.sources if node in grads}
-        stepper.go_through([record])
-        if stepper.step is None or stepper.step.record is not record:  # no gradient came in
-            continue
-        sent = []
-        for node, grad in zip(record.sources, stepper.step.input_grads, strict=True):
-            if node is not None and grad is not None:
-                # Added as arrays, or a Tape that is still open would record the addition.
-                total = totals[node].data + grad.data if node in totals else grad.data
-                totals[node] = Tensor.wrap(grad.backend.xp.asarray(total))
-                terms[node] += 1
-                sent.append(Contribution(name_of(node), grad, totals[node], terms[node]))
-        yield BackwardStep(record.name, entries.get(record), stepper.step.grad, sent)
-
-    accumulate(stepper.finish())
-    for record in [] if retain_graph else stepper.wanted:
-        record.free()
-
-
-def _shown(grad: Tensor) -> str:
-    shape = f"shape {grad.shape}, " if grad.size > _MOST_ELEMENTS_SHOWN else ""
-    return shape + as_text(grad, _MOST_ELEMENTS_SHOWN)
+        return "\n".join(map(one_line, lines))
 
 
 class Tape(Tracer, Report):
@@ -162,9 +102,9 @@ class Tape(Tracer, Report):
     def __init__(self, names: Module | Mapping[str, Tensor] | None = None, /, **more: Tensor):
         super().__init__()
         self.saved_bytes = 0
-        self._entries: dict[Record, Entry] = {}
+        self._entries: dict[Record, RecordedOp] = {}
         self._memory = Memory()
-        self._readings = Readings(self._known)
+        self._numbers = drawing.Numbers({}, {}, {})
         self._unnamed_inputs = itertools.count()
         self.name(names, **more)
 
@@ -201,10 +141,37 @@ class Tape(Tracer, Report):
         for position, value in enumerate(made):
             value.name = f"t{len(self)}" + (f".{position}" if len(made) > 1 else "")
         if len(self) < drawing.MOST_RECORDS:
-            self._readings.note(record, made, [*inputs, *results])
-        arrays = saved_arrays(record, results[0])
+            self.follow(record)
+            for value, tensor in zip([*made[0].inputs, *made], [*inputs, *results], strict=False):
+                if value not in self._numbers.values:
+                    self._numbers.values[value] = _as_text(tensor)
+        arrays = saved_arrays(made[0])
         self.saved_bytes += self._memory.add(arrays)
-        self._entries[record] = Entry(record, made, Memory().add(arrays), users_line())
+        self._entries[record] = RecordedOp(record, made, Memory().add(arrays), users_line())
+
+    def on_start(self) -> None:
+        self._numbers = drawing.Numbers(self._numbers.values, {}, {})
+
+    def on_backward(self, step: observers.BackwardStep) -> None:
+        entry = self._entries.get(step.record)
+        if entry is not None and entry.result in self._numbers.values:
+            self.on_finish({(step.record, i): x for i, x in enumerate(step.result_grads)})
+            shares = zip(entry.inputs, step.record.sources, step.input_grads, strict=True)
+            self._numbers.sent[entry] = [
+                (value, _as_text(grad))
+                for value, node, grad in shares
+                if node is not None and grad is not None
+            ]
+
+    def on_finish(self, totals: Mapping[Node, Tensor | None]) -> None:
+        for node, grad in totals.items():
+            if isinstance(node, tuple):
+                entry = self._entries.get(node[0])
+                value = None if entry is None else entry.results[node[1]]
+            else:
+                value = self._known.get(node)
+            if grad is not None and value in self._numbers.values:
+                self._numbers.gradients[value] = _as_text(grad)
 
     def _name_of(self, node: Node) -> str:
         if isinstance(node, tuple):
@@ -223,14 +190,14 @@ class Tape(Tracer, Report):
     def __len__(self) -> int:
         return len(self._entries)
 
-    def __iter__(self) -> Iterator[Entry]:
+    def __iter__(self) -> Iterator[RecordedOp]:
         return iter(list(self._entries.values()))
 
     @overload
-    def __getitem__(self, index: int) -> Entry: ...
+    def __getitem__(self, index: int) -> RecordedOp: ...
     @overload
-    def __getitem__(self, index: slice) -> list[Entry]: ...
-    def __getitem__(self, index: int | slice) -> Entry | list[Entry]:
+    def __getitem__(self, index: slice) -> list[RecordedOp]: ...
+    def __getitem__(self, index: int | slice) -> RecordedOp | list[RecordedOp]:
         return list(self)[index]
 
     def _table(self) -> Table:
@@ -251,7 +218,7 @@ class Tape(Tracer, Report):
 
     def to_svg(self) -> str:
         """A picture of the first 60 records, with their values and the latest gradients."""
-        return drawing.to_svg(list(self), self._readings)
+        return drawing.to_svg(list(self), self._numbers)
 
     def to_dot(self) -> str:
         """The graph for Graphviz. Gradients flow back along the solid arrows."""
@@ -265,7 +232,7 @@ class Tape(Tracer, Report):
 
     def steps(
         self, loss: Tensor, gradient: Operand | None = None, retain_graph: bool = False
-    ) -> Iterator[BackwardStep]:
+    ) -> Iterator[TapeStep]:
         """`loss.backward(gradient, retain_graph)`, one record at a time.
 
         The leaves get their `.grad` when the iterator ends. Stopping earlier changes nothing.
@@ -275,4 +242,84 @@ class Tape(Tracer, Report):
         grads = seed(loss, gradient)
         if loss.record not in self._entries:
             raise ValueError("Tape.steps: the loss was not computed inside this Tape's with block")
-        return step_backward(grads, self._entries, self._name_of, retain_graph)
+        return self._steps(grads, retain_graph)
+
+    def _steps(self, grads: dict[Node, Tensor], retain_graph: bool) -> Iterator[TapeStep]:
+        """Backpropagate. Nothing is freed or stored before the end, so stopping is harmless."""
+        stepper = _Stepper(grads, retain_graph=True)
+        terms: Counter[Node] = Counter()
+        for record in reversed(stepper.wanted):
+            if record.op is None:
+                raise RuntimeError("Tape.steps: another backward pass has freed these records")
+            totals = {node: grads[node] for node in record.sources if node in grads}
+            stepper.go_through([record])
+            if stepper.step is None or stepper.step.record is not record:  # no gradient came in
+                continue
+            sent = []
+            for node, grad in zip(record.sources, stepper.step.input_grads, strict=True):
+                if node is not None and grad is not None:
+                    # Added as arrays, or a Tape that is still open would record the addition.
+                    total = totals[node].data + grad.data if node in totals else grad.data
+                    totals[node] = Tensor.wrap(grad.backend.xp.asarray(total))
+                    terms[node] += 1
+                    sent.append(Contribution(self._name_of(node), grad, totals[node], terms[node]))
+            yield TapeStep(record.name, self._entries.get(record), stepper.step.grad, sent)
+
+        accumulate(stepper.finish())
+        for record in [] if retain_graph else stepper.wanted:
+            record.free()
+
+
+class _Stepper(BackwardPass):
+    step: observers.BackwardStep | None = None
+
+    def on_step(self, step: observers.BackwardStep) -> None:
+        super().on_step(step)
+        self.step = step
+
+
+def _as_text(tensor: Tensor, most_elements: int = _MOST_ELEMENTS_DRAWN) -> str:
+    """A small tensor's elements, or a large one's range."""
+    array = tensor._data  # not `.data`, which other observers would take for the user's reading
+    if array.size > most_elements:
+        return f"from {float(array.min()):.4g} to {float(array.max()):.4g}"
+    elements = np.array(array.tolist())
+    text = np.array2string(elements, separator=", ", formatter={"float_kind": "{:.4g}".format})
+    return " ".join(text.split())
+
+
+def _shown(grad: Tensor) -> str:
+    shape = f"shape {grad.shape}, " if grad.size > _MOST_ELEMENTS_PRINTED else ""
+    return shape + _as_text(grad, _MOST_ELEMENTS_PRINTED)
+
+
+# What the records keep for backward
+
+
+def saved_arrays(result: Value) -> list[Array]:
+    """The arrays of its record's saved Tensors, and those that `forward` left on its op."""
+    if result.record is None or not result.requires_grad:  # then nothing outlives the op
+        return []
+    held = leaves([result.record.saved, vars(result.op)])
+    kept = [x.data if isinstance(x, Tensor) else x for _, x in held]
+    return [x for x in kept if isinstance(x, np.ndarray) or is_device_array(x)]
+
+
+class Memory:
+    """Counts bytes. An array that is saved again, even reshaped or transposed, adds none."""
+
+    def __init__(self) -> None:
+        self._regions: WeakIdDict[set[tuple[int, int]]] = WeakIdDict()  # by the array that owns it
+
+    def add(self, arrays: Iterable[Array]) -> int:
+        """The bytes of `arrays` that have not been counted before."""
+        added = 0
+        for array in arrays:
+            owner = owner_of(array)
+            start = array.ctypes.data if isinstance(array, np.ndarray) else array.data.ptr
+            size = min(array.nbytes, owner.nbytes)  # a broadcast view looks larger than it is
+            regions = self._regions.get(owner) or set()
+            if (start, size) not in regions:
+                self._regions[owner] = regions | {(start, size)}
+                added += size
+        return added

@@ -19,13 +19,15 @@ def data_of(text):
     return json.loads(re.search(r'id="data">(.*?)</script>', text, re.DOTALL)[1])
 
 
-def scenes_of(page):
-    return [scene for scene in data_of(page.html)["scenes"].values() if "error" not in scene]
+def examples_of(page):
+    return [
+        example for example in data_of(page.html)["examples"].values() if "error" not in example
+    ]
 
 
-def first_scene(text):
+def first_example(text):
     data = data_of(text)
-    return data["scenes"][";".join(s["choices"][s["start"]] for s in data["settings"])]
+    return data["examples"][";".join(s["choices"][s["start"]] for s in data["settings"])]
 
 
 def array(entry):
@@ -38,50 +40,54 @@ def rows(entry):
     return array(entry).reshape(entry["shape"][0], -1)
 
 
-def check_index_map(scene):
+def check_index_map(example):
     """The map must take x to cols, and add dcols up to dx, as the page claims."""
-    x, sources = array(scene["x"]).ravel(), scene["sources"]
-    np.testing.assert_array_equal(x[sources], array(scene["cols"]).ravel())
-    added = np.bincount(sources, array(scene["dcols"]).ravel(), len(x)) * scene["isReal"]
-    np.testing.assert_allclose(added, array(scene["dx"]).ravel(), rtol=1e-4)
+    x, sources = array(example["x"]).ravel(), example["sources"]
+    np.testing.assert_array_equal(x[sources], array(example["cols"]).ravel())
+    added = np.bincount(sources, array(example["dcols"]).ravel(), len(x)) * example["isReal"]
+    np.testing.assert_allclose(added, array(example["dx"]).ravel(), rtol=1e-4)
 
 
-def test_every_conv_scene_shows_true_equations(rng):
+def test_every_conv_example_shows_true_equations(rng):
     x, bias = rng.integers(-9, 9, (2, 4, 6)), [1, 2, 3]
-    scenes = scenes_of(pages.conv(x, None, bias, kernel_size=(2, 3), padding=(0, 1, 2, 0)))
-    assert len(scenes) > 100
-    for scene in scenes:
-        check_index_map(scene)
-        w, cols, dy = rows(scene["w"]), rows(scene["cols"]), rows(scene["dy"])
-        np.testing.assert_array_equal(w @ cols + np.c_[bias], rows(scene["y"]))
-        np.testing.assert_array_equal(w.T @ dy, rows(scene["dcols"]))
-        np.testing.assert_array_equal(dy @ cols.T, rows(scene["dw"]))
+    examples = examples_of(pages.conv(x, None, bias, kernel_size=(2, 3), padding=(0, 1, 2, 0)))
+    assert len(examples) > 100
+    for example in examples:
+        check_index_map(example)
+        w, cols, dy = rows(example["w"]), rows(example["cols"]), rows(example["dy"])
+        np.testing.assert_array_equal(w @ cols + np.c_[bias], rows(example["y"]))
+        np.testing.assert_array_equal(w.T @ dy, rows(example["dcols"]))
+        np.testing.assert_array_equal(dy @ cols.T, rows(example["dw"]))
 
 
-def test_every_pool_scene_shows_true_equations(rng):
-    scenes = scenes_of(pages.pool(rng.integers(-4, 0, (2, 4, 5))))  # ties, and all below padding
-    assert {scene["mode"] for scene in scenes} == {"max", "average"}
-    for scene in scenes:
-        check_index_map(scene)
-        y = rows(scene["y"])
-        parts = np.multiply(scene["cols"]["values"], scene["takesPart"]).reshape(2, -1, y.shape[1])
-        np.testing.assert_allclose(parts.sum(1).ravel() / scene["counts"], y.ravel(), rtol=1e-5)
+def test_every_pool_example_shows_true_equations(rng):
+    examples = examples_of(
+        pages.pool(rng.integers(-4, 0, (2, 4, 5)))
+    )  # ties, and all below padding
+    assert {example["mode"] for example in examples} == {"max", "average"}
+    for example in examples:
+        check_index_map(example)
+        y = rows(example["y"])
+        parts = np.multiply(example["cols"]["values"], example["takesPart"]).reshape(
+            2, -1, y.shape[1]
+        )
+        np.testing.assert_allclose(parts.sum(1).ravel() / example["counts"], y.ravel(), rtol=1e-5)
 
 
-def test_every_upsample_scene_shows_true_equations(rng):
-    scenes = scenes_of(pages.upsample(rng.uniform(1, 2, (2, 3, 4)), scale_factor=(2, 3)))
-    assert len(scenes) == 12
-    for scene in scenes:
-        shares = rows(scene["shares"])
-        np.testing.assert_allclose(rows(scene["x"]) @ shares, rows(scene["y"]), rtol=1e-4)
-        np.testing.assert_allclose(rows(scene["dy"]) @ shares.T, rows(scene["dx"]), rtol=1e-4)
+def test_every_upsample_example_shows_true_equations(rng):
+    examples = examples_of(pages.upsample(rng.uniform(1, 2, (2, 3, 4)), scale_factor=(2, 3)))
+    assert len(examples) == 12
+    for example in examples:
+        shares = rows(example["shares"])
+        np.testing.assert_allclose(rows(example["x"]) @ shares, rows(example["y"]), rtol=1e-4)
+        np.testing.assert_allclose(rows(example["dy"]) @ shares.T, rows(example["dx"]), rtol=1e-4)
 
 
 def test_a_page_leaves_the_weights_and_the_seed_alone():
     layer, state = nn.Conv2D(2, 3, 2), minidl.get_rng_state()
     with minidl.no_grad():
-        scene = first_scene(pages.conv(None, layer.weight, layer.bias).html)
-    np.testing.assert_allclose(array(scene["w"]), layer.weight.numpy(), rtol=1e-5)
+        example = first_example(pages.conv(None, layer.weight, layer.bias).html)
+    np.testing.assert_allclose(array(example["w"]), layer.weight.numpy(), rtol=1e-5)
     assert layer.weight.grad is None
     assert minidl.get_rng_state() == state
 
@@ -175,7 +181,7 @@ def test_bad_model_arguments_are_refused(shape, arguments, message):
 )
 def test_flags_choose_the_first_setting(line, code, tmp_path):
     assert main(["explain", *line.split(), "--out", str(tmp_path / "page.html")]) == 0
-    assert code in first_scene((tmp_path / "page.html").read_text("utf-8"))["code"]
+    assert code in first_example((tmp_path / "page.html").read_text("utf-8"))["code"]
 
 
 @pytest.mark.parametrize(

@@ -117,6 +117,15 @@ def test_the_receptive_field_is_where_gradients_reach(function):
     assert summary(Lambda(function), (2, 1, 12, 12)).rows[0].receptive_field == tuple(widest)
 
 
+def test_the_field_follows_an_update_in_place():
+    def forward(x):
+        y = conv(x, padding=1)
+        y += conv(y, padding=1)
+        return y
+
+    assert summary(Lambda(forward), (1, 1, 8, 8)).rows[0].receptive_field == (5, 5)
+
+
 def test_the_field_after_an_unknown_op_is_unknown():
     class Reverse(minidl.Op):
         def forward(self, x):

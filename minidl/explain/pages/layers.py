@@ -1,17 +1,14 @@
 """The page that follows one image through a model: filters, feature maps, gradients, Grad-CAM."""
 
 import base64
-import functools
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn
-from minidl.compiler.snapshot import snapshot
-from minidl.core.engine import enable_grad
 from minidl.core.functions import tensor
 from minidl.core.grad import grad
 from minidl.core.shapes import is_integer
@@ -19,6 +16,7 @@ from minidl.core.tensor import Operand, Tensor
 from minidl.data import DataLoader, Dataset
 from minidl.explain.pages.operator_data import json_number
 from minidl.explain.pages.page import Page, build
+from minidl.explain.recorder import ForwardCall, dtype_and_device, trial
 from minidl.nn import functional as F
 from minidl.nn.convolution import Conv, ConvTranspose
 from minidl.nn.functional.checks import is_channels_last
@@ -31,12 +29,6 @@ MAX_CHANNELS = 64
 MAX_KERNELS = 16  # of one filter, which has a kernel for each input channel
 MAX_UNITS = 512
 ELEMENT_BUDGET = 1_000_000  # for the feature maps of all layers together
-
-
-class _Call(NamedTuple):
-    name: str
-    module: nn.Module
-    output: Tensor
 
 
 def model(
@@ -55,23 +47,31 @@ def model(
     those of the score of class `target`, by default the predicted one. The model is left as it was.
     """
     x = _batch_of_one(model, image)
-    with snapshot(model), enable_grad():
-        scores, calls = _run(model, x)
+    with trial(model) as recorder:
+        scores = scores_in(model.eval()(x))
         names = _class_names(scores, class_names)
         predicted = int(scores.argmax().item())
         target = predicted if target is None else _checked_class("target", target, names)
-        grads = grad(scores[0, target], [x, *(call.output for call in calls)])
+        # A Sequential only hands on its last layer's result. A residual block makes its own.
+        makers: dict[Tensor, ForwardCall] = {}
+        for call in recorder.module_calls:
+            for y in call.outputs:
+                if y.requires_grad and y is not x:
+                    makers.setdefault(y, call)
+        grads = grad(scores[0, target], [x, *makers])
 
-    budget = ELEMENT_BUDGET // (len(calls) + 1)
-    channels_last = _input_is_channels_last(x, calls)
+    budget = ELEMENT_BUDGET // (len(makers) + 1)
+    first = next((call.module for call in makers.values() if isinstance(call.module, Conv)), None)
+    channels_last = first is not None and _format_of(first) and x.shape[-1] == first.in_channels
     picture = _maps(x, grads[0], channels_last, budget=None)
     layers = [{"name": "input", "kind": "Image", **picture}]
-    for (name, module, output), gradient in zip(calls, grads[1:], strict=True):
+    for (output, call), gradient in zip(makers.items(), grads[1:], strict=True):
+        module = call.module
         # A layer with no format of its own, such as ReLU, keeps that of the layer before it.
         channels_last = _format_of(module, default=channels_last)
         layers.append(
             {
-                "name": name or "output",
+                "name": call.name or "output",
                 "kind": type(module).__name__,
                 "call": repr(module) if isinstance(module, nn.Layer) else None,
                 "filters": _filters(module, picture["values"]["fullShape"]),
@@ -99,23 +99,8 @@ def _batch_of_one(model: nn.Module, image: Operand) -> Tensor:
         )
     array = image.numpy() if isinstance(image, Tensor) else np.asarray(image)
     batch, _ = next(iter(DataLoader(Dataset(array[None], [0]), 1)))
-    like = next(iter(model.parameters()), batch)
-    return tensor(batch.numpy(), like.dtype, requires_grad=True, device=like.device)
-
-
-def _run(model: nn.Module, x: Tensor) -> tuple[Any, list[_Call]]:
-    """The model's result in eval mode, and each call of a module that made a new tensor."""
-    calls: list[_Call] = []
-
-    def note(name: str, module: nn.Module, _: Any, output: Any) -> None:
-        # A Sequential only hands on its last layer's result. A residual block makes its own.
-        is_new = output is not x and all(output is not call.output for call in calls)
-        if is_new and isinstance(output, Tensor) and output.requires_grad:
-            calls.append(_Call(name, module, output))
-
-    for name, module in model.named_modules():
-        module.register_forward_hook(functools.partial(note, name))
-    return scores_in(model.eval()(x)), calls
+    dtype, device = dtype_and_device("model", model)
+    return tensor(batch.numpy(), dtype, requires_grad=True, device=device)
 
 
 def _class_names(scores: Any, class_names: Sequence[str] | None) -> list[str]:
@@ -134,14 +119,9 @@ def _checked_class(name: str, value: int, names: list[str]) -> int:
     return int(value)
 
 
-def _format_of(module: nn.Module, default: bool) -> bool:
+def _format_of(module: object, default: bool = False) -> bool:
     data_format = getattr(module, "data_format", None)
     return default if data_format is None else is_channels_last("model", data_format)
-
-
-def _input_is_channels_last(x: Tensor, calls: list[_Call]) -> bool:
-    first = next((call.module for call in calls if isinstance(call.module, Conv)), None)
-    return first is not None and _format_of(first, False) and x.shape[-1] == first.in_channels
 
 
 def _maps(x: Tensor, gradient: Tensor, channels_last: bool, budget: int | None) -> dict[str, Any]:
@@ -177,7 +157,7 @@ def _class_activation_maps(maps: Tensor, gradient: Tensor, channels_last: bool) 
     }
 
 
-def _filters(module: nn.Module, image_shape: tuple[int, ...]) -> dict[str, Any] | None:
+def _filters(module: object, image_shape: tuple[int, ...]) -> dict[str, Any] | None:
     """A layer's weights as pictures, `(filters, input channels, height, width)`, or None."""
     if isinstance(module, Conv) and module.weight.ndim == 4:
         weight = module.weight.numpy()

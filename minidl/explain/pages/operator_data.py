@@ -1,24 +1,24 @@
-"""A scene is all that an operator's page shows for one setting, worked out by minidl's own ops.
+"""The worked example that an operator's page shows for one setting, computed by minidl's own ops.
 
-An index map comes from running the op on an image whose cells hold their own numbers.
+An index map comes from running the op on an image whose cells hold their own numbers. `dy`
+stands in for the gradient that later layers would send back.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 
 from minidl.core import window as windows
-from minidl.core.functions import pad, tensor
+from minidl.core.functions import ones_like, pad, tensor
 from minidl.core.grad import grad
-from minidl.core.shapes import Sizes
+from minidl.core.shapes import Shape, Sizes
 from minidl.core.tensor import Tensor
 from minidl.core.window import Padding, Window
 from minidl.nn import functional as F
 
-Scene: TypeAlias = dict[str, Any]
+Example: TypeAlias = dict[str, Any]
 
 
 def conv(
@@ -29,11 +29,11 @@ def conv(
     stride: Sizes,
     padding: Padding,
     dilation: Sizes,
-) -> Scene:
+) -> Example:
     """Convolution of `(1, C, H, W)`, as windows and as a matrix product."""
     weight = weight_for(kernel_size)
     y = F.conv(x, weight, bias, stride, padding, dilation)
-    dy = _example_gradient(y, [-2, -1, 1, 2, 3])
+    dy = whole_numbers(y.shape, [-2, -1, 1, 2, 3])
     dx, dw, *db = grad(y, [x, weight] if bias is None else [x, weight, bias], gradient=dy)
 
     window = windows.sliding("conv", x.shape[2:], kernel_size, stride, padding, dilation)
@@ -43,23 +43,15 @@ def conv(
     operands = "x, w" if bias is None else "x, w, b"
     return {
         "code": f"y = F.conv({operands}, {stride=}, {padding=}, {dilation=})",
-        **_window_maps(x, window),
-        "x": _array(_padded(x, window)),
-        "w": _array(weight),
-        "b": None if bias is None else _array(bias),
-        "cols": _array(cols),
-        "y": _array(y[0]),
-        "dy": _array(dy[0]),
-        "dcols": _array(dcols),
-        "dx": _array(_padded(dx, window)),
-        "dw": _array(dw),
-        "db": _array(db[0]) if db else None,
+        **_windows(window, x, dx),
+        **_arrays(w=weight, b=bias, cols=cols, y=y[0]),
+        **_arrays(dw=dw, db=db[0] if db else None, dcols=dcols, dy=dy[0]),
     }
 
 
 def pool(
     x: Tensor, mode: str, kernel_size: Sizes, stride: Sizes, padding: Padding, dilation: Sizes
-) -> Scene:
+) -> Example:
     """Maximum or average pooling of `(1, C, H, W)`, as windows and as columns."""
     geometry = kernel_size, stride, padding
     channels, size = x.shape[1], x.shape[2:]
@@ -75,8 +67,8 @@ def pool(
         takes_part = columns(positions, pad_value=-1) == winners.reshape(channels, 1, -1)
     else:
         y = F.avg_pool(x, *geometry, dilation=dilation)
-        takes_part = columns(tensor(np.ones(x.shape))) == 1
-    dy = _example_gradient(y, [1, 2, 3, 4, 5, 6, 7, 8, 9])
+        takes_part = columns(ones_like(x)) == 1
+    dy = whole_numbers(y.shape, range(1, 10))
     (dx,) = grad(y, [x], gradient=dy)
     shares = takes_part.astype(x.dtype)
     counts = shares.sum(1, keepdims=True)  # (C, 1, L)
@@ -87,22 +79,18 @@ def pool(
     return {
         "code": f"y = F.{function}(x, {kernel_size=}, {stride=}, {padding=}, {dilation=})",
         "mode": mode,
-        **_window_maps(x, window),
         "takesPart": _flat(shares),
         "counts": _flat(counts),
-        "x": _array(_padded(x, window)),
-        "cols": _array(columns(x).reshape(channels * window.cells, -1)),
-        "y": _array(y[0]),
-        "dy": _array(dy[0]),
-        "dcols": _array(dcols.reshape(channels * window.cells, -1)),
-        "dx": _array(_padded(dx, window)),
+        **_windows(window, x, dx),
+        **_arrays(cols=columns(x).reshape(channels * window.cells, -1), y=y[0]),
+        **_arrays(dcols=dcols.reshape(channels * window.cells, -1), dy=dy[0]),
     }
 
 
-def upsample(x: Tensor, mode: str, scale_factor: Any, align_corners: bool) -> Scene:
+def upsample(x: Tensor, mode: str, scale_factor: Any, align_corners: bool) -> Example:
     """Upsampling of `(1, C, H, W)`, and the matrix that it multiplies each channel by."""
     y = F.interpolate(x, None, scale_factor, mode, align_corners)
-    dy = _example_gradient(y, [1, 2, 3, 4])
+    dy = whole_numbers(y.shape, [1, 2, 3, 4])
     (dx,) = grad(y, [x], gradient=dy)
 
     # Row i of the matrix is the result for an image that is 1 in cell i and 0 elsewhere.
@@ -111,46 +99,37 @@ def upsample(x: Tensor, mode: str, scale_factor: Any, align_corners: bool) -> Sc
     shares = F.interpolate(impulses, None, scale_factor, mode, align_corners)
     return {
         "code": f"y = F.interpolate(x, {scale_factor=}, {mode=}, {align_corners=})",
-        "x": _array(x[0]),
-        "shares": _array(shares.reshape(cells, -1)),
-        "y": _array(y[0]),
-        "dy": _array(dy[0]),
-        "dx": _array(dx[0]),
+        **_arrays(x=x[0], y=y[0], dx=dx[0], dy=dy[0], shares=shares.reshape(cells, -1)),
     }
 
 
-def _window_maps(x: Tensor, window: Window) -> Scene:
-    """Where im2col takes each entry from, as a flat index into the padded image."""
-    is_real = _padded(tensor(np.ones(x.shape)), window)
-    numbers = _numbered(is_real.shape)[None]
+def _windows(window: Window, x: Tensor, dx: Tensor) -> Example:
+    """The padded image and gradient, and the flat index in them of each entry that im2col takes."""
+    is_real, x, dx = (pad(z[0], [(0, 0), *window.padding]) for z in (ones_like(x), x, dx))
+    numbers = _numbered(x.shape)[None]
     sources = F.im2col(numbers, window.kernel_size, window.stride, 0, window.dilation)
     return {
         "sources": _flat(sources),
         "isReal": _flat(is_real),
         "origin": [before for before, _ in window.padding],
+        **_arrays(x=x, dx=dx),
     }
 
 
-def _padded(x: Tensor, window: Window) -> Tensor:
-    return pad(x[0], [(0, 0), *window.padding])
-
-
-def _numbered(shape: tuple[int, ...]) -> Tensor:
+def _numbered(shape: Shape) -> Tensor:
     return tensor(np.arange(math.prod(shape)).reshape(shape))
 
 
-def example(shape: tuple[int, ...], values: list[int], seed: int) -> NDArray[np.float64]:
+def whole_numbers(shape: Shape, values: Sequence[int], seed: int = 2) -> Tensor:
     """Small whole numbers, for sums that can be checked by eye. minidl's own seed is left alone."""
-    return np.random.default_rng(seed).choice(values, shape).astype(np.float64)
+    return tensor(np.random.default_rng(seed).choice(values, shape), "float64", requires_grad=True)
 
 
-def _example_gradient(y: Tensor, values: list[int]) -> Tensor:
-    """Stands in for the gradient that later layers would send back."""
-    return tensor(example(y.shape, values, seed=2))
-
-
-def _array(x: Tensor) -> dict[str, Any]:
-    return {"shape": x.shape, "values": _flat(x)}
+def _arrays(**tensors: Tensor | None) -> Example:
+    return {
+        name: None if x is None else {"shape": x.shape, "values": _flat(x)}
+        for name, x in tensors.items()
+    }
 
 
 def _flat(x: Tensor) -> list[float | str]:

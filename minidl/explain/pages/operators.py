@@ -58,7 +58,7 @@ def conv(
         kernel_size, choices["kernel_size"] = own, []
     if x is None:
         channels = 1 if filters is None else filters.shape[1]
-        x = operator_data.example((channels, 5, 5), [1, 2, 3, 4, 5, 6, 7, 8, 9], seed=0)
+        x = operator_data.whole_numbers((channels, 5, 5), range(1, 10), seed=0)
     image = _image("conv", x)
     biases = None if bias is None else _small("conv", "bias", bias, (MAX_CHANNELS,))
 
@@ -67,13 +67,13 @@ def conv(
             return filters
         count = 2 if biases is None else len(biases)
         shape = (count, image.shape[1], *per_axis("conv", "kernel_size", size, 2))
-        return tensor(operator_data.example(shape, [-2, -1, 1, 2], seed=1), requires_grad=True)
+        return operator_data.whole_numbers(shape, [-2, -1, 1, 2], seed=1)
 
     kernel_size = 3 if kernel_size is None else kernel_size
     start = _window_setting("conv", kernel_size, stride, padding, dilation)
-    scene = functools.partial(operator_data.conv, image, weight_for, biases)
+    example = functools.partial(operator_data.conv, image, weight_for, biases)
     title = "Convolution is a matrix product"
-    return _page(title, ["windows.js", "conv.js"], scene, choices, start)
+    return _page(title, ["windows.js", "conv.js"], example, choices, start)
 
 
 def pool(
@@ -94,11 +94,11 @@ def pool(
         raise ValueError(f'pool: mode must be "max" or "average", got {mode!r}')
     if x is None:
         x = np.random.default_rng(3).permutation(36).reshape(6, 6)  # no ties
-    scene = functools.partial(operator_data.pool, _image("pool", x))
+    example = functools.partial(operator_data.pool, _image("pool", x))
     choices = {"mode": modes, **_WINDOW_CHOICES}
     start = {"mode": mode, **_window_setting("pool", kernel_size, stride, padding, dilation)}
     title = "Pooling reduces each window to one number"
-    return _page(title, ["windows.js", "pool.js"], scene, choices, start)
+    return _page(title, ["windows.js", "pool.js"], example, choices, start)
 
 
 def upsample(
@@ -127,20 +127,20 @@ def upsample(
         "scale_factor": tuple(factors) if np.ndim(scale_factor) else factors[0],
         "align_corners": bool(align_corners),
     }
-    scene = functools.partial(operator_data.upsample, image)
-    return _page("Upsampling copies or blends cells", ["upsample.js"], scene, choices, start)
+    example = functools.partial(operator_data.upsample, image)
+    return _page("Upsampling copies or blends cells", ["upsample.js"], example, choices, start)
 
 
 @enable_grad()
 def _page(
     title: str,
     scripts: list[str],
-    scene: Callable[..., operator_data.Scene],
+    example: Callable[..., operator_data.Example],
     choices: dict[str, Sequence[Any]],
     start: dict[str, Any],
 ) -> Page:
-    """Work out a scene for each combination of `choices`, to which `start`'s values are added."""
-    scene(**start)  # a mistake in the caller's own setting is raised, not displayed
+    """An example for each combination of `choices`, to which `start`'s values are added."""
+    example(**start)  # a mistake in the caller's own setting is raised, not displayed
     choices = {
         name: values if start[name] in values else [*values, start[name]]
         for name, values in choices.items()
@@ -149,14 +149,14 @@ def _page(
     for values in itertools.product(*choices.values()):
         key = ";".join(map(str, values))
         try:
-            found[key] = scene(**dict(zip(choices, values, strict=True)))
+            found[key] = example(**dict(zip(choices, values, strict=True)))
         except ValueError as error:
             found[key] = {"error": str(error)}
     settings = [
         {"name": name, "choices": list(map(str, values)), "start": values.index(start[name])}
         for name, values in choices.items()
     ]
-    data = {"settings": settings, "scenes": found}
+    data = {"settings": settings, "examples": found}
     return build(title, data, "operator.css", ["board.js", *scripts, "operator.js"])
 
 

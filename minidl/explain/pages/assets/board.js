@@ -1,12 +1,12 @@
-// Draws a scene's arrays as tables of numbers, and marks cells in them.
+// Draws an example's arrays as tables of numbers, and marks cells in them.
 //
 // A cell is known by its array's name and its flat index. An array may be drawn twice, as images
 // and as a matrix, and a mark then shows in both.
 
 class Board {
   /** `onPoint(name, index)` is called when the mouse or the keyboard reaches a cell. */
-  constructor(scene, onPoint) {
-    this.scene = scene;
+  constructor(example, onPoint) {
+    this.example = example;
     this.onPoint = onPoint;
     this.cells = new Map();
     this.marked = [];
@@ -16,7 +16,7 @@ class Board {
 
   /** An array's last two axes as images, side by side. `words` name the axes before them. */
   images(name, title, words) {
-    const { shape } = this.scene[name];
+    const { shape } = this.example[name];
     const [height, width] = shape.slice(-2);
     const outer = shape.slice(0, -2);
     const figures = range(sizeOf(outer)).map((plane) => {
@@ -41,7 +41,7 @@ class Board {
 
   /** An array with all axes but the first flattened. */
   matrix(name, title, { transposed = false } = {}) {
-    const { shape } = this.scene[name];
+    const { shape } = this.example[name];
     const [height, width] = [shape[0], sizeOf(shape.slice(1))];
     const rows = transposed
       ? range(width).map((column) => range(height, column, width))
@@ -110,24 +110,24 @@ class Board {
   }
 
   value(name, index) {
-    return this.scene[name].values[index];
+    return this.example[name].values[index];
   }
 
   indices(name) {
-    return range(this.scene[name].values.length);
+    return range(this.example[name].values.length);
   }
 
   /** The flat index of the middle cell of an array's first image. */
   middle(name) {
-    const [height, width] = this.scene[name].shape.slice(-2);
+    const [height, width] = this.example[name].shape.slice(-2);
     return Math.floor((height - 1) / 2) * width + Math.floor((width - 1) / 2);
   }
 
   /** A cell as Python would name it: "y[0, 2, 1]". Padding is not counted. */
   label(name, index) {
-    const place = unravel(index, this.scene[name].shape);
+    const place = unravel(index, this.example[name].shape);
     if (name === "x" || name === "dx") {
-      this.scene.origin?.forEach((before, axis) => (place[axis + 1] -= before));
+      this.example.origin?.forEach((before, axis) => (place[axis + 1] -= before));
     }
     return `${name}[${place.join(", ")}]`;
   }

@@ -7,7 +7,7 @@ const views = {
       board.images("x", "Input x", ["channel"]),
       "∗",
       board.images("w", "Filters w", ["filter", "channel"]),
-      ...(board.scene.b ? ["+", board.vector("b", "Bias b")] : []),
+      ...(board.example.b ? ["+", board.vector("b", "Bias b")] : []),
       "=",
       board.images("y", "Output y", ["filter"]),
     );
@@ -16,7 +16,7 @@ const views = {
         "A row times a column is one output cell, so one matrix product gives them all.",
       board.matrix("w", "w as rows"),
       board.matrix("cols", "cols = im2col(x)"),
-      board.matrix("y", board.scene.b ? "y = w @ cols + b" : "y = w @ cols"),
+      board.matrix("y", board.example.b ? "y = w @ cols + b" : "y = w @ cols"),
     );
     windows.showPadding("x", "cols", []);
 
@@ -35,8 +35,8 @@ const views = {
       const terms = weights.map(
         (w, i) => `${board.term("w", w)}·${board.term("cols", entries[i])}`,
       );
-      if (board.scene.b) terms.push(board.term("b", filter));
-      const bias = board.scene.b ? ", plus its bias" : "";
+      if (board.example.b) terms.push(board.term("b", filter));
+      const bias = board.example.b ? ", plus its bias" : "";
       const note = `Row ${filter} of w times column ${window} of cols${bias}: one filter on one window.`;
       return [board.equation("y", output, terms.join(" + ")), note];
     }
@@ -79,7 +79,7 @@ const views = {
       board.images("dx", "dx = col2im(dcols)", ["channel"]),
       "",
       board.images("dw", "dw = dy @ cols.T", ["filter", "channel"]),
-      ...(board.scene.db ? ["", board.vector("db", "db")] : []),
+      ...(board.example.db ? ["", board.vector("db", "db")] : []),
       "←",
       board.images("dy", "Incoming gradient dy", ["filter"]),
     );
@@ -166,6 +166,6 @@ const views = {
 
 /** Every filter's output cell for one window. */
 function outputsAt(board, window) {
-  const [filters, height, width] = board.scene.y.shape;
+  const [filters, height, width] = board.example.y.shape;
   return range(filters, window, height * width);
 }

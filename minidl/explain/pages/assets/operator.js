@@ -1,4 +1,4 @@
-// The frame of an operator's page: the switches, and the scene that they choose.
+// The frame of an operator's page: the switches, and the example that they choose.
 // The page's own script has defined `views`.
 
 const DIRECTIONS = ["forward", "backward"];
@@ -10,13 +10,13 @@ let direction = restored("view", 0);
 let board;
 
 function draw() {
-  const scene =
-    data.scenes[data.settings.map((setting, i) => setting.choices[chosen[i]]).join(";")];
-  if (scene.error) {
+  const example =
+    data.examples[data.settings.map((setting, i) => setting.choices[chosen[i]]).join(";")];
+  if (example.error) {
     const refusal = element(
       "div.refusal",
       element("h2", "minidl refuses this setting"),
-      element("code", scene.error),
+      element("code", example.error),
     );
     refusal.setAttribute("role", "alert");
     stage.replaceChildren(refusal);
@@ -25,13 +25,13 @@ function draw() {
 
   const readout = element("div.readout");
   readout.setAttribute("role", "status");
-  board = new Board(scene, point);
+  board = new Board(example, point);
   const { pictures, matrices, explain, start } = views[DIRECTIONS[direction]](board);
   const hint = "Point at a cell, click to hold it, or use the keys.";
-  const hatching = scene.isReal?.includes(0) ? " Hatched cells are padding." : "";
+  const hatching = example.isReal?.includes(0) ? " Hatched cells are padding." : "";
   const caption = element(
     "div.caption",
-    element("code", scene.code),
+    element("code", example.code),
     element("p.note", hint + hatching),
   );
   stage.replaceChildren(caption, element("div.stage", pictures, readout, matrices));

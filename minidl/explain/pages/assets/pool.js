@@ -1,11 +1,11 @@
-// The two views of a pool. `scene.takesPart[entry]` says whether an entry of the columns decides
+// The two views of a pool. `example.takesPart[entry]` says whether an entry of the columns decides
 // its window's output: the winner of a maximum, or any real cell of an average.
 
 class PoolWindows extends Windows {
   constructor(board) {
     super(board);
-    this.isMax = board.scene.mode === "max";
-    this.cells = this.rows / board.scene.x.shape[0]; // in one window of one channel
+    this.isMax = board.example.mode === "max";
+    this.cells = this.rows / board.example.x.shape[0]; // in one window of one channel
   }
 
   outputOf(entry) {
@@ -22,11 +22,11 @@ class PoolWindows extends Windows {
     this.board.mark("window", matrixName, entries);
     this.board.mark("window", imageName, this.cellsOf(entries));
     this.markWinners(entries, imageName, matrixName);
-    return entries.filter((entry) => this.board.scene.takesPart[entry]);
+    return entries.filter((entry) => this.board.example.takesPart[entry]);
   }
 
   markWinners(entries, imageName, matrixName) {
-    const winners = entries.filter((entry) => this.isMax && this.board.scene.takesPart[entry]);
+    const winners = entries.filter((entry) => this.isMax && this.board.example.takesPart[entry]);
     this.board.mark("winner", matrixName, winners);
     this.board.mark("winner", imageName, this.cellsOf(winners));
   }
@@ -59,7 +59,7 @@ const views = {
       }
       const sum = parts.map((entry) => board.term("cols", entry)).join(" + ");
       const note = "The average of the window's real cells. Padding is not counted.";
-      return [board.equation("y", output, `(${sum}) / ${board.scene.counts[output]}`), note];
+      return [board.equation("y", output, `(${sum}) / ${board.example.counts[output]}`), note];
     }
 
     const explain = {
@@ -97,7 +97,7 @@ const views = {
     function explainOutput(output) {
       windows.markWindow(output, ["x", "cols", "y"]);
       const parts = windows.markWindow(output, ["dx", "dcols", "dy"]);
-      const division = `${board.term("dy", output)} / ${board.scene.counts[output]}`;
+      const division = `${board.term("dy", output)} / ${board.example.counts[output]}`;
       const note = windows.isMax
         ? `All of it goes to ${board.label("dx", windows.cellsOf(parts)[0])}, the winner.`
         : `Each real cell of the window gets ${division} = ${board.term("dcols", parts[0])}.`;
@@ -119,7 +119,7 @@ const views = {
     };
     // Start where the most windows send a gradient.
     const senders = (cell) =>
-      windows.entriesOf(cell).filter((entry) => board.scene.takesPart[entry]);
+      windows.entriesOf(cell).filter((entry) => board.example.takesPart[entry]);
     const busiest = board
       .indices("dx")
       .reduce((a, b) => (senders(b).length > senders(a).length ? b : a));

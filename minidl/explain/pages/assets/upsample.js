@@ -1,10 +1,10 @@
-// The two views of upsampling. `scene.shares` is a matrix with a row for each input cell and a
+// The two views of upsampling. `example.shares` is a matrix with a row for each input cell and a
 // column for each output cell. It holds how much of that input goes into that output.
 
 class Shares {
   constructor(board) {
     this.board = board;
-    [this.inputs, this.outputs] = board.scene.shares.shape;
+    [this.inputs, this.outputs] = board.example.shares.shape;
     this.channel = 0; // the last one that was pointed at, since the matrix serves them all
   }
 

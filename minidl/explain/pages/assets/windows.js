@@ -1,11 +1,11 @@
-// Look-ups that the conv and pool pages share. `scene.sources[entry]` is the cell of the padded
+// Look-ups that the conv and pool pages share. `example.sources[entry]` is the cell of the padded
 // image that im2col copies to that entry of the matrix, and that col2im adds it back into.
 
 class Windows {
   constructor(board) {
     this.board = board;
-    this.sources = board.scene.sources;
-    [this.rows, this.count] = board.scene.cols.shape;
+    this.sources = board.example.sources;
+    [this.rows, this.count] = board.example.cols.shape;
   }
 
   /** The entries of the matrix in one window's column. */
@@ -29,7 +29,7 @@ class Windows {
   }
 
   isPadding(cell) {
-    return !this.board.scene.isReal[cell];
+    return !this.board.example.isReal[cell];
   }
 
   /** Hatch the padding in an image and in its matrix. Blank it in the arrays named in `blank`. */
