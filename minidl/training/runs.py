@@ -14,7 +14,7 @@ from minidl.core import rng
 from minidl.core.shapes import Shape
 from minidl.data import Dataset
 from minidl.data.files import size_limit
-from minidl.data.image_sets import read_picture
+from minidl.data.image_sets import read_fitted
 from minidl.data.layout import Options
 from minidl.models.catalog import BUILT_IN, is_custom, recipe_for
 from minidl.nn import functional as F
@@ -80,7 +80,7 @@ class Run:
 
         For a run on MNIST-like digits, the digit is found and centred.
         """
-        image: NDArray[Any] = read_picture(Path(path), self._options(Options(size_limit())))
+        image: NDArray[Any] = read_fitted(Path(path), self._options(Options(size_limit())))
         return image
 
     def _options(self, given: Options) -> Options:
