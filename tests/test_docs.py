@@ -17,7 +17,7 @@ from minidl import cli
 from minidl._support.extras import MissingExtraError
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").rglob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted((ROOT / "docs").rglob("*.md"))]
 BLOCK = re.compile(
     r"^```(python|sh)\n(.*?)^```(?:\n\n```text\n(.*?)^```)?", re.MULTILINE | re.DOTALL
 )
@@ -93,7 +93,9 @@ def test_the_readme_gives_the_real_sizes():
 
     section = PAGES[0].read_text("utf-8").split("## Reading it")[1].split("\n## ")[0]
     package, listed = ROOT / "minidl", {"_support/"}
-    for folders, stated in re.findall(r"^\|.*?\| (`.*`) \|.*\| ([\d,]+) \|$", section, re.MULTILINE):
+    for folders, stated in re.findall(
+        r"^\|.*?\| (`.*`) \|.*\| ([\d,]+) \|$", section, re.MULTILINE
+    ):
         listed.update(names := re.findall("`(.*?)`", folders))
         files = [path for name in names for path in (package / name).rglob("*.py")]
         assert int(stated.replace(",", "")) == pytest.approx(lines(*files), rel=0.05)

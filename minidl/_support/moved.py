@@ -73,12 +73,14 @@ MOVED = {
     "explain.drawing": "explain.diagrams explain.readings",
     "explain.gradcheck": "autograd autograd.diagnosis autograd.finite_differences "
     "autograd.gradcheck finite_differences gradient_check gradient_faults",
-    "explain.health": "explain.checkup",
+    "explain.health": "explain.checkup explain.signals explain.units",
     "explain.pages.operator_data": "explain.pages.scenes",
-    "explain.recorder": "explain.arguments explain.calls explain.memory explain.signals "
-    "explain.trial explain.units",
+    "explain.recorder": "explain.arguments explain.calls explain.trial",
     "explain.summary": "explain.overview",
-    "explain.tape": "explain.entries explain.recording explain.stepping",
+    "explain.tape": "explain.entries explain.memory explain.recording explain.stepping",
+    "export.alignment": "export.steps",
+    "export.rules.arithmetic": "export.rules.activations",
+    "export.rules.movement": "export.rules.lookup",
     "export.probing": "export.tracing",
     "models.catalog": "models.custom",
     "models.networks": "models.standardize",
@@ -93,9 +95,11 @@ MOVED = {
     "training.callbacks": "training.loggers training.options",
     "training.checkpoints": "training.checkpoint training.folder training.resuming training.saving",
     "training.distributed": "training.heartbeat",
+    "training.fitting": "training.evaluation training.loop",
     "training.objective": "training.modes",
 }
 RENAMED = {"Notes": "WeakIdDict", "Source": "SourceLine", "Step": "BackwardStep"}
+RENAMED |= {"Entry": "RecordedOp", "read_picture": "read_fitted"}
 
 
 def _homes(name: str) -> list[str]:

@@ -15,6 +15,8 @@ import minidl
 from minidl.backend.numba import jit
 from tests.compiler.networks import RandomNetwork
 
+pytestmark = pytest.mark.slow  # each compiles afresh
+
 for seed in range(30):
     model = minidl.compile(RandomNetwork(seed))
     sum(y.sum() for y in model(minidl.randn(model.input_shape, requires_grad=True))).backward()

@@ -44,6 +44,7 @@ def no_gc():
 # Backward
 
 
+@pytest.mark.slow
 def test_a_long_chain_needs_no_recursion():
     y = x = leaf(0.0)
     for _ in range(100_000):
@@ -390,6 +391,7 @@ def test_backward_frees_saved_arrays(no_gc):
 
 
 @pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.slow
 def test_memory_is_flat_over_1000_steps(no_gc, trains):
     model = nn.Sequential(
         *[nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2), nn.ReLU(), nn.MaxPool2D(2)],
