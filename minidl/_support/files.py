@@ -4,6 +4,7 @@ import csv
 import io
 import os
 import re
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -28,7 +29,7 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
             yield file
             file.flush()
             os.fsync(file.fileno())
-        temporary.replace(target)
+        _replace(temporary, target)
     except OSError as error:
         if error.errno is None:
             raise OSError(f"cannot write {path}: {error}") from error
@@ -37,6 +38,18 @@ def atomic_write(path: str | os.PathLike[str]) -> Iterator[BinaryIO]:
         with suppress(OSError):
             temporary.unlink()
     _sync_folder(target.parent)
+
+
+def _replace(source: Path, target: Path) -> None:
+    """Windows refuses while a reader or a virus scanner has either open, so try for 10 seconds."""
+    for _ in range(200):
+        try:
+            source.replace(target)
+            return
+        except PermissionError as error:
+            refusal = error
+            time.sleep(0.05)
+    raise PermissionError(refusal.errno, f"{refusal.strerror}. Does another program have it open?")
 
 
 def _sync_folder(folder: Path) -> None:

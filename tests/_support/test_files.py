@@ -1,6 +1,10 @@
 import csv
 import errno
 import re
+import subprocess
+import sys
+import time
+from pathlib import Path
 
 import pytest
 
@@ -29,6 +33,36 @@ def test_a_failure_leaves_the_old_file_and_nothing_else(tmp_path, fault):
         raise fault
     assert path.read_bytes() == b"old"
     assert list(tmp_path.iterdir()) == [path]
+
+
+def test_it_waits_for_a_reader_in_another_process(tmp_path, monkeypatch):
+    """Only Windows has to wait. The reader lets go at the first pause."""
+    path = tmp_path / "file"
+    path.write_bytes(b"old")
+    code = "import sys; file = open(sys.argv[1]); print(flush=True); sys.stdin.read()"
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", code, path], **pipes) as reader:
+        reader.stdout.readline()
+        monkeypatch.setattr(time, "sleep", lambda _: (reader.stdin.close(), reader.wait()))
+        with atomic_write(path) as file:
+            file.write(b"new")
+        assert (reader.poll() is not None) == (sys.platform == "win32")
+    assert path.read_bytes() == b"new"
+
+
+def test_a_file_that_stays_open_is_kept_and_named(tmp_path, monkeypatch):
+    def refuse(*_):
+        raise PermissionError(errno.EACCES, "Access is denied")
+
+    path, pauses = tmp_path / "file", []
+    path.write_bytes(b"old")
+    monkeypatch.setattr(Path, "replace", refuse)
+    monkeypatch.setattr(time, "sleep", pauses.append)
+    message = "file: Access is denied. Does another program have it open"
+    with pytest.raises(PermissionError, match=message), atomic_write(path) as file:
+        file.write(b"new")
+    assert sum(pauses) == pytest.approx(10)
+    assert path.read_bytes() == b"old" and list(tmp_path.iterdir()) == [path]
 
 
 def test_the_error_names_the_target(tmp_path):
