@@ -26,8 +26,9 @@ from minidl import models, optim  # noqa: E402
 from minidl.nn import functional as F  # noqa: E402
 
 TARGET_ACCURACY, SAMPLE_ACCURACY, TARGET_SECONDS = 0.99, 0.9, 1.5
-# The GPU's own tests first, since the whole suite may not fit into its time.
-SUITE = "tests/ops", "tests/backend", "tests"
+# The GPU's own tests first, since the whole suite may not fit into its time. No path may lie inside
+# another: pytest would drop it, and run its tests in the other's turn.
+FIRST_TESTS = "tests/backend/cupy", "tests/core"
 
 
 def smoke(_):
@@ -110,6 +111,19 @@ def timings(_):
 OWN_STAGES = {"smoke": (smoke, 45), "mnist": (training, 90), "timings": (timings, 25)}
 
 
+def suite():
+    """Each file of tests once, in the order in which they are to run."""
+    folders = [*FIRST_TESTS, "tests"]
+    files = [str(path) for folder in folders for path in sorted((ROOT / folder).rglob("test_*.py"))]
+    return list(dict.fromkeys(files))
+
+
+def torch_has_cuda():
+    """Read from PyTorch's files, since importing it takes long."""
+    torch = importlib.util.find_spec("torch")
+    return bool(torch) and any(Path(torch.origin).parent.glob("lib/*torch_cuda*"))
+
+
 def all_stages(data):
     """Each stage's arguments to Python, and its seconds. They add up to under eight minutes."""
     stages = {
@@ -117,11 +131,10 @@ def all_stages(data):
         for name, (_, seconds) in OWN_STAGES.items()
     }
     compare = [str(ROOT / "examples/benchmarks/compare.py"), "compiled", "--rounds", "3"]
-    for size in ("64", "512") if importlib.util.find_spec("torch") else ():
+    for size in ("64", "512") if torch_has_cuda() else ():
         stages[f"steps at {size}"] = [*compare, "--device", "cuda", "--batch-size", size], 90
     if importlib.util.find_spec("pytest") and importlib.util.find_spec("hypothesis"):
-        suite = [str(ROOT / folder) for folder in SUITE]
-        stages["tests"] = ["-m", "pytest", "-q", "--maxfail=1", "-m", "not peers", *suite], 120
+        stages["tests"] = ["-m", "pytest", "-q", "--maxfail=1", "-m", "not peers", *suite()], 120
     return stages
 
 
@@ -191,10 +204,10 @@ def main():
     stages = {
         k: x for k, x in all_stages(args.data).items() if not args.only or k.split()[0] in args.only
     }
-    for name, needs in {"steps": "PyTorch", "tests": "pytest and Hypothesis"}.items():
+    for name, needs in {"steps": "a CUDA build of PyTorch", "tests": "pytest and Hypothesis"}.items():
         if name in (args.only or [name]) and not any(key.startswith(name) for key in stages):
             print(f"{name}: skipped, since it needs {needs}")
-    sys.exit(0 if stages and run_stages(stages, args.out) else 1)
+    sys.exit(0 if run_stages(stages, args.out) else 1)
 
 
 if __name__ == "__main__":
