@@ -1,25 +1,27 @@
-"""Fixtures that make the `cupy` backend the active one."""
-
-import shutil
+"""Fixtures for the `cupy` backend, on a GPU or on real CuPy over host memory (`.ci/cupy`)."""
 
 import pytest
 
 import minidl
-from tests.backend.cupy import cupy_double
+from tests.backend.cupy.host import device
 
 
 @pytest.fixture
-def double():
-    """The backend on the strict double, with its kernels built for the host."""
-    if not shutil.which("g++"):
-        pytest.skip("building the CUDA kernels for the host needs g++")
-    with cupy_double.installed() as backend, minidl.use_backend(backend):
+def gpu():
+    with minidl.use_backend("cupy") as backend:
         yield backend
 
 
-@pytest.fixture(params=["double", *["real"] * ("cupy" in minidl.available_backends())])
-def gpu(request):
-    """Runs a test on the double, and on a real GPU too if there is one."""
-    choice = request.getfixturevalue("double") if request.param == "double" else "cupy"
-    with minidl.use_backend(choice) as backend:
-        yield backend
+@pytest.fixture
+def host(gpu):
+    """The pretend GPU behind `gpu`, which counts launches and transfers."""
+    if not device.is_installed:
+        pytest.skip("needs .ci/cupy")
+    device.reset_counts()
+    return device
+
+
+@pytest.fixture(params=["ascending", "descending"])
+def both_orders(request, monkeypatch):
+    """A missing barrier shows in one order of a block's threads, and may not in the other."""
+    monkeypatch.setattr(device, "is_descending", request.param == "descending")

@@ -1,16 +1,20 @@
-"""Tensors on the GPU: indexing, moving, saving, and what the double must refuse."""
+"""Tensors on the GPU: indexing, moving and saving."""
 
 import copy
+import enum
 import gc
+import weakref
 
 import numpy as np
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
 from minidl import nn
 from minidl.nn import functional as F
-from tests.backend.cupy.strict_array import traffic
+
+if "cupy" not in minidl.available_backends():
+    pytest.skip("needs a GPU, or .ci/cupy", allow_module_level=True)
 
 
 @pytest.mark.parametrize("on_gpu", [False, True])
@@ -45,35 +49,36 @@ def test_a_write_may_overlap_its_source(gpu):
     assert x.tolist() == [0, 0, 1, 2, 3]
 
 
-def test_only_indices_made_on_the_gpu_cost_a_wait(double):
+def test_only_indices_made_on_the_gpu_cost_a_wait(host):
     x = minidl.randn(2, 3, 5, 5, requires_grad=True)
     F.adaptive_max_pool(x, 3)
-    traffic.clear()
+    host.reset_counts()
     F.adaptive_max_pool(x, 3).sum().backward()
-    assert traffic["to_device"] == 0
+    assert host.transfers["to_device"] == 0
     x[[0, 1], np.array([2, 0])].sum().backward()
-    assert traffic["to_host"] == traffic["wait"] == 0
+    assert host.transfers["to_host"] == host.transfers["wait"] == 0
     x[x[:, 0, 0, 0].argmax()]
-    assert traffic["to_host"] == 1
+    assert host.transfers["to_host"] == 1
 
 
-def test_a_table_is_freed_with_its_host_array(double):
-    host = np.arange(3)
-    assert double.asarray(host) is not double.asarray(host)  # it might be written to
-    host.flags.writeable = False
-    assert double.asarray(host) is double.asarray(host)
-    del host
+def test_a_table_is_freed_with_its_host_array(gpu):
+    table = np.arange(3)
+    assert gpu.asarray(table) is not gpu.asarray(table)  # it might be written to
+    table.flags.writeable = False
+    on_gpu = weakref.ref(gpu.asarray(table))
+    assert on_gpu() is gpu.asarray(table)
+    del table
     gc.collect()
-    assert not double._tables and not double._ranges
+    assert on_gpu() is None
 
 
-def test_labels_are_checked_on_the_host_if_they_came_from_it(double):
+def test_labels_are_checked_on_the_host_if_they_came_from_it(host):
     logits, labels = minidl.randn(2, 3), minidl.tensor([0, 2])
-    traffic.clear()
+    host.reset_counts()
     F.cross_entropy(logits, labels)
-    assert traffic["to_host"] == 0
+    assert host.transfers["to_host"] == 0
     F.cross_entropy(logits, labels * 1)
-    assert traffic["to_host"] == 1
+    assert host.transfers["to_host"] == 1
     labels[0] = 3
     for wrong in (minidl.tensor([0, 3]), minidl.tensor([0, 2]) + 1, labels):
         with pytest.raises(ValueError, match="label 3 is out of range"):
@@ -126,22 +131,78 @@ def test_a_tensor_talks_to_python_and_numpy(gpu):
     assert (np.shape(x), np.asarray(x).tolist(), float(x[0])) == ((2,), [3, 5], 3)
 
 
+class Real(float):
+    pass
+
+
 @pytest.mark.parametrize(
-    "mistake",
+    "two", [enum.IntEnum("Count", "ONE TWO").TWO, Real(2)], ids=["int", "float"]
+)
+@pytest.mark.parametrize(
+    "text",
     [
-        lambda xp, x: np.asarray(x),
-        lambda xp, x: x + np.ones(2),
-        lambda xp, x: np.ones(2) * x,
-        lambda xp, x: xp.maximum(x, [0, 0]),
-        lambda xp, x: xp.concatenate([x, np.ones(2)]),
-        lambda xp, x: xp.exp(x, where=x > 0),
-        lambda xp, x: xp.exp(x, order="K"),
-        lambda xp, x: x.sum(where=x > 0),
-        lambda xp, x: x.max(initial=0),
-        lambda xp, x: x.__setitem__(..., np.ones(2)),
-        lambda xp, x: xp.scatter_add,
+        *("x.sum() / x.size", "x / two", "two * x", "x > two", "x**two", "x.clip(two)"),
+        *("minidl.full((3,), two)", "minidl.arange(two)", "minidl.where(x > 1, x, two)"),
+        *("minidl.pad(x, 1, constant_values=two)", "F.im2col(x, 2, padding=1, pad_value=two)"),
+        *("F.leaky_relu(-x, two)", "F.elu(-x, two)", "F.softplus(x, two)"),
+        "F.layer_norm(x, 3, eps=two)",
     ],
 )
-def test_the_double_refuses_what_cupy_refuses(mistake, double):
-    with pytest.raises((TypeError, ValueError, AttributeError)):
-        mistake(double.xp, double.xp.ones(2))
+def test_a_subclass_of_int_or_float_is_a_number(text, two, gpu):
+    def result():
+        x = minidl.tensor([[[1.0, 2.0, 4.0]]])
+        return eval(text, {"minidl": minidl, "F": F, "x": x, "two": two}).numpy()
+
+    on_gpu = result()
+    with minidl.use_backend("plain"):
+        assert_allclose(on_gpu, result(), rtol=1e-5, strict=True)
+
+
+@pytest.mark.parametrize(
+    "update",
+    [
+        "p.data -= 0.1 * p.grad",
+        "p.data += p.grad[0]",
+        "p.data *= 1 - p / 10",
+        "p.data /= p.grad.sum()",
+        "p.data[1:] -= p.grad[1:]",
+        "p.data[...] = p.grad",
+        "p.data = p.data - p.grad",
+    ],
+)
+def test_an_update_by_hand_gives_the_cpus_result(update, gpu):
+    def updated(device):
+        p = minidl.tensor([1.0, 2.0, 3.0], requires_grad=True, device=device)
+        (p * p).sum().backward()
+        exec(update, {"p": p})
+        assert (p.device, p.dtype, p.requires_grad) == (device, "float32", True)
+        return p.tolist()
+
+    assert updated("cuda") == pytest.approx(updated("cpu"))
+
+
+@pytest.mark.usefixtures("both_orders")
+@pytest.mark.parametrize(
+    ("key", "shape"),
+    [
+        ([0, 0, 1], (3, 4)),
+        ([2, -1, 0, 2], (1, 4, 1)),
+        (([0, 1, 0], [3, 3, -1]), (3,)),
+        ((slice(None, None, -1), [[1, 1], [0, 1]]), (2, 2)),
+        ([1, 1], ()),
+    ],
+)
+def test_the_last_write_to_a_repeated_index_stays(key, shape, gpu, rng):
+    x, wanted, values = minidl.zeros(3, 4), np.zeros((3, 4), "f4"), rng.random(shape, "f4")
+    x[key] = wanted[key] = values
+    assert_array_equal(x.numpy(), wanted)
+
+
+@pytest.mark.usefixtures("both_orders")
+def test_one_of_several_nans_is_the_maximum_and_takes_the_whole_gradient(gpu):
+    x = minidl.tensor([[[np.inf, np.nan, np.nan, np.nan, 0]]], requires_grad=True)
+    assert {x.argmax().item(), x.argmin().item()} <= {1, 2, 3}
+    y = F.global_max_pool(x)
+    y.sum().backward()
+    grad = x.grad.numpy().ravel()
+    assert np.isnan(y.item()) and sorted(grad[1:4]) == [0, 0, 1] and not grad[[0, 4]].any()

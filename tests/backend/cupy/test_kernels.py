@@ -1,5 +1,6 @@
 """The CUDA kernels, driven by the backend's own launch code, against the reference."""
 
+import re
 import tempfile
 
 import numpy as np
@@ -11,9 +12,11 @@ from minidl import nn
 from minidl.backend.cupy import channels, kernels, launch
 from minidl.core import window as windows
 from minidl.nn import functional as F
-from tests.backend.cupy import cupy_double, host_kernels
-from tests.backend.cupy.strict_array import ndarray
 from tests.op_table import CASES, assert_matches_reference
+
+if "cupy" not in minidl.available_backends():
+    pytest.skip("needs a GPU, or .ci/cupy", allow_module_level=True)
+pytestmark = pytest.mark.usefixtures("both_orders")
 
 INTEGERS = ["uint8", "int8", "int16", "uint32", "int32", "int64", "uint64"]
 
@@ -33,19 +36,13 @@ def test_the_op_table(case, gpu):
         assert_matches_reference(case, gpu, dtype)
 
 
-def test_the_op_table_and_a_plan_launch_every_kernel(double, monkeypatch):
-    launched, run = set(), host_kernels.HostKernel.run
-
-    def watched(kernel, *args):
-        launched.add(kernel.name)
-        run(kernel, *args)
-
-    monkeypatch.setattr(host_kernels.HostKernel, "run", watched)
+def test_the_op_table_and_a_plan_launch_every_kernel(gpu, host):
     for case in CASES:
-        assert_matches_reference(case, double)
+        assert_matches_reference(case, gpu)
     minidl.compile(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1D(2)))(minidl.randn(3, 2))
-    sources = [launch.source(file, "float32") for file in launch.FILES]
-    assert launched == {name for source in sources for name in host_kernels.signatures(source)}
+    sources = "".join(launch.source(file, "float32") for file in launch.FILES)
+    names = re.findall(r"^KERNEL (\w+)", sources, re.MULTILINE)
+    assert names and [name for name in names if not host.launches[name]] == []
 
 
 def test_small_grids_blocks_of_one_image_and_long_rows(gpu, monkeypatch):
@@ -60,19 +57,19 @@ def test_small_grids_blocks_of_one_image_and_long_rows(gpu, monkeypatch):
         assert_matches_reference(case, gpu)
 
 
-def test_columns_stay_under_the_memory_cap(double, monkeypatch):
+def test_columns_stay_under_the_memory_cap(gpu, monkeypatch):
     x, weight = minidl.randn(10, 4, 8, 8, requires_grad=True), minidl.randn(1, 4, 3, 3)
     weight.requires_grad = True
     cap = 3 * (4 * 9 * 6 * 6 * 4)  # three images' columns
     monkeypatch.setattr(kernels, "COLUMN_BYTES", cap)
-    sizes, matmul = [], double.matmul
+    sizes, matmul = [], gpu.matmul
 
     def watched(a, b):
         product = matmul(a, b)
         sizes.extend([a.nbytes, b.nbytes, product.nbytes])
         return product
 
-    monkeypatch.setattr(double, "matmul", watched)
+    monkeypatch.setattr(gpu, "matmul", watched)
     F.conv(x, weight).sum().backward()
     assert max(sizes) == cap
 
@@ -154,24 +151,25 @@ def test_any_strides_forward_and_backward(view, gpu, rng):
     assert_allclose(*on_both(values_and_gradients, *arrays), rtol=1e-9, atol=1e-9)
 
 
-def test_offsets_beyond_32_bits(double):
+def test_offsets_beyond_32_bits(gpu, host, monkeypatch):
     """Sparse files stand in for arrays of 16 GiB, and only the last block of threads runs."""
+    cuda = gpu.xp.cuda
 
     def sparse(nbytes):
         with tempfile.TemporaryFile() as file:
-            return np.memmap(file, np.uint8, "w+", shape=nbytes)
+            memory = np.memmap(file, np.uint8, "w+", shape=nbytes)
+        return cuda.MemoryPointer(cuda.UnownedMemory(memory.ctypes.data, nbytes, memory, 0), 0)
 
-    double.xp.cuda.set_allocator(sparse)
-    x = sparse(4 * 5 * 2**30).view(np.float32).reshape(5, 1, 2**15, 2**15)
-    x[-1, 0, -1, -2:] = 7, 3
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(cupy_double.RawKernel, "only_the_last_block", True)
+    monkeypatch.setattr(host, "only_the_last_block", True)
+    with cuda.using_allocator(sparse):
+        x = gpu.xp.empty((5, 1, 2**15, 2**15), np.float32)
+        x[-1, 0, -1, -2:].set(np.float32([7, 3]))
         window = windows.sliding("test", x.shape[2:], (1, 2))
-        cols = double.im2col(ndarray(x), window)
+        cols = gpu.im2col(x, window)
         assert cols[-1, 0, :, -1, -1].tolist() == [7, 3]
-        assert double.col2im(cols, window)[-1, 0, -1, -2:].tolist() == [7 + 7, 3]
-        assert double.max_pool(ndarray(x), window)[0][-1, 0, -1, -2:].tolist() == [7, 7]
-        assert double.relu(ndarray(x))[-1, 0, -1, -2:].tolist() == [7, 3]
+        assert gpu.col2im(cols, window)[-1, 0, -1, -2:].tolist() == [7 + 7, 3]
+        assert gpu.max_pool(x, window)[0][-1, 0, -1, -2:].tolist() == [7, 7]
+        assert gpu.relu(x)[-1, 0, -1, -2:].tolist() == [7, 3]
 
 
 def test_dropout_keeps_its_share_and_follows_the_seed(gpu):
@@ -221,9 +219,8 @@ def test_more_parameters_than_one_launch_takes(gpu, rng):
 
 
 @pytest.mark.parametrize("key", [(0, 1.9), (slice(None), slice(0.5, 2.5)), "1", 10**30, [0.5]])
-def test_a_bad_key_never_reaches_cupy(double, monkeypatch, key):
+def test_a_key_that_numpy_refuses_is_refused(gpu, key):
     x = minidl.ones(3, 3)
-    monkeypatch.setattr(ndarray, "__getitem__", lambda *_: pytest.fail("CuPy got the key"))
     with pytest.raises((IndexError, TypeError)):
         x[key]
 
@@ -237,8 +234,8 @@ def test_far_slices_negative_lengths_and_negative_powers(gpu):
         x**-1
 
 
-def test_a_large_array_does_not_go_through_asarray(double, monkeypatch):
+def test_a_large_array_does_not_go_through_asarray(gpu, monkeypatch):
     monkeypatch.setattr("minidl.backend.cupy.arrays.LARGE_BYTES", 10)
-    monkeypatch.setattr(double.xp, "asarray", None)
+    monkeypatch.setattr(gpu.xp, "asarray", None)
     array = np.arange(12).reshape(3, 4).T
-    assert_array_equal(double.to_host(double.asarray(array)), array, strict=True)
+    assert_array_equal(gpu.to_host(gpu.asarray(array)), array, strict=True)

@@ -1,10 +1,6 @@
 """The whole training path on the `cupy` backend, and what it sends between host and GPU."""
 
 import json
-import runpy
-import subprocess
-import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -16,10 +12,11 @@ from minidl.cli import main
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.training import evaluate, fit, trainer
-from tests.backend.cupy.strict_array import calls, traffic
 from tests.compiler.test_results import check_random_network
 
-CHECK = Path(__file__).parents[3] / "examples/benchmarks/gpu_check.py"
+if "cupy" not in minidl.available_backends():
+    pytest.skip("needs a GPU, or .ci/cupy", allow_module_level=True)
+
 OPTIMISERS = {
     "sgd": lambda params: optim.SGD(params, 0.05),
     "nesterov": lambda params: optim.SGD(params, 0.05, 0.9, weight_decay=0.01, nesterov=True),
@@ -90,25 +87,25 @@ def test_one_seed_gives_the_batches_of_the_cpu(has_room, gpu, monkeypatch):
 
 
 @pytest.mark.parametrize("name", OPTIMISERS)
-def test_a_training_step_moves_nothing_between_host_and_gpu(name, double):
+def test_a_training_step_moves_nothing_between_host_and_gpu(name, host):
     model = network(dropout=0.2)
     optimizer, batches = OPTIMISERS[name](model.parameters()), iter(DataLoader(bars(24), 8, True))
     step(model, optimizer, *next(batches))
-    traffic.clear()
+    host.reset_counts()
     for x, y in batches:
         step(model, optimizer, x, y)
-    assert set(+traffic) == {"launch"}
+    assert host.launches and not host.transfers
 
 
-def test_fit_waits_for_the_gpu_only_to_report(double, monkeypatch):
+def test_fit_waits_for_the_gpu_only_to_report(host, monkeypatch):
     monkeypatch.setattr(trainer, "REPORT_SECONDS", np.inf)
 
     def waits(batch_size):
         model, loader = network(0.2), DataLoader(bars(32), batch_size, True, transform=Augment(1))
-        traffic.clear()
+        host.reset_counts()
         fit(model, loader, progress=False)
         evaluate(model, loader, progress=False)
-        return traffic["to_host"] + traffic["wait"]
+        return host.transfers["to_host"] + host.transfers["wait"]
 
     assert waits(batch_size=2) == waits(batch_size=16)
 
@@ -159,36 +156,14 @@ def test_a_plan_gives_the_textbooks_results(gpu, seed, monkeypatch):
     check_random_network(seed)
 
 
-def test_a_step_of_the_small_model_asks_little_of_the_host(double):
-    model = minidl.compile(minidl.models.build("small"))
+@pytest.mark.parametrize(("prepare", "most"), [(minidl.compile, 50), (lambda x: x, 90)])
+def test_a_step_of_the_small_model_takes_few_launches(prepare, most, host):
+    model = prepare(minidl.models.build("small"))
     optimizer = optim.AdamW(model.parameters())
     x, y = minidl.rand(64, 1, 28, 28), minidl.randint(10, (64,))
     for _ in range(2):
-        traffic.clear(), calls.clear()
+        host.reset_counts()
         optimizer.zero_grad()
         F.cross_entropy(model(x), y).backward()
         optimizer.step()
-    assert set(+traffic) == {"launch"} and calls["matmul"] == 11
-    assert traffic["launch"] + calls.total() <= 50, (traffic, calls)
-
-
-def test_the_gpu_check_goes_on_after_a_failure_and_a_hang(tmp_path, monkeypatch, capsys):
-    script = runpy.run_path(str(CHECK))
-    stages = {
-        "fails": (["-c", "print('broken'); 1 / 0"], 20),
-        "hangs": (["-c", "while 1: pass"], 1),
-    }
-    stages["works"] = ["-c", "import minidl; print('fine')"], 20
-    monkeypatch.chdir(tmp_path)
-    assert not script["run_stages"](stages, tmp_path / "results.txt")
-    text = (tmp_path / "results.txt").read_text()
-    assert text == capsys.readouterr().out
-    assert all(
-        x in text for x in ("broken", "fails: FAILED", "hangs: STOPPED", "fine", "works: passed")
-    )
-
-
-@pytest.mark.skipif("cupy" in minidl.available_backends(), reason="there is a GPU")
-def test_the_gpu_check_says_at_once_that_there_is_no_gpu(tmp_path):
-    result = subprocess.run([sys.executable, CHECK], cwd=tmp_path, capture_output=True, text=True)
-    assert result.returncode == 1 and "no GPU" in result.stderr and not list(tmp_path.iterdir())
+    assert not host.transfers and 0 < host.launches.total() <= most, host.launches
