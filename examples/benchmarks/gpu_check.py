@@ -109,6 +109,7 @@ def timings(_):
 
 
 OWN_STAGES = {"smoke": (smoke, 45), "mnist": (training, 90), "timings": (timings, 25)}
+NEEDS = {"steps": "a CUDA build of PyTorch", "tests": "pytest and Hypothesis"}
 
 
 def suite():
@@ -183,9 +184,7 @@ def main():
     parser.add_argument(
         "--data", default="sample", help="a folder with MNIST (default: the sample)"
     )
-    parser.add_argument(
-        "--only", nargs="+", choices=[*OWN_STAGES, "steps", "tests"], help="some stages"
-    )
+    parser.add_argument("--only", nargs="+", choices=[*OWN_STAGES, *NEEDS], help="some stages")
     parser.add_argument(
         "--out", type=Path, default="gpu_check.txt", help="results are added to this file"
     )
@@ -204,7 +203,7 @@ def main():
     stages = {
         k: x for k, x in all_stages(args.data).items() if not args.only or k.split()[0] in args.only
     }
-    for name, needs in {"steps": "a CUDA build of PyTorch", "tests": "pytest and Hypothesis"}.items():
+    for name, needs in NEEDS.items():
         if name in (args.only or [name]) and not any(key.startswith(name) for key in stages):
             print(f"{name}: skipped, since it needs {needs}")
     sys.exit(0 if run_stages(stages, args.out) else 1)
