@@ -40,11 +40,13 @@ def test_help(run, script, capsys):
     assert stop.value.code == 0 and "--backend" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("script", "least"), [("mnist_cnn", 93), ("lenet5", 80), ("resnet", 70)])
 def test_a_classifier_learns(run, script, least):
     assert percentages(run(script))[-1] > least
 
 
+@pytest.mark.slow
 def test_the_autoencoder_removes_noise(run, tmp_path):
     pytest.importorskip("matplotlib")
     noisy, denoised = map(float, re.findall(r"error ([\d.]+)", run("autoencoder")))
@@ -52,6 +54,7 @@ def test_the_autoencoder_removes_noise(run, tmp_path):
     assert (tmp_path / "denoised.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_attack_fools_the_model(run, tmp_path):
     pytest.importorskip("matplotlib")
     *_, clean, attacked = percentages(run("saliency"))
@@ -59,6 +62,7 @@ def test_the_attack_fools_the_model(run, tmp_path):
     assert (tmp_path / "saliency.png").read_bytes().startswith(b"\x89PNG")
 
 
+@pytest.mark.slow
 def test_the_gradient_penalty_blunts_the_attack(run):
     plain, plain_attacked, penalised, penalised_attacked = percentages(run("gradient_penalty"))
     assert penalised > 80 and penalised - penalised_attacked < plain - plain_attacked
@@ -92,6 +96,7 @@ def few(tmp_path):
         ("unet", r"([\d.]+)%", 3, 100),  # 0 for background everywhere
     ],
 )
+@pytest.mark.slow
 def test_a_model_beyond_classifiers_learns_and_draws(
     run, few, tmp_path, script, figure, least, most
 ):
@@ -100,6 +105,7 @@ def test_a_model_beyond_classifiers_learns_and_draws(
 
 
 @pytest.mark.parametrize("script", ["diffusion", "unet"])
+@pytest.mark.slow
 def test_a_killed_example_goes_on_to_the_same_picture(few, tmp_path, script):
     def start(folder):
         options = "--epochs", "2", "--run", tmp_path / folder, "--out", tmp_path / f"{folder}.png"
@@ -116,6 +122,7 @@ def test_a_killed_example_goes_on_to_the_same_picture(few, tmp_path, script):
     assert (tmp_path / "killed.png").read_bytes() == (tmp_path / "unbroken.png").read_bytes()
 
 
+@pytest.mark.slow
 def test_fine_tuning_on_a_folder(run, tmp_path):
     image_module, _ = pytest.importorskip("PIL.Image"), pytest.importorskip("huggingface_hub")
     train, _ = minidl.data.load("sample")

@@ -3,6 +3,7 @@
 import math
 import os
 import sys
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -13,6 +14,8 @@ from minidl._support.extras import require
 from minidl._support.files import as_csv, atomic_write
 from minidl.core.shapes import checked_count
 from minidl.data import DataLoader
+from minidl.training.checkpoints import differences, fingerprint
+from minidl.training.objective import Objective
 from minidl.training.progress import describe
 from minidl.training.trainer import Callback, Trainer
 
@@ -62,17 +65,19 @@ class EarlyStopping(Callback):
         self.best_epoch, self._weights = 0, dict[str, Any]()
 
     def on_train_begin(self, trainer: Trainer) -> None:
-        if not trainer.history:  # this object may have served an earlier run
+        if not trainer._is_restored(self):  # this object may have served an earlier run
             self._forget()
 
     def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
-        value = _figure("EarlyStopping", entry, self.monitor)
-        gain = self.best - value if self.mode == "min" else value - self.best
-        if gain > self.min_delta:
-            self.best, self.best_epoch = value, entry["epoch"]
+        if self._improves(entry):
+            self.best, self.best_epoch = float(entry[self.monitor]), entry["epoch"]
             self._weights = trainer.validated_model.state_dict() if self.restore_best else {}
         elif entry["epoch"] - self.best_epoch >= self.patience:
             trainer.stop()
+
+    def _improves(self, entry: Mapping[str, Any]) -> bool:
+        value = _figure("EarlyStopping", entry, self.monitor)
+        return (self.best - value if self.mode == "min" else value - self.best) > self.min_delta
 
     def on_train_end(self, trainer: Trainer) -> None:
         if self.restore_best and self._weights:
@@ -110,8 +115,11 @@ class CSVLogger(Callback):
             keys = [key for each in history for key, x in each.items() if not isinstance(x, list)]
             columns = list(dict.fromkeys(keys))
             rows = [[each.get(key) for key in columns] for each in history]
-            with atomic_write(self.path) as file:
-                file.write(as_csv([columns, *rows]).encode())
+            try:
+                with atomic_write(self.path) as file:
+                    file.write(as_csv([columns, *rows]).encode())
+            except PermissionError as error:  # on Windows, while a spreadsheet shows the file
+                warnings.warn(f"{error.strerror}. Training goes on", stacklevel=2)
 
 
 class TensorBoard(Callback):
@@ -149,16 +157,65 @@ class TensorBoard(Callback):
             self._writer = None
 
 
-@dataclass
 class Validation(Callback):
-    """Adds the figures on held-out data to each entry."""
+    """Adds the figures on held-out data to each entry.
 
-    loader: DataLoader
+    If it `is_watched`, by a callback that remembers the best figure, the data must not change.
+    """
+
+    def __init__(self, loader: DataLoader, objective: Objective, is_watched: bool) -> None:
+        self.loader, self.objective, self.is_watched = loader, objective, is_watched
 
     def on_epoch_end(self, trainer: Trainer, entry: dict[str, Any]) -> None:
-        arguments = self.loader, trainer.world, trainer.progress
-        figures = trainer.objective.measure(trainer.validated_model, *arguments).as_dict()
+        arguments = trainer.validated_model, self.loader, trainer.world, trainer.progress
+        figures = self.objective.measure(*arguments).as_dict()
         entry |= {f"validation_{name}": value for name, value in figures.items()}
+
+    def state_dict(self) -> dict[str, Any]:
+        return {"data": fingerprint(self.loader.dataset)}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        if saved and (
+            found := differences({**saved}, self.state_dict())
+        ):  # older runs saved nothing
+            if self.is_watched:
+                raise ValueError(
+                    f"cannot resume and compare with the best epoch: validation {found}"
+                )
+            warnings.warn(f"earlier epochs were scored otherwise: validation {found}", stacklevel=2)
+
+
+class Freezing(Callback):
+    """Saves what training has frozen, unfrozen or added to the optimiser, so that a resume has it.
+
+    It keeps only the changes, so the caller may still unfreeze a layer before resuming.
+    """
+
+    def __init__(self, model: nn.Module, optimizer: optim.Optimizer) -> None:
+        self.model, self.optimizer = model, optimizer
+        self._unchanged = self._flags()
+
+    def _flags(self) -> dict[tuple[str, str], bool]:
+        flags = {
+            (name, "requires_grad"): x.requires_grad for name, x in self.model.named_parameters()
+        }
+        for name, module in self.model.named_modules():
+            flags |= {(name, "_is_frozen"): module._is_frozen, (name, "training"): module.training}
+        return flags
+
+    def state_dict(self) -> dict[str, Any]:
+        changes = {key: x for key, x in self._flags().items() if x != self._unchanged.get(key)}
+        names = {parameter: name for name, parameter in self.model.named_parameters()}
+        groups = [list(map(names.get, group["params"])) for group in self.optimizer.param_groups]
+        return {"changes": changes, "groups": groups}
+
+    def load_state_dict(self, saved: Mapping[str, Any]) -> None:
+        members = dict[str, Any]([*self.model.named_parameters(), *self.model.named_modules()])
+        for (name, flag), value in saved["changes"].items():
+            if self._unchanged.pop((name, flag), None) is not None:
+                setattr(members[name], flag, value)
+        for names in saved["groups"][len(self.optimizer.param_groups) :]:
+            self.optimizer.add_param_group({"params": [members[x] for x in names if x in members]})
 
 
 @dataclass
@@ -207,6 +264,8 @@ class Averaging(Callback):
     model: nn.Module  # the EMA's, perhaps compiled
 
     def on_train_begin(self, trainer: Trainer) -> None:
+        if trainer._resumed and not trainer._is_restored(self):  # it copied the untrained model
+            self.ema.model.load_state_dict(trainer.model.state_dict())
         trainer.world.broadcast(self.ema.model)
         trainer.validated_model = self.model
 

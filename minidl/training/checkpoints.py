@@ -25,7 +25,8 @@ from minidl.nn.serialization import load_with_metadata, pack, save, unpack
 
 FORMAT_VERSION = 2
 METADATA_KEY, CHECKSUM_KEY = "minidl.checkpoint", "minidl.checksum"
-CHECKPOINT_FILE, MODEL_FILE, LOCK_FILE = "checkpoint.safetensors", "model.safetensors", ".lock"
+CHECKPOINT_FILE, MODEL_FILE = "checkpoint.safetensors", "model.safetensors"
+HISTORY_FILE, LOCK_FILE = "history.csv", ".lock"
 EMPTY_BLOCK = bytes(4096)  # what a disk or a copy that has failed leaves in a file
 
 
@@ -189,7 +190,7 @@ class RunFolder:
         self.path.mkdir(parents=True, exist_ok=True)
         try:
             with _locked(self.path):
-                for name in (CHECKPOINT_FILE, MODEL_FILE):
+                for name in (CHECKPOINT_FILE, MODEL_FILE, HISTORY_FILE):
                     for half_written in self.path.glob(f".{name}.*.tmp"):  # left by a kill
                         half_written.unlink()
                 is_new = not self.holds(CHECKPOINT_FILE)
@@ -273,7 +274,8 @@ def _locked(folder: Path) -> Iterator[None]:
     """A lock that the system drops when the process ends, however it ends."""
     import filelock
 
-    lock = filelock.FileLock(folder / LOCK_FILE, timeout=0)
+    # A soft lock is a mere file, which would outlive a killed run.
+    lock = filelock.FileLock(folder / LOCK_FILE, timeout=0, fallback_to_soft=False)
     try:
         lock.acquire()
     except filelock.Timeout:

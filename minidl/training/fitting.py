@@ -1,5 +1,6 @@
 """`fit`, `evaluate` and `predict`: they check their arguments, and run a model over data."""
 
+import contextlib
 import copy
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +12,7 @@ import numpy as np
 from minidl import nn, optim
 from minidl._support.containers import leaves, map_leaves
 from minidl.compiler.compiled import as_asked
+from minidl.core import backends
 from minidl.core.engine import no_grad
 from minidl.core.tensor import Tensor
 from minidl.data import DataLoader, Dataset
@@ -18,7 +20,9 @@ from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
 from minidl.training.callbacks import (
     Averaging,
+    EarlyStopping,
     EpochLines,
+    Freezing,
     Scheduling,
     StepLosses,
     Validation,
@@ -69,7 +73,8 @@ def fit(
     With `out`, that folder gets the weights and a checkpoint after each of the `epochs` and on
     Ctrl-C, and `resume` goes on from there. `progress` shows a bar, or prints a line an epoch. The
     ranks of a `world` divide each batch. `compile` says whether to train through `minidl.compile`;
-    "auto" does if the model has only minidl's own layers.
+    "auto" does, unless a resumed run began without. If no backend was chosen, a new run takes
+    "numba" where that is installed, and a resumed one the backend that it had.
 
     Returns a dict for each epoch, which `on_epoch` gets too: "epoch", "loss", "accuracy", each
     metric, "lr" and "seconds"; "validation_loss" and so on; and if asked for, the "step_losses".
@@ -79,6 +84,12 @@ def fit(
             f"fit: the third argument is the optimiser, got {type(optimizer).__name__}. "
             "For arrays x and y, write fit(model, minidl.data.Dataset(x, y))"
         )
+    folder = out if out is None or isinstance(out, RunFolder) else RunFolder(Path(out))
+    if resume and folder is None:
+        raise ValueError("fit: resume=True needs the folder to resume from, as out")
+    before = world.on_leader(_environment_in, folder) if resume else {}
+    if before and compile == "auto":
+        compile = before.get("compiled", False)
     model, objective = as_asked("fit", model, compile), Objective("fit", loss, step, metrics)
     loader = _as_loader("fit", data, batch_size, 64, shuffle=True, step=step)
     schedules = _checked_schedules(schedule, schedule_interval, optimizer)
@@ -86,19 +97,21 @@ def fit(
 
     averages, others = _checked_callbacks(callbacks)
     chain: list[Callback] = [Averaging(x, as_asked("fit", x.model, compile)) for x in averages]
+    if folder:
+        chain.append(Freezing(model, optimizer))
     if step_losses:
         chain.append(StepLosses())
     if validation is not None:
-        chain.append(Validation(_validation_loader(validation, batch_size, step)))
+        watchers = EarlyStopping, optim.ReduceLROnPlateau
+        is_watched = any(isinstance(x, watchers) for x in (*others, *schedules))
+        held_out = _validation_loader(validation, batch_size, step)
+        chain.append(Validation(held_out, objective, is_watched))
     if schedules:
         chain.append(Scheduling(schedules, schedule_interval, monitor))
     chain += others
     if progress and not is_terminal():
         chain.append(EpochLines())
 
-    folder = out if out is None or isinstance(out, RunFolder) else RunFolder(Path(out))
-    if resume and folder is None:
-        raise ValueError("fit: resume=True needs the folder to resume from, as out")
     settings = folder.settings if folder else None
     if settings is None and (folder or world.size > 1):
         settings = settings_of(loader, optimizer, schedules, schedule_interval)
@@ -115,7 +128,8 @@ def fit(
         settings=settings or {},
         on_epoch=on_epoch,
     )
-    trainer._run(resume)
+    with _backend_for_run(before.get("backend")):
+        trainer._run(resume)
     return trainer.history
 
 
@@ -186,6 +200,21 @@ def _as_loader(
         loader = copy.copy(loader)
         loader._keeps_tuples = True
     return loader
+
+
+def _environment_in(folder: RunFolder) -> dict[str, Any]:
+    checkpoint = folder.starting_point(resume=True)
+    return checkpoint.environment if checkpoint else {}
+
+
+def _backend_for_run(recorded: str | None) -> contextlib.AbstractContextManager[Any]:
+    """A chosen backend, or else the one that a resumed run `recorded`, or else the fastest."""
+    if recorded and not backends.is_chosen():
+        with contextlib.suppress(RuntimeError, ValueError):  # it does not run here
+            if (backend := backends.load_backend(recorded)).device == "cpu":
+                return backends.use_backend(backend)
+    backends.prefer_speed()
+    return contextlib.nullcontext()
 
 
 def _checked_schedules(

@@ -71,7 +71,7 @@ class Tally:
         totals = self.totals()
         means = {name: total / count for name, (total, count) in totals.items() if count}
         return Metrics(
-            means.pop("loss", 0.0), means.pop("accuracy", None), totals["loss"][1], means
+            means.pop("loss", np.nan), means.pop("accuracy", None), totals["loss"][1], means
         )
 
 

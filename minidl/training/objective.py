@@ -10,19 +10,20 @@ import numpy as np
 
 from minidl import nn
 from minidl._support.containers import map_leaves
-from minidl.core.backends import backend_for, use_backend
+from minidl.core.backends import backend_for, get_backend, use_backend
 from minidl.core.engine import no_grad
 from minidl.core.tensor import Tensor
 from minidl.data import DataLoader
 from minidl.nn import functional as F
 from minidl.training.distributed import World
-from minidl.training.metrics import Metrics, Sums, Tally, default_metrics, weighted
+from minidl.training.metrics import Metrics, Sums, Tally, default_metrics, scores_in, weighted
 from minidl.training.progress import progress_bar
 
 Loss: TypeAlias = Callable[[Any, Any], Any]  # of (output, target)
 StepFunction: TypeAlias = Callable[[Any, Any], Any]  # of (model, batch): the `step` of `fit`
 
 _RESERVED_NAMES = "epoch", "loss", "seconds", "lr", "step_losses"
+VOID_LABEL = 255  # by custom, that of a mask's pixels to ignore
 
 
 @dataclass
@@ -49,7 +50,7 @@ class Objective:
             raise ValueError(f"{self.op}: a metric cannot be called {taken[0]!r}")
 
     def __call__(self, model: nn.Module, batch: Any, samples: int) -> tuple[Tensor, Sums]:
-        """The batch's mean loss, and the sums to report."""
+        """The batch's mean loss, and the sums to report: none, if all its labels are ignored."""
         if self.step is None:
             x, target = self._pair(batch)
             output = model(x)
@@ -60,6 +61,8 @@ class Objective:
         loss = means["loss"]
         if not isinstance(loss, Tensor):
             raise TypeError(f"{self.op}: the loss must be a Tensor, got {type(loss).__name__}")
+        if _has_only_ignored_labels(loss, scores_in(output), batch if target is None else target):
+            return loss, {}
         with no_grad():
             means |= {name: metric(output, target) for name, metric in (self.metrics or {}).items()}
         sums = {name: weighted(name, mean, samples) for name, mean in means.items()}
@@ -126,6 +129,20 @@ class Objective:
             warnings.warn(advice, stacklevel=2)
 
 
+def _has_only_ignored_labels(loss: Tensor, scores: Any, target: Any) -> bool:
+    """Whether `loss` is NaN only because it is a mean over no label, and not by a fault."""
+    labels = target[-1] if isinstance(target, tuple) else target
+    if not (isinstance(labels, Tensor) and labels.dtype.kind in "iu"):
+        return False
+    has_scores = isinstance(scores, Tensor) and scores.ndim > 1
+    classes = scores.shape[1] if has_scores else VOID_LABEL
+    if labels.device != "cpu" and labels.backend.all_within(labels.data, 0, classes - 1):
+        return False  # reading the loss would make every step wait for the GPU
+    if not np.isnan(loss.numpy()).all() or len(found := np.unique(labels.numpy())) > 1:
+        return False
+    return bool(np.isfinite(scores.numpy()).all() if has_scores else not 0 <= found[0] < classes)
+
+
 @contextlib.contextmanager
 def running(model: nn.Module, training: bool) -> Iterator[None]:
     """Put `model` in one mode, and make new batches appear on its device.
@@ -136,9 +153,10 @@ def running(model: nn.Module, training: bool) -> Iterator[None]:
     kept_in_inference = [
         module for module, mode in modes if training and not mode and _is_frozen(module)
     ]
-    device = next((parameter.device for parameter in model.parameters()), None)
+    backend = backend_for(next((parameter.device for parameter in model.parameters()), None))
     try:
-        with use_backend(backend_for(device)):
+        # To choose the active backend again would keep a compiled model from choosing Numba.
+        with contextlib.nullcontext() if backend is get_backend() else use_backend(backend):
             model.train(training)
             for module in kept_in_inference:
                 module.eval()

@@ -91,6 +91,7 @@ class Trainer:
     def __post_init__(self) -> None:
         self.validated_model = self.model
         self._loss: Any = math.nan
+        self._resumed: Checkpoint | None = None
 
     @property
     def history(self) -> list[dict[str, Any]]:
@@ -132,6 +133,7 @@ class Trainer:
             interrupted = stack.enter_context(deferred_interrupt(self.folder is not None))
 
             self._begin(resume)
+            steps_before = self.steps
             while not self.position.is_finished(self.epochs):
                 with running(self.model, training=True), engine.enable_grad():
                     self._train_epoch(interrupted)
@@ -141,32 +143,33 @@ class Trainer:
                     self._save()
                 if self.folder and any(self.world.gather(interrupted.is_set())):
                     raise CleanStop(f"Training can resume from {self.folder.path}")
-            self._end()
+            self._end(has_trained=self.steps > steps_before)
 
     def _begin(self, resume: bool) -> None:
         self.world.broadcast(self.model)
-        checkpoint = self._restore(self.folder, resume) if self.folder else None
+        self._resumed = self._restore(self.folder, resume) if self.folder else None
         for callback in self.callbacks:
             callback.on_train_begin(self)
-        if checkpoint is None:
+        if self._resumed is None:
             self._save()  # keeps the settings, and finds a full disk before any work
         else:
-            rng.set_rng_state(checkpoint.random_state)  # whatever the callbacks have drawn
+            rng.set_rng_state(self._resumed.random_state)  # whatever the callbacks have drawn
             self._call_on_epoch()
 
     def _step(self, batch: Any, samples: int, weight: float, tally: Tally) -> None:
         """`weight` is this rank's share of the batch."""
         loss, sums = self.objective(self.model, batch, samples)
         self.optimizer.zero_grad()
-        loss.backward()
+        if sums:  # or else the batch has no label that counts
+            loss.backward()
+            self._loss = loss.detach()
         self.world.average_gradients(self.model, weight)
         self.optimizer.step()
 
         if weight:
             tally.add(sums)
-        self._loss = loss.detach()
         if self.world.size > 1:
-            self._loss = sum(self.world.gather(loss.item() * weight))
+            self._loss = sum(self.world.gather(self.loss * weight))
         self.position.lr = float(self.optimizer.param_groups[0].get("lr", math.nan))
         self.position.batch += 1
         self.position.steps += 1
@@ -212,7 +215,7 @@ class Trainer:
 
     def _report(self) -> str:
         metrics = Tally(self.position.totals).metrics()
-        if not math.isfinite(metrics.loss):
+        if metrics.samples and not math.isfinite(metrics.loss):
             raise self._diverged("the loss")
         speed = metrics.samples / max(self.position.seconds, 1e-9)
         return f"{describe(metrics.as_dict())}, {speed:,.0f} images/s"
@@ -251,12 +254,20 @@ class Trainer:
             raise
         self._save()
 
-    def _end(self) -> None:
-        """A callback may put other weights in the model. The checkpoint keeps the last ones too."""
+    def _end(self, has_trained: bool) -> None:
+        """A callback may put other weights in the model. The checkpoint keeps the last ones too.
+
+        A resume that had nothing left to train keeps its result, whatever new callbacks do.
+        """
         last = self.model.state_dict()
         for callback in self.callbacks:
+            keeps = None if has_trained or self._is_restored(callback) else self.model.state_dict()
             callback.on_train_end(self)
-        if any((x != last[key]).any() for key, x in self.model.state_dict().items()):
+            if keeps:
+                self.model.load_state_dict(keeps)
+        if not has_trained and self._resumed and self._resumed.result:
+            self.model.load_state_dict(self._resumed.result)
+        elif any((x != last[key]).any() for key, x in self.model.state_dict().items()):
             self._save(last)
 
     # Saving and resuming
@@ -303,6 +314,11 @@ class Trainer:
             warnings.warn(message, stacklevel=2)
         self.world.on_leader(folder.mend_weights, checkpoint)
         return checkpoint
+
+    def _is_restored(self, callback: Callback) -> bool:
+        """Whether it got its state from a checkpoint, and is not new to this run."""
+        saved = self._resumed.callbacks if self._resumed else {}
+        return any(x is callback and name in saved for name, x in self._named_callbacks().items())
 
     def _environment(self) -> dict[str, Any]:
         """What decides the order of sums, and so their rounding."""

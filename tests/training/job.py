@@ -17,14 +17,17 @@ from minidl.training import EarlyStopping, distributed, fit
 out, event, count = [*sys.argv[1:], "none", 0][:3]
 signal.signal(signal.SIGINT, signal.default_int_handler)  # a background job starts without it
 calls = itertools.count(1)
-signals = {"ctrl-c": signal.SIGINT, "term": signal.SIGTERM, "freeze": signal.SIGSTOP}
+signals = {"ctrl-c": "SIGINT", "term": "SIGTERM", "freeze": "SIGSTOP"}
 
 
 def strike(*_):
     if world.rank == world.size - 1 and next(calls) == int(count):
         if event == "raise":
             raise ValueError("this rank has failed")
-        os.kill(os.getpid(), signals.get(event, signal.SIGKILL))
+        if event in signals:
+            signal.raise_signal(getattr(signal, signals[event]))
+        else:  # on Windows, `os.kill` ends a process without running its handler
+            os.kill(os.getpid(), signal.SIGTERM if os.name == "nt" else signal.SIGKILL)
 
 
 def loss(output, target):

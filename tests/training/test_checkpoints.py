@@ -25,6 +25,7 @@ def linear_fit(**options):
     return fit(model, minidl.data.load("data.npz")[0], out="run", **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("event", "count", "position"),
     [
@@ -176,6 +177,7 @@ def test_weights_that_their_owner_has_replaced_are_used(train):
         assert load_run("run").model[1].bias.tolist() == doubled["1.bias"].tolist()
 
 
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
 @pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
 def test_a_forked_pool_neither_keeps_the_lock_nor_ignores_its_end():
     pools = []
