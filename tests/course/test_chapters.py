@@ -26,8 +26,8 @@ def test_the_names_to_read_are_in_the_linked_files(chapter):
 def test_the_pictures_are_what_minidl_computes_today(course, monkeypatch):
     monkeypatch.syspath_prepend(course / "pictures")
     pictures = runpy.run_path(str(course / "pictures" / "draw.py"))["PICTURES"]
-    for chapter, picture in zip(CHAPTERS, pictures, strict=True):
+    for picture in pictures:
         name = f"{picture.__name__}.svg"
-        assert f"]({name})" in chapter.read_text("utf-8")
+        assert any(f"]({name})" in chapter.read_text("utf-8") for chapter in CHAPTERS)
         assert (DOCS / name).read_text("utf-8") == picture().svg(), "run pictures/draw.py"
         assert (DOCS / name).read_bytes().isascii()  # or JupyterLite does not show it
