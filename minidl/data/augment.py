@@ -16,7 +16,8 @@ class Augment:
     """Gives each image of a float batch `(N, C, H, W)` its own random affine map.
 
     An image moves by up to `shift` pixels along each axis, turns by up to `rotate` degrees either
-    way, and is zoomed by a factor within `1 ± scale`. With `flip`, half are mirrored left to right.
+    way, and is zoomed by a factor within `1 ± scale`. `flip` mirrors half of the images: left to
+    right if it is True or "horizontal", top to bottom if "vertical", or each by itself if "both".
     `crop` enlarges a random part, with at least `1 - crop` of the area. `jitter` scales brightness,
     contrast and saturation, each within `1 ± jitter`, for pixels from 0 to 1. What comes in from
     beyond the edge is `fill`, and in a mask `mask_fill`. The result is not on the tape.
@@ -27,7 +28,7 @@ class Augment:
     shift: float = 0
     rotate: float = 0
     scale: float = 0
-    flip: bool = False
+    flip: bool | str = False
     fill: float = 0
     crop: float = 0
     jitter: float = 0
@@ -39,6 +40,11 @@ class Augment:
             value = getattr(self, name)
             if not 0 <= value < bound:
                 raise ValueError(f"Augment: {name} must lie in [0, {bound}), got {value!r}")
+        if self.flip not in (False, True, "horizontal", "vertical", "both"):
+            raise ValueError(
+                'Augment: flip is False, True, "horizontal", "vertical" or "both", '
+                f"got {self.flip!r}"
+            )
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._sampled(x, *self._draw_positions(x))
@@ -77,18 +83,19 @@ class Augment:
 
     def _draw_maps(self, count: int, centre: NDArray[Any]) -> NDArray[Any]:
         """(2, N, 3): for each image, the weights that give the position that a pixel comes from."""
-        noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (8, count))
+        noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (9, count))
         angle = np.radians(self.rotate * noise[0])
         zoom = 1 + self.scale * noise[1]
-        mirror = np.where(self.flip & (noise[2] < 0), -1, 1)
+        flip_x = np.where((self.flip in (True, "horizontal", "both")) & (noise[2] < 0), -1, 1)
+        flip_y = np.where((self.flip in ("vertical", "both")) & (noise[8] < 0), -1, 1)
         down, right = self.shift * noise[3:5]
         cos, sin = np.cos(angle) / zoom, np.sin(angle) / zoom
-        maps = np.array([[cos, -sin * mirror], [sin, cos * mirror]])  # (2, 2, N)
+        maps = np.array([[cos * flip_y, -sin * flip_x], [sin * flip_y, cos * flip_x]])  # (2, 2, N)
         offsets = centre[:, None] - maps[:, 0] * down - maps[:, 1] * right
         side = np.sqrt(1 - self.crop * (noise[5] + 1) / 2)  # of the part, over the image's
         if self.crop:
             middle = centre[:, None]
-            offsets = middle + (offsets - middle) * side + (1 - side) * middle * noise[6:]
+            offsets = middle + (offsets - middle) * side + (1 - side) * middle * noise[6:8]
             maps *= side
         return np.stack([maps[:, 0], maps[:, 1], offsets], axis=-1)
 

@@ -28,25 +28,35 @@ EMNIST_CLASSES = {
 
 
 def to_datasets(parts: Parts, options: Options) -> dict[str, Dataset]:
-    """The parts, the training part first, as Datasets that agree on size, scale and classes."""
-    first, train = next(iter(parts.items()))
-    names = train.class_names
+    """The parts as Datasets that agree on size, scale and classes.
+
+    The training part comes first, and then the one that `load` returns with it.
+    """
+    first, *held_out = (part for part in ("train", "test", "validation") if part in parts)
+    held_out.sort(key=lambda part: parts[part].labels is None)  # one that can be scored is first
+    train, names = parts[first], parts[first].class_names
     if train.labels is not None and train.labels.dtype.kind in "US":
         names = sorted(set(map(composed, np.unique(train.labels).astype(str))), key=_natural_order)
-    scale = _scale(list(parts.values()), options)
+    scale = _scale([train, *(parts[part] for part in held_out[:1])], options)
     is_class = train.labels is None or _are_classes(train.labels)
-    datasets = {}
-    for part, samples in parts.items():
-        images = samples.images
-        if isinstance(images, np.ndarray):
-            images = _as_bytes(_as_images(samples.origin, images, options), scale)
-        labels = None if samples.labels is None else _as_labels(samples, names, is_class)
-        datasets[part] = _to_dataset(samples, images, labels, names)
-        if (shape := datasets[part].input_shape) != datasets[first].input_shape:
-            raise ValueError(
-                f"{samples.origin}: the {part} images are {shape} (channels, height, width), but "
-                f"the training images in {train.origin} are {datasets[first].input_shape}"
-            )
+    datasets: dict[str, Dataset] = {}
+    for part in [first, *held_out]:
+        samples, images = parts[part], parts[part].images
+        try:
+            if isinstance(images, np.ndarray):
+                images = _as_bytes(samples, scale, options)
+            labels = None if samples.labels is None else _as_labels(samples, names, is_class)
+            dataset = _to_dataset(samples, images, labels, names)
+            if dataset.input_shape != (shape := datasets.get(first, dataset).input_shape):
+                raise ValueError(
+                    f"{samples.origin}: the {part} images are {dataset.input_shape} (channels, "
+                    f"height, width), but the training images in {train.origin} are {shape}"
+                )
+            datasets[part] = dataset
+        except ValueError as error:
+            if part not in held_out[1:]:  # `load` does without a third part
+                raise
+            options.warnings.append(f"the {part} part is left out. {error}")
     return datasets
 
 
@@ -118,29 +128,28 @@ def _channel_order(planes: NDArray[Any], side_by_side: NDArray[Any], options: Op
 
 def _scale(parts: Sequence[Samples], options: Options) -> tuple[float, float]:
     """Black and white, for all the parts alike. Image files are scaled as they are decoded."""
-    stored = [x for x in parts if x.files is None and x.images.size]
-    for origin, images, *_ in stored:
-        if images.dtype.kind not in "biuf":
-            raise ValueError(f"{origin}: pixels must be numbers, got {images.dtype}")
+    stored = [x.images for x in parts if x.files is None and x.images.dtype.kind in "biuf"]
     if not stored:
         return 0, 255
-    extremes = np.array([[x.images.min(), x.images.max()] for x in stored], np.float64)
-    low, high = extremes.min(), extremes.max()
-    is_fraction = high <= 1 and any(x.images.dtype.kind in "bf" for x in stored)
+    low, high = min(x.min(initial=0) for x in stored), max(x.max(initial=0) for x in stored)
+    is_fraction = high <= 1 and any(x.dtype.kind in "bf" for x in stored)
     usual = (0, 255) if not is_fraction else (-1, 1) if low < 0 else (0, 1)
     black, white = options.pixel_range or usual
-    if not black <= low <= high <= white:
-        raise ValueError(
-            f"{stored[0].origin}: pixels must lie in 0 to 255, 0 to 1 or -1 to 1, or in the "
-            f"pixel_range= (--pixel-range) that you give, got {low:g} to {high:g}"
-        )
     if (black, white) != (0, 255):
         options.notes.append(f"{black:g} is black and {white:g} white")
     return black, white
 
 
-def _as_bytes(images: NDArray[Any], scale: tuple[float, float]) -> NDArray[Any]:
-    black, white = scale
+def _as_bytes(samples: Samples, scale: tuple[float, float], options: Options) -> NDArray[Any]:
+    if samples.images.dtype.kind not in "biuf":
+        raise ValueError(f"{samples.origin}: pixels must be numbers, got {samples.images.dtype}")
+    images, (black, white) = _as_images(samples.origin, samples.images, options), scale
+    low, high = float(images.min()), float(images.max())
+    if not black <= low <= high <= white:
+        raise ValueError(
+            f"{samples.origin}: pixels must lie in 0 to 255, 0 to 1 or -1 to 1, or in the "
+            f"pixel_range= (--pixel-range) that you give, got {low:g} to {high:g}"
+        )
     if scale != (0, 255) or images.dtype.kind == "f":
         images = np.rint((images - np.float32(black)) * np.float32(255 / (white - black)))
     return images.astype(np.uint8, copy=False)

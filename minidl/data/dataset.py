@@ -4,7 +4,7 @@ import copy
 import queue
 import threading
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Self, TypeVar, cast
 
@@ -79,15 +79,26 @@ class Dataset:
         files = None if self.files is None else np.array(self.files, object)[rows].tolist()
         return Dataset(_rows(self.images, rows), labels, self.class_names, files=files)
 
-    def split(self, fraction: float, seed: int = 0) -> tuple["Dataset", "Dataset"]:
-        """Hold out a random `fraction` of the samples: `(rest, held_out)`, neither empty."""
+    def split(
+        self, fraction: float, seed: int = 0, *, stratify: bool = False
+    ) -> tuple["Dataset", "Dataset"]:
+        """Hold out a random `fraction` of the samples: `(rest, held_out)`, neither empty.
+
+        With `stratify`, each class gives that fraction, but at least one sample, and keeps at least
+        one. So a class of one sample stays in the rest.
+        """
         if not 0 < fraction < 1:
             raise ValueError(f"split: the fraction must lie between 0 and 1, got {fraction}")
         if len(self) < 2:
             raise ValueError(f"split: needs at least 2 samples, got {len(self)}")
-        count = min(max(round(len(self) * fraction), 1), len(self) - 1)
-        order = np.random.default_rng(seed).permutation(len(self))
-        return self.subset(np.sort(order[count:])), self.subset(np.sort(order[:count]))
+        groups = rows_by_class("split", self.labels) if stratify else [np.arange(len(self))]
+        shuffled, is_held_out = np.random.default_rng(seed).permutation, np.zeros(len(self), bool)
+        for rows in groups:
+            count = min(max(round(len(rows) * fraction), 1), len(rows) - 1)
+            is_held_out[shuffled(rows)[:count]] = True
+        if not is_held_out.any():
+            raise ValueError("split: cannot stratify, since every class has only one sample")
+        return self.subset(np.flatnonzero(~is_held_out)), self.subset(np.flatnonzero(is_held_out))
 
 
 class LazyArray:
@@ -124,17 +135,14 @@ class LazyArray:
         if isinstance(rows, int | np.integer):
             sample = np.asarray(self._decode(self.files[rows]), self.dtype)
             return sample.reshape(self._sample_shape)
-        return self.subset(rows).read()
-
-    def read(self, progress: Callable[[range], Iterable[int]] = iter) -> NDArray[Any]:
-        """The whole array. `progress` may wrap the rows in a progress bar."""
-        array = np.empty(self.shape, self.dtype)
-        for row in progress(range(len(self))):
-            array[row] = self[row]
+        files = self.subset(rows).files
+        array = np.empty((len(files), *self._sample_shape), self.dtype)
+        for row, file in enumerate(files):
+            array[row] = self._decode(file).reshape(self._sample_shape)
         return array
 
     def __array__(self, dtype: Any = None, copy: Any = None) -> NDArray[Any]:
-        return np.asarray(self.read(), dtype)
+        return np.asarray(self[:], dtype)
 
     def checksum(self) -> int:
         """Of the files' names and sizes, since reading them all would take an epoch."""
@@ -166,6 +174,14 @@ def read_ahead(read: Callable[[Any], T], items: Sequence[Any]) -> Iterator[T]:
             raise result
         pending += [start(item) for item in items[following : following + 1]]
         yield result
+
+
+def rows_by_class(op: str, labels: Any) -> list[NDArray[Any]]:
+    """For each class that occurs in the labels `(N,)`, the numbers of its samples."""
+    if np.ndim(labels) != 1 or labels.dtype.kind not in "biu" or not len(labels):
+        raise ValueError(f"{op}: needs samples that each have one whole number as their class")
+    counts = np.unique(labels, return_counts=True)[1]
+    return np.split(np.argsort(labels, kind="stable"), np.cumsum(counts)[:-1])
 
 
 def _rows(array: Any, rows: Any) -> Any:

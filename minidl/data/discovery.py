@@ -56,9 +56,9 @@ def read_source(path: Path, options: Options) -> Found:
     if kind == "unknown":
         raise ValueError(f"{path}: is in no known format. Expected {EXPECTED}")
     if kind == "text":
-        return "pixel-table", _converted({"train": read_pixel_table(path, options)}, options), []
+        return "pixel-table", to_datasets({"train": read_pixel_table(path, options)}, options), []
     if kind == "npz":
-        return "npz", _converted(npz.read_npz(path, options.limit), options), []
+        return "npz", to_datasets(npz.read_npz(path, options.limit), options), []
     files = _named_alike(path, kind) if kind in ROLE_WORDS else [path]
     return _read(Listing(path.parent, files), options)
 
@@ -97,23 +97,15 @@ def _read(listing: Listing, options: Options) -> Found:
         name, parts = options.layout, candidates[options.layout].read()
     else:
         name, parts = _choose(listing, candidates)
+    remarks = options.notes if options.layout else options.warnings
     if left_out := _left_out(listing, candidates[name]):
-        options.notes.append(f"images that were left out: {listing.names(left_out)}")
+        remarks.append(f"images that were left out: {listing.names(left_out)}")
     if candidates[name].summary == folders.NO_CLASSES:
         for table in [x for x in listing.files if x.suffix.lower() in (".csv", ".tsv")]:
-            options.notes.append(f"{table.name} has no rows of an image's name and its label")
+            remarks.append(f"{table.name} has no rows of an image's name and its label")
     used = set(candidates[name].files)
     skipped = [listing.name(path) for path in listing.files if path not in used]
-    return name, _converted(parts, options), skipped
-
-
-def _converted(parts: Parts, options: Options) -> dict[str, Dataset]:
-    """The training part, and the one that it is scored on."""
-    first, *held_out = (part for part in ("train", "test", "validation") if part in parts)
-    held_out.sort(key=lambda part: parts[part].labels is None)  # one that can be scored is first
-    for part in held_out[1:]:
-        options.notes.append(f"the {part} part, of {len(parts[part].images):,} images, is not used")
-    return to_datasets({part: parts[part] for part in [first, *held_out[:1]]}, options)
+    return name, to_datasets(parts, options), skipped
 
 
 def _choose(listing: Listing, candidates: dict[str, Candidate]) -> tuple[str, Parts]:

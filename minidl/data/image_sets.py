@@ -9,13 +9,14 @@ from typing import Any
 
 import numpy as np
 
-from minidl.data.dataset import LazyArray
+from minidl.data.dataset import LazyArray, read_ahead
 from minidl.data.digits import read_digit
 from minidl.data.files import check_size
 from minidl.data.images import File, peek, read_image, usual_range
 from minidl.data.layout import Listing, Options, Parts, Samples, Shape
 
 MAX_SIDE = 256  # larger photographs are shrunk, unless a shape is asked for
+BLOCK = 16  # images that a thread decodes at a time
 
 
 def read_parts(
@@ -60,20 +61,28 @@ def read_fitted(file: File, options: Options) -> Any:
     assert options.shape and options.resize
     if options.resize == "digit" and isinstance(file, Path):
         return read_digit(file, options.shape[1:])
-    resize = "stretch" if options.resize == "digit" else options.resize
-    scale, limit = options.pixel_range, options.limit
-    return read_image(file, options.shape, resize=resize, pixel_range=scale, max_bytes=limit)
-
-
-read_picture = read_fitted
+    return read_image(
+        file,
+        options.shape,
+        resize="stretch" if options.resize == "digit" else options.resize,
+        pixel_range=options.pixel_range,
+        max_bytes=options.limit,
+        interpolation=options.interpolation or "bilinear",
+        crop_fraction=options.crop_fraction or 1,
+    )
 
 
 def read_all(lazy: LazyArray) -> Any:
-    """The whole array, with a progress bar."""
+    """The whole array, decoded by two threads, with a progress bar."""
     from tqdm import tqdm
 
-    style: dict[str, Any] = {"unit": "image", "delay": 1, "leave": False, "disable": None}
-    return lazy.read(lambda rows: tqdm(rows, "reading images", **style))
+    array = np.empty(lazy.shape, lazy.dtype)
+    blocks = [slice(start, start + BLOCK) for start in range(0, len(lazy), BLOCK)]
+    with tqdm(None, "reading images", len(lazy), leave=False, delay=1, disable=None) as bar:
+        for rows, images in zip(blocks, read_ahead(lazy.__getitem__, blocks), strict=True):
+            array[rows] = images
+            bar.update(len(images))
+    return array
 
 
 def _choose_shape(files: Sequence[File], options: Options) -> Shape:

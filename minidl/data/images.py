@@ -23,15 +23,8 @@ MODES = {1: "L", 3: "RGB"}
 RESIZES = ("stretch", "crop", "pad")
 _FAULTS = OSError, ValueError, SyntaxError, TypeError  # what Pillow raises for a damaged file
 EXIF_ORIENTATION = 0x0112
-_UPRIGHT = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
+_TURNS = {2: "FLIP_LEFT_RIGHT", 3: "ROTATE_180", 4: "FLIP_TOP_BOTTOM"}
+_TURNS |= {5: "TRANSPOSE", 6: "ROTATE_270", 7: "TRANSVERSE", 8: "ROTATE_90"}
 
 
 class Blob(NamedTuple):
@@ -54,11 +47,14 @@ def read_image(
     resize: str = "stretch",
     pixel_range: tuple[float, float] | None = None,
     max_bytes: int | None = None,
+    interpolation: str = "bilinear",
+    crop_fraction: float = 1,
 ) -> NDArray[np.uint8]:
     """An image as uint8 `(H, W)` if grey, or `(H, W, 3)` in colour.
 
     `shape` is `(C, H, W)` with C 1 or 3. To fit it, `resize` may "stretch" the image, or keep its
-    proportions and "crop" its centre or "pad" it with black. In an image of more than 8 bits, the
+    proportions and "crop" its centre or "pad" it with black. `interpolation` is "bilinear" or
+    "bicubic", and a crop keeps `crop_fraction` of each side. In an image of more than 8 bits, the
     `pixel_range` becomes 0 to 255. EXIF rotation is applied. What is transparent becomes white, or
     black under light-only ink.
     """
@@ -66,6 +62,10 @@ def read_image(
         raise ValueError(f"images are read as (1, H, W) or (3, H, W), got the shape {shape}")
     if resize not in RESIZES:
         raise ValueError(f"resize is one of {', '.join(RESIZES)}, got {resize!r}")
+    if interpolation not in ("bilinear", "bicubic"):
+        raise ValueError(f"interpolation is bilinear or bicubic, got {interpolation!r}")
+    if not 0 < crop_fraction <= 1:
+        raise ValueError(f"crop_fraction must lie in (0, 1], got {crop_fraction!r}")
     # A JPEG decodes much faster at a fraction of its size.
     least_side = 2 * max(shape[1:]) if shape and resize != "stretch" else None
     file = path if isinstance(path, Blob) else Path(path)
@@ -74,15 +74,15 @@ def read_image(
         ink = visible_grey(image)
         image = flatten(image, 0 if ink.size and ink.min() > 200 else 255)
     if shape is not None:
-        image = fitted(image.convert(MODES[shape[0]]), shape, resize, "BILINEAR")
+        image = fitted(image.convert(MODES[shape[0]]), shape, resize, interpolation, crop_fraction)
     return np.array(image)
 
 
-def fitted(image: Any, shape: Shape, resize: str, method: str) -> Any:
+def fitted(image: Any, shape: Shape, resize: str, interpolation: str, crop_fraction: float) -> Any:
     """A Pillow image at the height and width of `shape`."""
-    size, resampling = (shape[2], shape[1]), pillow().Resampling[method]
+    size, resampling = (shape[2], shape[1]), pillow().Resampling[interpolation.upper()]
     if resize == "crop":
-        return pillow("ImageOps").fit(image, size, resampling)
+        return pillow("ImageOps").fit(image, size, resampling, bleed=(1 - crop_fraction) / 2)
     if resize == "stretch":
         return image.resize(size, resampling)
     factor = min(size[0] / image.width, size[1] / image.height)
@@ -141,7 +141,7 @@ def open_upright(
 def upright(image: Any) -> Any:
     """Pillow's `exif_transpose` also writes the tags again, and fails on a sloppy one."""
     image.load()
-    turn = _UPRIGHT.get(image.getexif().get(EXIF_ORIENTATION))
+    turn = _TURNS.get(image.getexif().get(EXIF_ORIENTATION))
     return image.transpose(pillow().Transpose[turn]) if turn else image
 
 

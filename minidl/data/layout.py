@@ -16,7 +16,7 @@ PART_WORDS = {"train": r"train(ing)?", "test": r"test(ing)?|t10k", "validation":
 
 @dataclass
 class Options:
-    """The arguments of `load`. Readers add what they decide, and `notes` for the user."""
+    """The arguments of `load`. Readers add what they decide, `notes` and `warnings`."""
 
     limit: int
     shape: Shape | None = None
@@ -25,8 +25,11 @@ class Options:
     pixel_range: tuple[float, float] | None = None
     label_column: int | str | None = None
     channel_order: str | None = None
+    interpolation: str | None = None  # this and the next are as in `read_image`
+    crop_fraction: float | None = None
     may_be_lazy: bool = True  # the files of an archive do not last
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)  # notes that `load` shows too
 
 
 class Samples(NamedTuple):

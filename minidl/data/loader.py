@@ -1,7 +1,7 @@
 """Cuts a data set into batches, and joins the samples of each batch into Tensors."""
 
 import itertools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -15,7 +15,7 @@ from minidl.core.kernels import Array
 from minidl.core.shapes import ceil_div, is_integer
 from minidl.core.tensor import Tensor
 from minidl.data.augment import Augment
-from minidl.data.dataset import Dataset, LazyArray, read_ahead
+from minidl.data.dataset import Dataset, LazyArray, read_ahead, rows_by_class
 
 Batch: TypeAlias = Any  # `(x, y)` with a Tensor or None as y, or whatever form the samples have
 
@@ -29,9 +29,13 @@ class DataLoader:
     `dataset` is a Dataset, or any object with `__len__` whose `__getitem__` returns an image or an
     `(image, label)` pair. Samples may also be dicts or longer tuples: a batch then has their form,
     with a Tensor in each place.
+
+    A `sampler` gives each epoch's sample numbers, in place of `shuffle`: a list, a BalancedSampler
+    or any other iterable. One that draws from minidl's generator resumes exactly.
     """
 
     _keeps_tuples = False  # for the `step` of `fit`. Otherwise equal arrays in a pair are stacked
+    sampler: Iterable[int] | None = None
 
     def __init__(
         self,
@@ -40,6 +44,7 @@ class DataLoader:
         shuffle: bool = False,
         drop_last: bool = False,
         transform: Callable[[Tensor], Tensor] | None = None,
+        sampler: Iterable[int] | None = None,
     ) -> None:
         is_pair = isinstance(dataset, tuple) and any(isinstance(x, Dataset) for x in dataset)
         if is_pair or not (hasattr(dataset, "__len__") and hasattr(dataset, "__getitem__")):
@@ -49,24 +54,53 @@ class DataLoader:
             )
         if not is_integer(batch_size) or batch_size < 1:
             raise ValueError(f"DataLoader: batch_size must be 1 or more, got {batch_size!r}")
+        if sampler is not None and shuffle:
+            raise ValueError("DataLoader: a sampler decides the order, so leave out shuffle=True")
+        if isinstance(sampler, Iterator) or not isinstance(sampler, Iterable | None):
+            raise TypeError(
+                "DataLoader: a sampler must give its sample numbers again in each epoch, as a list "
+                f"or a class with __iter__ does, got {type(sampler).__name__}"
+            )
         self.dataset, self.batch_size, self.transform = dataset, int(batch_size), transform
-        self.shuffle, self.drop_last = shuffle, drop_last
+        self.shuffle, self.drop_last, self.sampler = shuffle, drop_last, sampler
+
+    @property
+    def is_random(self) -> bool:
+        """Whether the order of an epoch may depend on its seed."""
+        return self.shuffle or self.sampler is not None
 
     def __len__(self) -> int:
         """The number of batches."""
-        samples = len(self.dataset)
-        return samples // self.batch_size if self.drop_last else ceil_div(samples, self.batch_size)
+        samples = self.dataset if self.sampler is None else self.sampler
+        count = len(samples if isinstance(samples, Sized) else self._order(0))
+        return count // self.batch_size if self.drop_last else ceil_div(count, self.batch_size)
 
     def __iter__(self) -> Iterator[Batch]:
-        return self.fetch(self.plan(rng.draw_seed() if self.shuffle else 0))
+        return self.fetch(self.plan(rng.draw_seed() if self.is_random else 0))
 
     def plan(self, seed: int) -> list[NDArray[Any]]:
-        """The sample numbers of each batch of one epoch. `seed` decides a shuffled order."""
-        samples, size = len(self.dataset), self.batch_size
-        order = np.arange(samples)
-        if self.shuffle:
-            np.random.default_rng(seed).shuffle(order)
-        return [order[batch * size : (batch + 1) * size] for batch in range(len(self))]
+        """The sample numbers of each batch of one epoch. `seed` decides a random order."""
+        order, size = self._order(seed), self.batch_size
+        stop = len(order) - (size - 1 if self.drop_last else 0)
+        return [order[start : start + size] for start in range(0, stop, size)]
+
+    def _order(self, seed: int) -> NDArray[Any]:
+        count = len(self.dataset)
+        if self.sampler is None:
+            return (np.random.default_rng(seed).permutation if self.shuffle else np.arange)(count)
+        # The sampler's draws follow from `seed` alone, which a resume and every process share.
+        state = rng.get_rng_state()
+        try:
+            rng.manual_seed(seed)
+            order = np.array(list(self.sampler))
+        finally:
+            rng.set_rng_state(state)
+        is_whole = order.ndim == 1 and order.dtype.kind in "iu"
+        if len(wrong := order[(order < 0) | (order >= count)] if is_whole else order):
+            raise ValueError(
+                f"DataLoader: a sampler gives whole numbers from 0 to {count - 1}, got {wrong[0]}"
+            )
+        return order
 
     def fetch(self, plan: list[NDArray[Any]]) -> Iterator[Batch]:
         """The batches that `plan` lists."""
@@ -89,6 +123,31 @@ class DataLoader:
             x, y = self.transform.with_mask(x, y)
             return x, *batch[1:-1], y
         return self.transform(x), *batch[1:]
+
+
+class BalancedSampler:
+    """The sample numbers of an epoch as long as `data`, in which all classes are equally common.
+
+    The samples of a rare class are repeated, and each epoch sees other ones of a common class.
+    `data` is a Dataset, or any sequence of `(image, label)` pairs.
+
+        DataLoader(train, 64, sampler=BalancedSampler(train))
+    """
+
+    def __init__(self, data: Any) -> None:
+        pairs = (data[row] for row in range(len(data)))
+        labels = data.labels if isinstance(data, Dataset) else np.array([x[-1] for x in pairs])
+        self._classes, self._count = rows_by_class("BalancedSampler", labels), len(data)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __iter__(self) -> Iterator[int]:
+        shuffled = np.random.default_rng(rng.draw_seed()).permutation
+        share, rest = divmod(self._count, len(self._classes))
+        sizes = share + shuffled(np.arange(len(self._classes)) < rest)
+        drawn = [np.resize(shuffled(rows), n) for rows, n in zip(self._classes, sizes, strict=True)]
+        return map(int, shuffled(np.concatenate(drawn)))
 
 
 def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -> Iterator[Batch]:

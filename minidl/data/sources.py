@@ -31,7 +31,8 @@ def load(
     channel_order: str | None = None,
     max_bytes: int | None = None,
 ) -> tuple[Dataset, Dataset | None]:
-    """Read a data set as `(train, test)`. `test` is None when the source has no test part.
+    """Read a data set as `(train, test)`. Without a labelled test part, `test` is a validation
+    part if the source has one. Without either part, it is None.
 
     `source` is "sample" (built in), "mnist", "fashion", "kmnist" or "cifar10" (downloaded once), or
     a file, a folder or an archive. If that can be read in several ways, the error lists each
@@ -46,9 +47,8 @@ def load(
     """
     choices = shape, layout, resize, pixel_range, label_column, channel_order
     found = read(source, Options(size_limit(max_bytes), *choices))
-    for note in found.options.notes:
-        if layout is None and ("images that were left out" in note or "has no rows of" in note):
-            warnings.warn(f"{source}: {note}", stacklevel=2)
+    for warning in found.options.warnings:
+        warnings.warn(f"{source}: {warning}", stacklevel=2)
     return found.train, found.test
 
 
@@ -95,10 +95,10 @@ def _read_known(files: list[Path], names: Sequence[str], options: Options) -> "S
 
 @dataclass
 class Source:
-    """A data set as it was read. The first of the `parts` is for training. `str` gives a report."""
+    """A data set as it was read. `str` gives a report."""
 
     layout: str
-    parts: dict[str, Dataset]
+    parts: dict[str, Dataset]  # any of "train", "test" and "validation". The first is trained on
     skipped: list[str]
     options: Options  # with what the readers decided
 
@@ -108,6 +108,7 @@ class Source:
 
     @property
     def test(self) -> Dataset | None:
+        """What `load` returns as the test set, which may be the validation part."""
         return [*self.parts.values(), None][1]
 
     def __str__(self) -> str:
@@ -116,10 +117,10 @@ class Source:
         lines = [("layout", self.layout), ("images", f"{height}x{width}, {colour}")]
         lines += [(name, f"{len(x):,} images, {_targets(x)}") for name, x in self.parts.items()]
         if self.skipped:
-            lines.append(
-                ("skipped", f"{len(self.skipped):,} of the files: {first_few(self.skipped)}")
-            )
+            count = f"{len(self.skipped):,} of the files"
+            lines.append(("skipped", f"{count}: {first_few(self.skipped)}"))
         lines += [("note", note) for note in self.options.notes]
+        lines += [("warning", warning) for warning in self.options.warnings]
         return "\n".join(printable(f"{title + ':':<12}{text}") for title, text in lines)
 
 

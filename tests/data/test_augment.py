@@ -107,3 +107,26 @@ def test_jitter_changes_each_image_in_its_own_way():
     y = Augment(jitter=0.25)(x).numpy()[:, :, 0, 0]
     assert 0.3 <= y.mean(1).min() < 0.31 and 0.49 < y.mean(1).max() <= 0.5
     assert np.ptp((y[:, 2] - y[:, 0]) / y.mean(1)) > 0.5
+
+
+@pytest.mark.parametrize(
+    ("flip", "axes"),
+    [
+        (True, [(), (1,)]),
+        ("horizontal", [(), (1,)]),
+        ("vertical", [(), (0,)]),
+        ("both", [(), (0,), (1,), (0, 1)]),
+    ],
+)
+def test_each_flip_gives_its_mirror_images_and_moves_the_mask(flip, axes):
+    plane = np.arange(6).reshape(2, 3)
+    masks = minidl.tensor(np.tile(plane, (64, 1, 1)))
+    x, moved = Augment(flip=flip).with_mask(masks[:, None].astype("float32"), masks)
+    assert x[:, 0].tolist() == moved.tolist()
+    assert set(map(str, moved.tolist())) == {str(np.flip(plane, axis).tolist()) for axis in axes}
+
+
+@pytest.mark.parametrize("flip", ["Vertical", "", 0.5, 2, None, ["vertical"]])
+def test_any_other_flip_is_refused_at_once(flip):
+    with pytest.raises(ValueError, match='"horizontal", "vertical" or "both"'):
+        Augment(flip=flip)

@@ -50,6 +50,15 @@ def test_resizing(tmp_path):
     assert read_image(save(tmp_path / "a.jpg"), (3, 4, 5)).shape == (4, 5, 3)
 
 
+def test_a_bicubic_crop_of_the_middle(tmp_path):
+    path, options = save(tmp_path / "a.png"), {"resize": "crop", "interpolation": "bicubic"}
+    expected = Image.fromarray(GREY).resize((8, 6), Image.BICUBIC, box=(2, 1.5, 6, 4.5))
+    assert np.array_equal(read_image(path, (1, 6, 8), crop_fraction=0.5, **options), expected)
+    for name, value in [("crop_fraction", 1.5), ("interpolation", "cubic")]:
+        with pytest.raises(ValueError, match=name):
+            read_image(path, **{name: value})
+
+
 def test_a_folder_per_class(tmp_path, digits, assert_same):
     for i, (image, label) in enumerate(zip(digits.images, digits.labels, strict=True)):
         save(tmp_path / "set" / str(label) / f"{i:02}.PNG", image, ["L", "RGB", "RGBA"][i % 3])

@@ -16,6 +16,8 @@ from minidl import nn
 from minidl.cli import main
 from minidl.data import Augment, DataLoader, load
 from minidl.data.images import read_image
+from minidl.data.layout import Options
+from minidl.data.sources import read
 
 Image = pytest.importorskip("PIL.Image")
 GREY = np.random.default_rng(0).integers(0, 256, (6, 8), dtype="uint8")
@@ -73,6 +75,23 @@ def test_a_training_part_with_another_name():
         {"images/cat/1.png": "cat", "images/dog/2.png": "dog"},
         {"val/cat/3.png": "cat"},
     ]
+
+
+@pytest.mark.parametrize(
+    ("others", "held_out"),
+    [
+        ("val/a/v.png test/a/t.png", {"test": "test/a/t.png", "validation": "val/a/v.png"}),
+        ("val/a/v.png test/t.png", {"validation": "val/a/v.png", "test": "test/t.png"}),
+        ("val/a/v.png", {"validation": "val/a/v.png"}),
+        ("val/unseen/v.png test/a/t.png", {"test": "test/a/t.png"}),
+    ],
+)
+def test_the_parts_that_are_held_out(others, held_out):
+    save(f"train/a/1.png train/b/2.png {others}")
+    source = read("set", Options(10**6))
+    assert [(part, *x.files) for part, x in source.parts.items()][1:] == list(held_out.items())
+    assert source.test.files[0] == next(iter(held_out.values()))
+    assert ("the validation part is left out" in str(source)) == ("unseen" in others)
 
 
 def test_parts_inside_classes():

@@ -5,7 +5,7 @@ import pytest
 from numpy.testing import assert_array_equal
 
 import minidl
-from minidl.data import DataLoader, Dataset
+from minidl.data import BalancedSampler, DataLoader, Dataset
 
 NUMBERED = Dataset(np.arange(10.0), np.arange(10))
 
@@ -134,3 +134,103 @@ def test_a_torch_dataset():
 def test_errors_name_the_cause(dataset, batch_size, error, words):
     with pytest.raises(error, match=words):
         list(DataLoader(dataset, batch_size))
+
+
+def numbered(*sizes):
+    """Each sample is its own number, and the classes have these sizes."""
+    labels = np.random.default_rng(0).permutation(np.repeat(range(len(sizes)), sizes))
+    return Dataset(np.arange(len(labels), dtype="float32")[:, None], labels)
+
+
+def numbers_in(loader):
+    return [x[:, 0].tolist() for x, _ in loader]
+
+
+class EveryOther:
+    def __iter__(self):
+        yield from range(0, 10, 2)
+
+
+@pytest.mark.parametrize("sampler", [[0, 2, 4, 6, 8], np.arange(0, 10, 2), EveryOther()])
+def test_a_sampler_gives_the_order_of_each_epoch(sampler):
+    loader = DataLoader(numbered(10), 2, sampler=sampler)
+    assert numbers_in(loader) == numbers_in(loader) == [[0, 2], [4, 6], [8]]
+    assert (len(loader), len(DataLoader(numbered(10), 2, drop_last=True, sampler=sampler))) == (
+        3,
+        2,
+    )
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"sampler": [0], "shuffle": True}, "leave out shuffle"),
+        ({"sampler": iter([0])}, "again in each epoch"),
+        ({"sampler": 3}, "got int"),
+        ({"sampler": [0, -1]}, "from 0 to 9, got -1"),
+        ({"sampler": [10]}, "from 0 to 9, got 10"),
+        ({"sampler": [0.5]}, "got 0.5"),
+        ({"sampler": [True] * 10}, "got True"),
+        ({"sampler": [[0, 1]]}, r"got \[0 1\]"),
+    ],
+)
+def test_a_faulty_sampler(options, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        list(DataLoader(numbered(10), 2, **options))
+
+
+@pytest.mark.parametrize("form", [lambda data: data, lambda data: [data[i] for i in range(100)]])
+def test_a_balanced_epoch(form):
+    data = numbered(90, 0, 7, 3)
+    sampler = BalancedSampler(form(data))
+    first, second = list(sampler), list(sampler)
+    assert first != second and len(sampler) == 100
+    assert sorted(np.bincount(data.labels[first])) == [0, 33, 33, 34]
+    assert len(set(data.labels[first[:20]])) == 3
+    seen = np.bincount(first, minlength=100)
+    assert [np.ptp(seen[data.labels == label]) <= 1 for label in (0, 2, 3)] == [True] * 3
+
+
+def test_a_samplers_order_follows_from_the_seed_of_the_plan_alone():
+    loader = DataLoader(data := numbered(9, 3), 12, sampler=BalancedSampler(data))
+    first = loader.plan(5)[0].tolist()
+    minidl.manual_seed(1)
+    state = minidl.get_rng_state()
+    assert loader.plan(5)[0].tolist() == first != loader.plan(6)[0].tolist()
+    assert minidl.get_rng_state() == state
+    assert numbers_in(loader) != numbers_in(loader)
+
+
+@pytest.mark.parametrize(
+    ("sizes", "fraction", "expected"),
+    [
+        ((190, 10), 0.1, [19, 1]),
+        ((196, 3, 1), 0.1, [20, 1, 0]),
+        ((14, 17, 19), 0.1, [1, 2, 2]),
+        ((2, 2, 2), 0.1, [1, 1, 1]),
+        ((2, 10), 0.99, [1, 9]),
+    ],
+)
+def test_a_stratified_split(sizes, fraction, expected):
+    data, choices = numbered(*sizes), set()
+    for seed in range(20):
+        rest, held_out = data.split(fraction, seed, stratify=True)
+        assert np.bincount(held_out.labels, minlength=len(sizes)).tolist() == expected
+        assert sorted([*rest.images[:, 0], *held_out.images[:, 0]]) == list(range(len(data)))
+        choices.add(held_out.images.tobytes())
+    assert (
+        len(choices) > 3 and data.split(fraction, 19, stratify=True)[1].images.tobytes() in choices
+    )
+
+
+def test_the_plain_split_is_the_one_that_saved_runs_had():
+    assert numbered(10, 10).split(0.2, seed=3)[1].images[:, 0].tolist() == [8, 12, 16, 18]
+
+
+@pytest.mark.parametrize("labels", [None, [0.5, 1.5], np.zeros((2, 3, 3), int)])
+def test_only_classes_are_balanced_or_stratified(labels):
+    data = Dataset(np.zeros((2, 3, 3), "uint8"), labels)
+    with pytest.raises(ValueError, match="one whole number as their class"):
+        BalancedSampler(data)
+    with pytest.raises(ValueError, match="one whole number as their class"):
+        data.split(0.5, stratify=True)

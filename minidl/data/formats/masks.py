@@ -103,7 +103,8 @@ def read_masks(
 def _read_mask(file: File, values: list[int], labels: list[int], options: Options) -> NDArray[Any]:
     assert options.shape and options.resize
     classes = np.array(labels, np.int32)[np.searchsorted(values, _codes(file, options.limit))]
-    return np.asarray(fitted(pillow().fromarray(classes), options.shape, options.resize, "NEAREST"))
+    mask, fraction = pillow().fromarray(classes), options.crop_fraction or 1
+    return np.asarray(fitted(mask, options.shape, options.resize, "nearest", fraction))
 
 
 def _codes(file: File, limit: int) -> NDArray[Any]:
