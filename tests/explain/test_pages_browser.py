@@ -280,17 +280,6 @@ def test_another_layer_is_shown_from_its_top(show, screen):
     assert tab.locator(".chart h2").first.inner_text().startswith("Class scores")
 
 
-def test_the_back_button_restores_the_switches_and_the_numbers(show):
-    tab = show(pages.conv())
-    choose(tab, stride=2, view="Backward")
-    before = tab.locator("main").inner_text()
-    tab.goto("about:blank")
-    tab.go_back()
-    checked = tab.locator("label:has(:checked)").all_inner_texts()
-    assert checked == ["Backward", "3", "2", "1", "1"]
-    assert tab.locator("main").inner_text() == before
-
-
 def test_the_back_button_restores_the_layer(show):
     tab = show(small_model_page())
     choose(tab, layer="1: ReLU")
@@ -298,6 +287,97 @@ def test_the_back_button_restores_the_layer(show):
     tab.go_back()
     assert tab.locator("label:has(:checked)").inner_text() == "1: ReLU"
     assert tab.locator("h2.call").inner_text() == "ReLU()"
+
+
+def checked(tab):
+    return tab.locator("label:has(:checked)").all_inner_texts()
+
+
+def test_a_reload_keeps_the_setting_and_back_returns_to_what_was_on_screen(show):
+    tab = show(pages.conv())
+    choose(tab, stride=2, padding=0, view="Backward")
+    tab.reload()
+    assert checked(tab) == ["Backward", "3", "2", "0", "1"]
+    choose(tab, kernel_size=2)
+    before = checked(tab), tab.locator("main").inner_text()
+    tab.goto("about:blank")
+    tab.go_back()
+    assert (checked(tab), tab.locator("main").inner_text()) == before
+
+
+def test_a_reload_keeps_the_layer_unless_the_page_has_been_replaced(show, tmp_path):
+    tab = show(small_model_page())
+    choose(tab, layer="3: Linear")
+    tab.reload()
+    assert checked(tab) == ["3: Linear"]
+    pages.model(nn.Flatten(), np.ones((1, 2, 2))).save(tmp_path / "page.html")
+    tab.reload()
+    assert checked(tab) == ["All layers"]
+
+
+# The cells that move, or whose sum is cut off, when the pointer comes to them.
+UNSTEADY = """() => {
+  const readout = document.querySelector(".readout");
+  return [...document.querySelectorAll("td")].filter((_, i) => i % 7 === 0).filter((cell) => {
+    const before = JSON.stringify(cell.getBoundingClientRect());
+    cell.dispatchEvent(new Event("pointermove"));
+    const isCut = innerWidth > 700 && readout.scrollHeight > readout.clientHeight + 1;
+    return isCut || JSON.stringify(cell.getBoundingClientRect()) !== before;
+  }).map((cell) => cell.outerHTML);
+}"""
+
+
+@pytest.mark.parametrize(
+    ("function", "settings"),
+    [
+        (pages.conv, {"padding": 2}),
+        (pages.pool, {"mode": "average"}),
+        (pages.upsample, {"mode": "bilinear", "scale_factor": 3}),
+    ],
+)
+def test_nothing_moves_under_the_pointer(show, function, settings):
+    tab = show(function(**settings))
+    for width in 1280, 390:
+        tab.set_viewport_size({"width": width, "height": 720})
+        for view in "Backward", "Forward":
+            choose(tab, view=view)
+            assert tab.evaluate(UNSTEADY) == []
+
+
+def test_the_models_pictures_stay_still_when_the_hint_gives_way(show):
+    tab = show(small_model_page(), {"viewport": {"width": 760, "height": 720}})
+    picture = tab.locator(".frame").first
+    before = picture.bounding_box()
+    picture.hover()
+    assert readout(tab).startswith("Grad-CAM[") and picture.bounding_box() == before
+
+
+HIDDEN_MARKS = """() => [...document.querySelectorAll("td[data-name=dx]")].flatMap((cell) => {
+  cell.dispatchEvent(new Event("pointermove"));
+  return [...document.querySelectorAll(".product td.window")].filter((mark) => {
+    const { x, y, width, height } = mark.getBoundingClientRect();
+    return document.elementFromPoint(x + width / 2, y + height / 2) !== mark;
+  }).map((mark) => mark.outerHTML);
+})"""
+
+
+@pytest.mark.parametrize("function", [pages.conv, pages.pool])
+def test_all_the_entries_that_add_up_are_in_view(show, function):
+    tab = show(function(stride=1, padding=2))
+    choose(tab, view="Backward")
+    assert tab.evaluate(HIDDEN_MARKS) == []
+
+
+@pytest.mark.parametrize(("page", "part"), [(pages.conv, "td"), (small_model_page, ".frame")])
+def test_a_swipe_scrolls_and_chooses_nothing(show, page, part):
+    tab = show(page(), PHONE)
+    before, box = readout(tab), tab.locator(part).first.bounding_box()
+    x, y, touch = box["x"] + 9, box["y"] + 9, tab.context.new_cdp_session(tab)
+    for kind, rise in [("Start", 0), ("Move", 20), ("Move", 60), ("Move", 120), ("End", None)]:
+        fingers = [] if rise is None else [{"x": x, "y": y - rise}]
+        touch.send("Input.dispatchTouchEvent", {"type": f"touch{kind}", "touchPoints": fingers})
+    tab.wait_for_function("() => scrollY > 0")
+    assert readout(tab) == before
 
 
 def test_a_column_keeps_the_filter_or_the_channel(show):

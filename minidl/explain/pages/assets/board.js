@@ -88,7 +88,7 @@ class Board {
       this.pointed = cell;
       this.onPoint(name, index);
     };
-    cell.addEventListener("pointermove", () => this.held || point());
+    onHover(cell, () => this.held || point());
     cell.addEventListener("focus", point);
     cell.addEventListener("click", () => {
       this.hold(this.held === cell ? null : cell);

@@ -40,10 +40,18 @@ function numberText(value, decimals = 4) {
   return text.replace("Infinity", "∞").replaceAll("-", "−");
 }
 
-/** The choice that the switch `name` had before the Back button led here, or else `start`. */
+// The browser's history keeps the choices. A page that was written anew may offer other ones.
+const offered = JSON.stringify(data.settings ?? data.layers.map((layer) => layer.name));
+const remembered = history.state?.offered === offered ? history.state : { offered };
+
+/** The choice that the switch `name` had before a reload or the Back button, or else `start`. */
 function restored(name, start) {
-  const isReturn = performance.getEntriesByType("navigation")[0]?.type === "back_forward";
-  return (isReturn ? history.state?.[name] : null) ?? start;
+  return remembered[name] ?? start;
+}
+
+/** Call `follow` as a mouse hovers over `target`. A finger that moves is scrolling, not pointing. */
+function onHover(target, follow) {
+  target.addEventListener("pointermove", (event) => event.buttons || follow(event));
 }
 
 /** A group of radio buttons. `labels` are strings or elements. `onChange` gets an index. */
@@ -56,7 +64,8 @@ function choices(name, labels, start, onChange) {
       autocomplete: "off", // or the browser restores the button, and tells no script
     });
     input.addEventListener("change", () => {
-      if (!isFramed) history.replaceState({ ...history.state, [name]: index }, "");
+      remembered[name] = index;
+      if (!isFramed) history.replaceState(remembered, "");
       onChange(index);
     });
     return element("label", input, label);

@@ -197,6 +197,7 @@ function detail(layer) {
 
 function show(index) {
   readout.textContent = HINT;
+  readout.style.minHeight = "";
   stage.replaceChildren(...(index ? detail(layers[index - 1]) : overview()));
 }
 

@@ -8,6 +8,7 @@ const chosen = data.settings.map((setting) => restored(setting.name, setting.sta
 const stage = element("main");
 let direction = restored("view", 0);
 let board;
+let longest; // for each array, the lines of the longest explanation of one of its cells
 
 function draw() {
   const example =
@@ -36,35 +37,60 @@ function draw() {
   );
   stage.replaceChildren(caption, element("div.stage", pictures, readout, matrices));
 
+  longest = Object.keys(explain)
+    .filter((name) => example[name])
+    .map((name) => readoutLines(...longestExplanation(name, explain[name])));
+
   let current;
   function point(name, index) {
     if (current === `${name} ${index}`) return;
     current = `${name} ${index}`;
     board.clear();
-    const [equation, note] = explain[name](index);
-    const line = element("p.equation", equation);
-    line.classList.toggle("long", line.textContent.length > 100);
-    readout.replaceChildren(line, element("p.note", note));
-    // It never shrinks again, so that the tables below stay still under the pointer.
-    readout.style.minHeight = `${readout.offsetHeight}px`;
+    readout.replaceChildren(...readoutLines(...explain[name](index)));
     scrollToMarks(matrices);
   }
   point(...start);
   fit();
 }
 
+function readoutLines(equation, note) {
+  const line = element("p.equation", equation);
+  line.classList.toggle("long", line.textContent.length > 100);
+  return [line, element("p.note", note)];
+}
+
+/** Of a large array only some cells are tried. A still longer text scrolls inside the readout. */
+function longestExplanation(name, explain) {
+  const indices = board.indices(name);
+  const tried = indices.filter((index) => index % Math.ceil(indices.length / 100) === 0);
+  const length = (explanation) => element("p", ...explanation).textContent.length;
+  return tried.map(explain).reduce((a, b) => (length(b) > length(a) ? b : a));
+}
+
+/** Give the readout the height of its longest text, so that no table moves under the pointer. */
+function fixHeight(readout) {
+  const shown = [...readout.children];
+  readout.style.height = "";
+  const heights = longest.map((lines) => {
+    readout.replaceChildren(...lines);
+    return readout.offsetHeight;
+  });
+  readout.replaceChildren(...shown);
+  readout.style.height = `${Math.max(...heights) + 1}px`;
+}
+
 /** Take the largest tables with which the page fits the window, or else the smallest. */
 function fit() {
   const [pictures, readout, matrices] = stage.querySelector(".stage")?.children ?? [];
   if (!pictures) return;
-  readout.style.minHeight = "";
   const fits = () => {
     if (narrowScreen.matches) return true; // a finger needs large cells, and scrolls with ease
     if (isFramed) return pictures.offsetHeight <= 260; // the frame grows with the page
-    return document.body.offsetHeight + 20 <= innerHeight; // a long sum takes another line
+    return document.body.offsetHeight <= innerHeight;
   };
   for (const height of ROW_HEIGHTS) {
     stage.style.setProperty("--row", `${height}px`);
+    fixHeight(readout);
     if (fits()) break;
   }
   // The left matrix stays in place while the others scroll, unless it would hide most of them.
@@ -76,17 +102,21 @@ function fit() {
   scrollToMarks(matrices);
 }
 
-/** Bring the marked column of a matrix that is wider than the window into view. */
+/** Bring a wide matrix's marked columns into view: all if they fit, or else the first ones. */
 function scrollToMarks(matrices) {
-  const pinned = matrices.matches(".pinned") ? matrices.querySelector(".left").offsetWidth : 0;
+  const left = matrices.querySelector(":scope.pinned > .left");
+  const pinned = left ? left.offsetWidth + 12 : 0; // with its white edge
   // On a narrow screen each matrix scrolls by itself.
   for (const scroller of narrowScreen.matches ? matrices.children : [matrices]) {
-    const cell = scroller.querySelector("section:not(.left) :is(.picked, .window, .partner)");
+    const marks = scroller.querySelectorAll("section:not(.left) :is(.picked, .window, .partner)");
     const isInUse = scroller.contains(board.pointed);
-    if (!cell || isInUse) continue;
-    const [box, frame] = [cell.getBoundingClientRect(), scroller.getBoundingClientRect()];
-    if (box.left < frame.left + pinned || box.right > frame.right) {
-      scroller.scrollLeft += box.right - frame.right + 2 * box.width;
+    if (!marks.length || isInUse) continue;
+    const boxes = [...marks].map((cell) => cell.getBoundingClientRect());
+    const frame = scroller.getBoundingClientRect();
+    const roomBefore = Math.min(...boxes.map((box) => box.left)) - frame.left - pinned;
+    const roomAfter = frame.right - Math.max(...boxes.map((box) => box.right));
+    if (roomBefore < 0 || roomAfter < 0) {
+      scroller.scrollLeft += roomBefore - Math.max((roomBefore + roomAfter) / 2, 0);
     }
   }
 }
@@ -106,8 +136,13 @@ const directions = choices("view", ["Forward", "Backward"], direction, (index) =
 document.querySelector("header").append(directions);
 document.body.append(element("div.switches", switches), stage);
 draw();
-addEventListener("resize", fit);
-addEventListener("keydown", () => board.hold(null));
+let width = innerWidth;
+addEventListener("resize", () => {
+  // A phone's height changes in the middle of a swipe, as its address bar slides away.
+  if (!narrowScreen.matches || innerWidth !== width) fit();
+  width = innerWidth;
+});
+addEventListener("keydown", () => board?.hold(null));
 
 if (isFramed) {
   const tellHeight = () => parent.postMessage({ height: document.body.offsetHeight + 1 }, "*");

@@ -53,6 +53,8 @@ class Picture {
   /** Show the cell at `index` in the page's readout. */
   read(index) {
     const place = unravel(index, this.shape).join(", ");
+    // It never shrinks, or the pictures below would move under the pointer.
+    readout.style.minHeight = `${readout.getBoundingClientRect().height}px`;
     readout.textContent = `${this.name}[${place}] = ${numberText(this.values[index])}`;
   }
 
@@ -116,8 +118,8 @@ class Picture {
         cell((clientX - box.left) / box.width, columns),
       );
     };
-    frame.addEventListener("pointermove", follow);
-    frame.addEventListener("pointerdown", follow); // a finger does not move before it taps
+    onHover(frame, follow);
+    frame.addEventListener("click", follow); // a finger does not hover before it taps
     return frame;
   }
 }
