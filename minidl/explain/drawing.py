@@ -1,12 +1,14 @@
-"""A Tape as a picture: in SVG with its numbers, or as a graph for Graphviz or Mermaid.
+"""Pictures that need no library: a Tape as SVG, Graphviz or Mermaid text, and a bar chart.
 
-The SVG has a row for each record. The leaves stand on the left, beside the record that first uses
-them. Arrows run in the gaps between the columns, so none crosses a box.
+A Tape's SVG has a row for each record. The leaves stand on the left, beside the record that first
+uses them. Arrows run in the gaps between the columns, so none crosses a box.
 """
 
 from __future__ import annotations
 
+import base64
 import html
+import math
 import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -21,7 +23,7 @@ if TYPE_CHECKING:
 MOST_RECORDS = 60
 
 LETTER, LINE, MARGIN = 7.9, 18, 8  # in pixels, for 13-pixel monospace type
-ROW_GAP, COLUMN_GAP, TOP = 24, 64, 34
+ROW_GAP, COLUMN_GAP, TOP, BAR = 24, 64, 34, 200
 COLOURS = {  # of the edge and of the fill
     "leaf": ("#17722f", "#d0f2d8"),
     "constant": ("#656d76", "#f0f2f5"),
@@ -66,6 +68,15 @@ def _carries_gradient(value: Value, op: RecordedOp) -> bool:
 # SVG
 
 
+class Svg(str):
+    """The text of an SVG file, which a notebook displays as its picture."""
+
+    def _repr_html_(self) -> str:
+        # As an image, it also shows in a notebook that is not trusted.
+        source = "data:image/svg+xml;base64," + base64.b64encode(self.encode()).decode()
+        return f'<img src="{source}" alt="A picture of values and gradients">'
+
+
 def to_svg(ops: Sequence[RecordedOp], numbers: Numbers) -> str:
     """The first `MOST_RECORDS` of the `ops`, from top to bottom."""
     values, gradients, sent = numbers
@@ -102,9 +113,31 @@ def to_svg(ops: Sequence[RecordedOp], numbers: Numbers) -> str:
     if len(ops) > MOST_RECORDS:
         parts.append(_text(2 * MARGIN, bottom, f"{len(ops) - MOST_RECORDS} more records"))
         bottom += LINE
+    return _document(left, bottom, parts)
+
+
+def bar_chart(rows: Sequence[tuple[str, float, float]], *titles: str) -> Svg:
+    """For each named row a forward and a backward bar, under `titles`, on one logarithmic scale."""
+    powers = [math.log10(x) for row in rows for x in row[1:] if 0 < x < math.inf]
+    low, high = min(powers, default=0) - 1, max(powers, default=0)
+    start = LETTER * max((len(one_line(name)) for name, *_ in rows), default=0) + 3 * MARGIN
+    column = BAR + 10 * LETTER  # with room for the number
+    parts = [_text(start + i * column, TOP - 12, x, bold=True) for i, x in enumerate(titles)]
+    for index, (name, forward, backward) in enumerate(rows):
+        top = TOP + LINE * index
+        parts.append(_text(MARGIN, top + 12, name))
+        for left, size, kind in (start, forward, "forward"), (start + column, backward, "backward"):
+            width = BAR * (math.log10(size) - low) / (high - low) if 0 < size < math.inf else 0
+            outline = f"M{left:.0f} {top}h{width:.0f}v14H{left:.0f}"
+            parts.append(f'<path d="{outline}" fill="{COLOURS[kind][0]}"/>')
+            parts.append(_text(left + width + 4, top + 12, f"{size:.1e}"))
+    return Svg(_document(start + 2 * column, TOP + LINE * len(rows) + MARGIN, parts))
+
+
+def _document(width: float, height: float, parts: list[str]) -> str:
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{left:.0f}" height="{bottom:.0f}" '
-        f'viewBox="0 0 {left:.0f} {bottom:.0f}" font-family="monospace" font-size="13">\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.0f}" height="{height:.0f}" '
+        f'viewBox="0 0 {width:.0f} {height:.0f}" font-family="monospace" font-size="13">\n'
         '<marker id="tip" viewBox="0 0 8 8" refX="8" refY="4" markerWidth="6" markerHeight="6" '
         'orient="auto"><path d="M0 0L8 4L0 8z" fill="#444"/></marker>\n'
         '<rect width="100%" height="100%" rx="8" fill="#fff"/>\n' + "\n".join(parts) + "\n</svg>\n"

@@ -7,11 +7,14 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from minidl._support.extras import MissingExtraError
 from minidl.compiler.tracer import Value
 from minidl.core.checks import seed
 from minidl.core.engine import BackwardPass, Node
 from minidl.core.ops import activations, arithmetic, convolution, elementwise, movement
+from minidl.core.ops.losses import CrossEntropy
 from minidl.core.tensor import Operand, Tensor
+from minidl.explain.drawing import bar_chart
 from minidl.explain.recorder import Recorder, dtype_and_device, multiply_adds, trial
 from minidl.explain.tables import Report, Table
 from minidl.nn.functional import cross_entropy
@@ -19,6 +22,14 @@ from minidl.nn.module import Layer, Module
 
 _ADVICE = {
     "not finite": "Run the batch inside minidl.detect_anomaly() to find the first op.",
+    "unscaled input": "This layer gets large numbers. Divide pixels by 255, or standardise them.",
+    "faint input": "What this layer gets hardly varies. Were the pixels divided by 255 twice?",
+    "one class": "The whole batch has the same label. Shuffle the data.",
+    "softmax before the loss": "cross_entropy has its own softmax. Give it the raw scores.",
+    "activation before the loss": "It limits the scores. End the model with its last weights.",
+    "no activation": "Weighted layers in a row are one linear map. Put a ReLU between them.",
+    "identical filters": "Equal filters or units compute the same. Start from random weights.",
+    "high loss": "Far worse than guessing. Check the size of the input and of the weights.",
     "no gradient": "The loss does not depend on these, or a detach or no_grad cuts them off.",
     "zero gradient": "Look for dead units or zero weights next to these.",
     "weights too small": "The initialisation shrinks the signal. Try nn.init.kaiming_normal_.",
@@ -30,10 +41,14 @@ _ADVICE = {
     "exploding": "Scale the data, use smaller weights, or clip with optim.clip_grad_norm.",
     "dead units": "Try a lower learning rate, normalisation, or LeakyReLU.",
 }
-_CAUSES = {"weights too small", "weights too large"}
+_CAUSES = {"unscaled input", "faint input", "identical filters"}
+_CAUSES |= {"weights too small", "weights too large"}
 _SCALE_PROBLEMS = {"saturated", "vanishing", "vanishing signal", "exploding", "exploding signal"}
 # Around the layers' default of 0.58, Xavier's 1 and Kaiming's 1.41.
 _LEAST_GAIN, _MOST_GAIN = 0.35, 3
+_HUGE_WEIGHT = 0.5  # the root mean square is 1 after randn, and 0.58 after rand
+_FAINT_INPUT, _LARGE_INPUT = 0.005, 10  # pixels from 0 to 1 vary by 0.1 to 0.3
+_LOSS_MARGIN = 2  # above ln(classes): the right class gets a seventh of a guess's probability
 _FLAT = 0.99  # beyond this part of its range, tanh or sigmoid has 2% of its steepest slope
 _ACTIVATIONS = elementwise.ReLU, elementwise.Tanh, elementwise.Sigmoid, activations.Activation
 
@@ -87,12 +102,17 @@ class Health(Report):
     units: list[Units]
     problems: list[Problem]
     signals: list[Signal] = field(default_factory=list)
+    classes: int | None = None  # if the loss is a cross-entropy
 
     def plot(self) -> Any:
-        """A Matplotlib figure of each layer's output, and of the gradient there."""
+        """Each layer's output and the gradient there: a Matplotlib figure, or without it an SVG."""
         from minidl.explain import plots
 
-        return plots.signals(self.signals)
+        try:
+            return plots.signals(self.signals)
+        except MissingExtraError:
+            rows = [(x.name, x.std, x.grad_norm or 0) for x in self.signals]
+            return bar_chart(rows, "Standard deviation of the output", "Norm of the gradient there")
 
     def _table(self) -> Table:
         kinds: dict[str, list[str]] = {}
@@ -111,12 +131,15 @@ class Health(Report):
             row.append(", ".join(kinds.get(row[0], [])))
         header = ["name", "weight rms", "gradient rms", "mean", "std", "gradient norm"]
         header += ["dead or flat", "problem"]
-        return Table(header, rows, header[1:-1], [f"loss {self.loss:.4g}", *self._advice()])
+        loss = f"loss {self.loss:.4g}"
+        if self.classes:
+            loss += f" (guessing among {self.classes} classes gives {math.log(self.classes):.4g})"
+        return Table(header, rows, header[1:-1], [loss, *self._advice()])
 
     def _advice(self) -> list[str]:
         kinds = {problem.kind for problem in self.problems}
-        if kinds & _CAUSES:  # the rest follows from the initialisation, so other cures mislead
-            kinds -= _SCALE_PROBLEMS
+        if kinds & _CAUSES:  # the rest follows from these, so other cures mislead
+            kinds -= {*_SCALE_PROBLEMS, "high loss"}
         advice = [f"{kind}: {text}" for kind, text in _ADVICE.items() if kind in kinds]
         return advice or ["No problems found."]
 
@@ -135,6 +158,7 @@ def health(
 ) -> Health:
     """Run `loss(model(x), y)` forward and backward once, and report what looks wrong.
 
+    It names the classic slips, such as unscaled pixels or a softmax before the cross-entropy.
     A ReLU has a problem if the fraction `dead` of its units, or more, are zero on the whole batch.
     Gradients go by their root mean square: a layer's vanish below `vanishing` times the model's
     largest, and a parameter's explodes above `exploding`. A tanh or a sigmoid has a problem if the
@@ -168,22 +192,25 @@ def health(
         start = seed(value) if value.requires_grad else {}
         grads = BackwardPass(start, [*model.parameters(), *nodes.values()], True).run()
         signals = [_signal(z, name, grads.get(nodes[z])) for z, name in names.items()]
-        gains = {z.inputs[1].name: _gain(z) for z in names if multiply_adds(z)}
         gradients = [
             Gradient(name, _rms(p), _rms(grads[p]) if p in grads else None, not p.requires_grad)
             for name, p in model.named_parameters()
         ]
 
-    gains.pop("", None)  # the second factor of a product need not be a parameter
     units = list(_units(recorder, names))
+    weighted = [z for z in names if multiply_adds(z)]
+    gains = {z.inputs[1].name: _gain(z) for z in weighted if z.inputs[1] in recorder.parameters}
+    entropy = next((z for z in recorder.values if isinstance(z.op, CrossEntropy)), None)
     problems = [] if math.isfinite(value.item()) else [Problem("not finite", "loss")]
+    problems += _layer_problems(weighted, names)
+    problems += _loss_problems(entropy, names) if entropy else []
     problems += _gradient_problems(gradients, gains, vanishing, exploding)
     problems += _signal_problems(signals, saturated, drift)
-    if any(problem.kind in _SCALE_PROBLEMS for problem in problems):
-        problems += [Problem("weights too small", w) for w in gains if 0 < gains[w] < _LEAST_GAIN]
-        problems += [Problem("weights too large", w) for w in gains if gains[w] > _MOST_GAIN]
+    has_learnt = entropy is not None and _above_guessing(entropy) < -0.5
+    problems += _weight_problems(gradients, gains, {x.kind for x in problems}, has_learnt)
     problems += [Problem("dead units", u.name) for u in units if len(u.dead) >= dead * u.total]
-    return Health(value.item(), gradients, units, problems, signals)
+    classes = entropy.inputs[0].shape[1] if entropy else None
+    return Health(value.item(), gradients, units, problems, signals, classes)
 
 
 def _private_copy(x: Operand, model: Module) -> Tensor:
@@ -257,7 +284,68 @@ def _rms(x: Any) -> float:
     return math.sqrt(np.square(array, dtype=np.float64).sum() / max(array.size, 1))
 
 
+def _above_guessing(entropy: Value) -> float:
+    """The cross-entropy of a sample less ln(classes), whatever the reduction and class weights."""
+    targets = np.asarray(entropy.inputs[1].array)  # (N, classes)
+    return float(np.sum(np.asarray(entropy.array)) / (targets.sum() or 1)) - math.log(
+        targets.shape[1]
+    )
+
+
+def _origin(value: Value) -> Value:
+    """The value of which this one is only a rearrangement."""
+    is_moved = isinstance(value.op, movement.Reshape | movement.Transpose)
+    return _origin(value.inputs[0]) if is_moved else value
+
+
 # Judging
+
+
+def _layer_problems(weighted: list[Value], names: dict[Value, str]) -> Iterator[Problem]:
+    for first in weighted[:1]:  # by now the model has done any scaling of its own
+        x = np.atleast_1d(np.asarray(first.inputs[0].array, np.float64))
+        if _rms(x) > _LARGE_INPUT:
+            yield Problem("unscaled input", names[first])
+        elif np.ptp(x, axis=0).any() and math.sqrt(x.var(axis=0).mean()) < _FAINT_INPUT:
+            yield Problem("faint input", names[first])
+    for y in weighted:
+        # In a model that has activations, two weighted layers in a row are a deliberate bottleneck.
+        if len(weighted) == len(names) and _origin(y.inputs[0]) in names:
+            yield Problem("no activation", names[y])
+        weight = y.inputs[1]
+        # The labels tell the last layer's units apart, so that one may start at zero.
+        if weight.name and weight.requires_grad and y is not weighted[-1]:
+            axis = 1 if isinstance(y.op, convolution.ConvTranspose) else 0
+            axis = -1 if isinstance(y.op, arithmetic.MatMul) else axis
+            distinct = np.unique(np.asarray(weight.array), axis=axis).shape[axis]
+            if distinct <= 0.75 * weight.shape[axis]:
+                yield Problem("identical filters", weight.name)
+
+
+def _loss_problems(entropy: Value, names: dict[Value, str]) -> Iterator[Problem]:
+    scores, targets = (np.asarray(x.array) for x in entropy.inputs)  # both (N, classes)
+    last = _origin(entropy.inputs[0])
+    if scores.min(initial=0) >= 0 and np.allclose(scores.sum(axis=1), 1, atol=1e-3):
+        yield Problem("softmax before the loss", "loss")
+    elif last in names and not multiply_adds(last):
+        yield Problem("activation before the loss", names[last])
+    if _above_guessing(entropy) > _LOSS_MARGIN:
+        yield Problem("high loss", "loss")
+    if len(targets) >= 16 and (targets == targets[0]).all():  # fewer may be alike by chance
+        yield Problem("one class", "loss")
+
+
+def _weight_problems(
+    gradients: list[Gradient], gains: dict[str, float], found: set[str], has_learnt: bool
+) -> Iterator[Problem]:
+    # Training makes sound weights large or small, so size alone counts only before it.
+    is_suspect = bool(found & _SCALE_PROBLEMS) and not found & _CAUSES
+    for name, rms, *_ in gradients:
+        gain = gains.get(name, 1)
+        if is_suspect and 0 < gain < _LEAST_GAIN:
+            yield Problem("weights too small", name)
+        elif gain > _MOST_GAIN and (is_suspect or (rms > _HUGE_WEIGHT and not has_learnt)):
+            yield Problem("weights too large", name)
 
 
 def _gradient_problems(

@@ -1,6 +1,5 @@
 """`Tape`: the ops that ran, to be read as a table, drawn, and stepped through backward."""
 
-import base64
 import itertools
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -211,10 +210,7 @@ class Tape(Tracer, Report):
         return Table(["record", "inputs", "result", "saved", "source"], rows, ["saved"], [total])
 
     def _repr_html_(self) -> str:
-        # As an image, the drawing also shows in a notebook that is not trusted.
-        source = "data:image/svg+xml;base64," + base64.b64encode(self.to_svg().encode()).decode()
-        picture = f'<img src="{source}" alt="The records, with their values and gradients">'
-        return picture + super()._repr_html_()
+        return drawing.Svg(self.to_svg())._repr_html_() + super()._repr_html_()
 
     def to_svg(self) -> str:
         """A picture of the first 60 records, with their values and the latest gradients."""

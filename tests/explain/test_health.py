@@ -1,3 +1,7 @@
+import functools
+import sys
+from xml.etree import ElementTree
+
 import numpy as np
 import pytest
 
@@ -76,8 +80,9 @@ def test_vanishing_gradients():
 
 def test_exploding_gradients():
     x = 1e5 * minidl.randn(16, 8)
-    assert problems(mlp(), x) == {"0.weight": "exploding", "2.weight": "exploding"}
-    assert problems(mlp(), x, exploding=1e9) == {}
+    causes = {"0: Linear": "unscaled input", "loss": "high loss"}
+    assert problems(mlp(), x) == causes | {"0.weight": "exploding", "2.weight": "exploding"}
+    assert problems(mlp(), x, exploding=1e9) == causes
 
 
 def test_zero_weights_give_zero_gradients():
@@ -139,9 +144,101 @@ def test_a_growing_signal():
 
 def test_sound_networks_have_no_problems():
     assert deep(nn.ReLU, 10, std=0.02**0.5).problems == deep(nn.Tanh, 10, std=0.1).problems == []
+
+
+@functools.cache
+def digits():
     x, y = next(iter(minidl.data.DataLoader(minidl.data.load("sample")[0], 32)))
-    for name in ("small", "deep"):
-        assert health(minidl.models.build(name), x, y).problems == []
+    return x.numpy(), y.numpy()
+
+
+def kinds(model, scale=1, **options):
+    x, y = digits()
+    return {problem.kind for problem in health(model, scale * x, y, **options).problems}
+
+
+def cnn(*last):
+    features = nn.Conv2D(1, 8, 5, stride=3), nn.ReLU(), nn.Flatten()
+    return nn.Sequential(*features, nn.Linear(512, 10), *last)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", minidl.models.MODELS)
+def test_no_false_alarm_on_a_built_in_model_fresh_or_trained(name):
+    model = minidl.models.build(name)
+    assert kinds(model) == kinds(model.eval()) == set()
+    train = minidl.data.load("sample")[0].split(0.9)[0]
+    model[0].adapt(train)
+    minidl.fit(model, train, minidl.optim.Adam(model.parameters(), 0.005), progress=False)
+    assert kinds(model.train()) == set()
+
+
+@pytest.mark.parametrize("name", ["small", "lenet"])  # with BatchNorm, and without
+def test_badly_scaled_pixels_are_named_at_the_first_weights(name):
+    model = minidl.models.build(name)
+    assert "unscaled input" in kinds(model, 255) and "faint input" in kinds(model, 1 / 255)
+    model[0].std *= 255  # now the model scales them itself
+    assert kinds(model, 255) == set()
+
+
+@pytest.mark.parametrize("name", ["small", "lenet"])
+@pytest.mark.parametrize(
+    ("fill", "kind"),
+    [
+        (nn.init.normal_, "weights too large"),
+        (nn.init.uniform_, "weights too large"),
+        (lambda weight: nn.init.constant_(weight, 0.02), "identical filters"),
+        (nn.init.kaiming_normal_, None),
+    ],
+)
+def test_a_bad_initialisation_is_named(name, fill, kind):
+    model = minidl.models.build(name)
+    for weight in (p for p in model.parameters() if p.ndim > 1):
+        fill(weight)
+    found = kinds(model)
+    assert (kind in found if kind else not found) and "weights too small" not in found
+
+
+@pytest.mark.parametrize(
+    ("layer", "shape", "axis"),
+    [
+        (lambda: nn.Conv2D(3, 4, 2), (16, 3, 3, 3), 0),
+        (lambda: nn.ConvTranspose2D(3, 4, 2), (16, 3, 1, 1), 1),
+        (lambda: nn.Linear(3, 4), (16, 4, 3), 0),
+    ],
+)
+def test_identical_filters_are_told_from_identical_channels(layer, shape, axis):
+    for repeated, expected in (axis, {"0.weight": "identical filters"}), (1 - axis, {}):
+        model = nn.Sequential(layer(), nn.Tanh(), nn.Flatten(), nn.Linear(16, 2))
+        weight = model[0].weight.numpy()
+        model[0].weight.data = np.broadcast_to(weight.take([0], repeated), weight.shape).copy()
+        assert problems(model, minidl.randn(*shape)) == expected
+
+
+def test_what_stands_between_the_scores_and_the_loss():
+    def by_hand(scores, y):
+        return F.cross_entropy(scores.exp() / scores.exp().sum(1, keepdims=True), y)
+
+    assert kinds(cnn(nn.Softmax(1))) == kinds(cnn(), loss=by_hand) == {"softmax before the loss"}
+    assert kinds(cnn(nn.Sigmoid())) == {"activation before the loss"}
+    assert kinds(cnn(nn.LogSoftmax(1))) == set()  # a second one changes nothing
+    assert kinds(cnn(nn.Softmax(1)), loss=lambda p, y: F.nll_loss(p.log(), y)) == set()
+
+
+@pytest.mark.parametrize("options", [{}, {"reduction": "sum"}, {"weight": np.full(10, 9.0)}])
+def test_the_loss_is_compared_with_guessing(options):
+    model, loss = cnn(), functools.partial(F.cross_entropy, **options)
+    assert kinds(model, loss=loss) == set()
+    model[3].bias.data[0] = 9
+    assert "high loss" in kinds(model, loss=loss)
+    assert "guessing among 10 classes gives 2.303" in str(health(model, *digits(), loss))
+
+
+def test_a_missing_activation_and_an_unshuffled_batch():
+    model = cnn()
+    assert kinds(nn.Sequential(model[0], model[2], model[3])) == {"no activation"}
+    assert kinds(cnn(nn.Linear(10, 10))) == set()
+    assert health(model, digits()[0], [3] * 32).problems == [("one class", "loss")]
 
 
 def test_a_signal_is_the_layers_output_and_its_gradient():
@@ -160,3 +257,14 @@ def test_the_plot_draws_each_layer():
     figure = report.plot()
     assert list(figure.axes[1].lines[0].get_ydata()) == [x.grad_norm for x in report.signals]
     assert figure._repr_png_().startswith(b"\x89PNG")
+
+
+def test_without_matplotlib_the_plot_is_a_bar_chart(monkeypatch):
+    monkeypatch.setitem(sys.modules, "matplotlib.figure", None)
+    report = deep(nn.Sigmoid, 2)
+    picture = ElementTree.fromstring(report.plot())
+    assert "4: Linear" in [text.text for text in picture.findall("{*}text")]
+    widths = [float(bar.get("d").split("h")[1].split("v")[0]) for bar in picture.findall("{*}path")]
+    sizes = [size for x in report.signals for size in (x.std, x.grad_norm)]
+    assert np.corrcoef(widths, np.log(sizes))[0, 1] > 0.999
+    assert report.plot()._repr_html_().startswith('<img src="data:image/svg+xml')
