@@ -15,12 +15,16 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("file", nargs="?", type=Path, help="default: exercises/EXERCISE.py")
     parser.add_argument("--no-train", action="store_true", help="stop after the checks")
     parser.add_argument("--data", default="sample", help='to train on: "mnist", or its folder')
+    parser.add_argument("--picture", help="the SVG file to draw (default: EXERCISE-trained.svg)")
     options = parser.parse_args(argv)
     path = options.file or prepared_file(options.exercise)
     if not path.is_file():
         parser.error(f"{path} is not a file")
+    picture = options.picture or f"{options.exercise}-trained.svg"
     try:
-        is_right = check(options.exercise, path, train=not options.no_train, data=options.data)
+        is_right = check(
+            options.exercise, path, train=not options.no_train, data=options.data, picture=picture
+        )
     except (OSError, ValueError) as error:  # from reading the data
         parser.error(str(error))
     return 0 if is_right else 1

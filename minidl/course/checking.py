@@ -1,81 +1,98 @@
 """Checks one answer, says how it went, and trains a CNN with it once it is right."""
 
 import contextlib
-import inspect
+import importlib
 import io
-import runpy
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 import minidl
-from minidl.course import engine, kernels, learning, network, ops, report, training
+from minidl.course import answers, engine, kernels, learning, network, ops, report, training
 from minidl.course.exercise import (
     Check,
     Exercise,
     Mistake,
     Stopped,
     copies,
-    guarded,
     smallest_fault,
 )
+from minidl.course.training import Parts, Run
 from minidl.data import Dataset
+from minidl.training.progress import is_notebook
 
 BY_NAME = {
     "descend": learning.DESCEND,
     "softsign": ops.SOFTSIGN,
     "scale": ops.SCALE,
     "im2col": kernels.IM2COL,
+    "receptive_field": learning.RECEPTIVE_FIELD,
     "col2im": kernels.COL2IM,
     "max_pool": kernels.MAX_POOL,
-    "blocked_conv": kernels.BLOCKED_CONV,
     "backpropagate": engine.BACKPROPAGATE,
     "matmul": ops.MATMUL,
     "cross_entropy": ops.CROSS_ENTROPY,
     "kaiming": learning.KAIMING,
     "batch_norm": ops.BATCH_NORM,
     "adam": learning.ADAM,
-    "fold": learning.FOLD,
+    "dropout": learning.DROPOUT,
+    "shift": learning.SHIFT,
+    "residual": learning.RESIDUAL,
     "network": network.NETWORK,
+    "blocked_conv": kernels.BLOCKED_CONV,
+    "fold": learning.FOLD,
 }
 EXERCISES = tuple(BY_NAME)
 
 
-def check(name: str, answer: Any, *, train: bool = True, data: str | Path = "sample") -> bool:
+def check(
+    name: str,
+    answer: Any,
+    *,
+    train: bool = True,
+    data: str | Path = "sample",
+    picture: str | Path | None = None,
+) -> bool:
     """Check an `answer` to the exercise `name`, print how it went, and return whether it is right.
 
     `name` is one of `EXERCISES`. `answer` is the class or the function that the exercise asks for,
-    or the path of a file that defines it. With `train`, a right answer then trains a CNN on
-    `data`: "mnist", or any source of `minidl.data.load` with ten classes of 28x28 grey images.
+    or the path of a file or a notebook that defines it. With `train`, a right answer then trains a
+    CNN on `data`: "mnist", or any source of `minidl.data.load` with ten classes of 28x28 grey
+    images. A notebook shows what it learnt, and `picture` names an SVG file to draw that in.
     """
     if name not in EXERCISES:
         raise ValueError(f"check: the exercises are {', '.join(EXERCISES)}, got {name!r}")
-    exercise = BY_NAME[name]
+    if answers.is_running:
+        return True  # the answer's own file calls this, and gets its verdict next
+    exercise, is_right, where = BY_NAME[name], False, "The answer must be"
     digits = _digits(data) if train else None
     try:
-        answer = _accepted(exercise, answer)
-        with minidl.use_backend(minidl.Backend()):
-            if not all(_passes(exercise, each, answer) for each in exercise.checks):
-                return False
-        if digits:
-            _train(exercise, answer, *digits)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(minidl.use_backend(minidl.Backend()))
+            if isinstance(answer, str | Path):
+                source = answers.answer_in(Path(answer), name, exercise.answer_name)
+                where, answer = f"{answer} must define", stack.enter_context(source)
+            _check_kind(exercise, answer, where)
+            passes = all(_passes(exercise, each, answer) for each in exercise.checks)
+            is_right = passes and _can_train(exercise, answer)
+            if is_right and digits:
+                _show(_train(exercise, answer, *digits), picture)
     except (Exception, Stopped, SystemExit) as error:
         print(report.describe_error(error))
-        return False
-    return True
+    return is_right
 
 
-def _accepted(exercise: Exercise, answer: Any) -> Any:
-    """The learner's class or function, if it is of the right kind."""
-    name, base, where = exercise.answer_name, exercise.base, "The answer must be"
-    if isinstance(answer, str | Path):
-        with guarded():
-            answer, where = runpy.run_path(str(answer)).get(name), f"{answer} must define"
+def _check_kind(exercise: Exercise, answer: Any, where: str) -> None:
+    """Refuse what is not the kind of class or function that the exercise asks for."""
+    name, base = exercise.answer_name, exercise.base
     if base is None:
-        if not inspect.isfunction(answer):
+        if not callable(answer) or isinstance(answer, type):
             raise Mistake(f"{where} a function, `def {name}`.")
-        return answer
+        return
     if not (isinstance(answer, type) and issubclass(answer, base)):
         module = "minidl" if base.__name__ in minidl.__all__ else "minidl.optim"
         parent = "" if base is object else f"({module}.{base.__name__})"
@@ -83,7 +100,6 @@ def _accepted(exercise: Exercise, answer: Any) -> Any:
     for method in exercise.methods:
         if getattr(answer, method, None) is getattr(base, method, None):
             raise Mistake(f"Not started: {answer.__name__} has no method {method} of its own.")
-    return answer
 
 
 def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
@@ -91,20 +107,39 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
     try:
         with _silence():
             fault = smallest_fault(check, answer, exercise.forbidden)
+            for suspect in check.suspects if fault and fault.is_started else ():
+                found = smallest_fault(suspect, answer, exercise.forbidden)
+                if found and found.is_started:
+                    check, fault = suspect, found
+                    break
     except Stopped:
         print(f"Wrong: {check.title}.")
         raise
     if fault is None:
         print(f"Right: {check.title}.")
-    elif isinstance(fault.error, NotImplementedError):
+    elif fault.error and not fault.is_started:
         print(f"Not started: {check.title}. Write your code in place of this line:")
         print(report.locate(fault.error), end="")
     else:
         print(f"Wrong: {check.title}.")
-        with contextlib.suppress(Exception):  # once more, for the learner's prints and breakpoints
+        with contextlib.suppress(Exception), np.errstate(all="ignore"):
+            # Once more, for the learner's prints and breakpoints.
             check.actual(answer, **copies(fault.arguments))
         print(report.describe_fault(check, fault))
     return fault is None
+
+
+def _can_train(exercise: Exercise, answer: Any) -> bool:
+    """Try one small step, so that the verdict is the same with the training and without it."""
+    parts = replace(Parts(**exercise.parts(answer)), digits=4, epochs=1)
+    few = training.sample()[1].subset(slice(4))
+    try:
+        with _silence():
+            Run(parts, few, few)
+    except Exception as error:
+        print(f"Wrong: a step of training.\n{report.describe_error(error)}")
+        return False
+    return True
 
 
 def _digits(source: str | Path) -> tuple[Dataset, Dataset]:
@@ -114,19 +149,57 @@ def _digits(source: str | Path) -> tuple[Dataset, Dataset]:
     return train_set.split(0.1) if test_set is None else (train_set, test_set)
 
 
-def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> None:
-    print(f"Training a CNN on {len(train_set):,} digits with your code...", flush=True)
+def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> list[Run]:
+    """The run with the learner's answer, then any that it is compared with. Empty if it is slow."""
+    calls = dict.fromkeys(exercise.methods or [exercise.answer_name], 0)
+    parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
+    digits = len(train_set.subset(slice(parts.digits)))
+    print(f"Training a CNN on {digits:,} digits with your code...", flush=True)
     with _silence():
-        accuracy, steps, calls = training.train(exercise, answer, train_set, test_set)
-    for name in exercise.methods or [exercise.answer_name]:
-        print(f"Your {name} ran {calls[name]:,} time{'s' * (calls[name] != 1)}.")
-    if accuracy is None:
+        runs = [Run(parts, train_set, test_set)]
+    for name, count in calls.items():
+        if count:  # an answer that only illustrates has not run yet
+            print(f"Your {name} ran {count:,} time{'s' * (count != 1)}.")
+    if runs[0].accuracy is None:
         print(
-            f"It is right, but too slow to train with: stopped at step {steps}.\nLoop over the "
-            "kernel offsets only, and let slices cover the batch, the channels and the windows."
+            f"It is right, but too slow to train with: stopped at step {runs[0].steps}.\nLoop over "
+            "the kernel offsets only, and let slices cover the batch, the channels and the windows."
         )
-    else:
-        print(f"Accuracy on {len(test_set):,} unseen digits: {accuracy:.1%}")
+        return []
+    print(f"Accuracy on {len(test_set):,} unseen digits: {runs[0].accuracy:.1%}", flush=True)
+    if parts.rival and (rival := Run(Parts(**parts.rival), train_set, test_set)).accuracy:
+        print(f"The same training {rival.parts.name}: {rival.accuracy:.1%}")
+        runs.append(rival)
+    return runs
+
+
+def _show(runs: list[Run], path: str | Path | None) -> None:
+    """Draw the runs below a notebook's cell, and in the file at `path`."""
+    if not (runs and (path or is_notebook())):
+        return
+    with _silence():
+        picture = training.draw(runs)
+    if is_notebook():
+        importlib.import_module("IPython.display").display(picture)
+    if path:
+        picture.save(path)
+        print(f"Drew what your code did in {path}")
+
+
+def _counted(answer: Any, exercise: Exercise, calls: dict[str, int]) -> Any:
+    """Like `answer`, and counts the calls of the functions that the learner wrote."""
+
+    def counting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
+        def counted(*args: Any, **options: Any) -> Any:
+            calls[name] += 1
+            return function(*args, **options)
+
+        return counted
+
+    if exercise.base is None:
+        return counting(exercise.answer_name, answer)
+    methods = {name: counting(name, getattr(answer, name)) for name in exercise.methods}
+    return type(answer.__name__, (answer,), methods)
 
 
 @contextlib.contextmanager

@@ -30,10 +30,11 @@ class Graph:
     """Value 0 is the leaf x. Each later one is a weighted sum of the values that it lists."""
 
     sums: Sequence[tuple[int, ...]]
+    is_weighted: bool = True  # or else each weight is 1
 
     def terms(self) -> list[list[tuple[int, int]]]:
-        """For each sum, its `(weight, value)` pairs. No two weights are equal."""
-        weights = itertools.count(2)
+        """For each sum, its `(weight, value)` pairs."""
+        weights = itertools.count(2) if self.is_weighted else itertools.repeat(1)
         return [[(next(weights), value) for value in values] for values in self.sums]
 
     def __str__(self) -> str:
@@ -42,25 +43,27 @@ class Graph:
         return "\n".join(f"{name} = {side}" for name, side in zip(names[1:], sides, strict=True))
 
 
-def small_graphs() -> list[Graph]:
+def small_graphs(is_weighted: bool) -> list[Graph]:
     """Every graph of up to four sums in which each value is used, the smallest first."""
     choices = [
         [*itertools.product(range(n)), *itertools.product(range(n), repeat=2)] for n in range(1, 5)
     ]
     graphs = [sums for size in range(1, 5) for sums in itertools.product(*choices[:size])]
     whole = [sums for sums in graphs if len(set(itertools.chain(*sums))) == len(sums)]
-    return [Graph(sums) for sums in sorted(whole, key=lambda sums: sum(map(len, sums)))]
+    return [
+        Graph(sums, is_weighted) for sums in sorted(whole, key=lambda sums: sum(map(len, sums)))
+    ]
 
 
-def derivative(graph: Graph) -> Array:
-    """Of the loss by x, carried forward through the sums."""
-    slopes = [1.0]
+def derivative(graph: Graph, grad: float) -> Array:
+    """`grad` times that of the loss by x, carried forward through the sums."""
+    slopes = [grad]
     for terms in graph.terms():
         slopes.append(sum(weight * slopes[value] for weight, value in terms))
     return np.array(slopes[-1])
 
 
-def run(answer: Any, graph: Graph, once: bool = False) -> Array:
+def run(answer: Any, graph: Graph, grad: float, once: bool = False) -> Array:
     values, called = [Value()], set()
 
     def vjp_of(index: int, weights: list[int]) -> Callable[[Array], Sequence[Array]]:
@@ -71,13 +74,14 @@ def run(answer: Any, graph: Graph, once: bool = False) -> Array:
                     "fork in the graph. Let a value wait until its gradient is complete."
                 )
             called.add(index)
-            return [weight * grad for weight in weights]
+            grad = np.asarray(grad)
+            return [grad if weight == 1 else np.array(weight * grad) for weight in weights]
 
         return vjp
 
     for index, terms in enumerate(graph.terms()):
         values.append(Value([values[x] for _, x in terms], vjp_of(index, [w for w, _ in terms])))
-    grads = answer(values[-1], np.array(1.0))
+    grads = answer(values[-1], np.array(grad))
     if not (isinstance(grads, dict) and values[0] in grads):
         raise Mistake(f"It returned {kind_of(grads)}. Expected a dict that has each leaf as a key.")
     return np.asarray(grads[values[0]], float)
@@ -109,13 +113,20 @@ def backward_with(answer: Any, loss: Tensor) -> None:
             source.grad = Tensor(grads[node])
 
 
+def graph_check(title: str, rule: str, is_weighted: bool = True, once: bool = False) -> Check:
+    choices = {"graph": small_graphs(is_weighted), "grad": (1.0, 10.0)}
+    hints = {"grad": "It is right while grad is 1. The loss's gradient is the grad that you get."}
+    return Check(title, rule, choices, dict, derivative, partial(run, once=once), hints)
+
+
 RULE = "A value that was used several times gets the sum, and only then passes its gradient on."
-CHOICES = {"graph": small_graphs()}
+SHARING = "Add with a + b. With += you change an array that another value holds too."
 BACKPROPAGATE = Exercise(
     "backpropagate",
     [
-        Check("the gradient for x", RULE, CHOICES, dict, derivative, run),
-        Check("one turn for each value", RULE, CHOICES, dict, derivative, partial(run, once=True)),
+        graph_check("the gradient for x", RULE),
+        graph_check("additions, which hand one array to both inputs", SHARING, is_weighted=False),
+        graph_check("one turn for each value", RULE, once=True),
     ],
     lambda answer: {"backward": partial(backward_with, answer)},
 )

@@ -10,7 +10,7 @@ import random
 import sys
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from types import FrameType
 from typing import Any, TypeAlias
@@ -38,7 +38,7 @@ class Mistake(Exception):
 
 
 class Impossible(Exception):
-    """The settings contradict each other, and describe no input."""
+    """There is no such input, as the settings contradict each other, or no such piece to try."""
 
 
 class Stopped(BaseException):
@@ -55,6 +55,10 @@ class Check:
     build: Callable[[Settings], Arguments]
     expected: Callable[..., Array]  # of the arguments
     actual: Callable[..., Any]  # of the answer and the arguments
+    # By setting: what it means if the answer is right until that setting leaves its first value.
+    hints: Mapping[str, str] = field(default_factory=dict)
+    is_sum: bool = False  # whether each result is a sum of positive terms
+    suspects: Sequence["Check"] = ()  # of the answer's pieces, to find the one that is to blame
 
 
 @dataclass(frozen=True)
@@ -78,6 +82,12 @@ class Fault:
     problem: str = ""
     expected: Array = None
     actual: Array = None
+    raised: Collection[str] = ()  # the settings that cannot go back to their first value
+
+    @property
+    def is_started(self) -> bool:
+        """Whether the learner has replaced the prepared file's `raise NotImplementedError`."""
+        return not isinstance(self.error, NotImplementedError)
 
 
 # For writing checks
@@ -125,7 +135,8 @@ def smallest_fault(check: Check, answer: Any, forbidden: Collection[str]) -> Fau
         return None
     while simpler := next(filter(fault_at, _simpler(indices)), None):
         indices = simpler
-    return fault_at(indices)
+    fault = fault_at(indices)
+    return fault and replace(fault, raised=list(itertools.compress(check.choices, indices)))
 
 
 def _small_then_random(lengths: Sequence[int]) -> Iterator[Indices]:
@@ -159,8 +170,10 @@ def judge(
     """What is wrong with `answer` on one input, if anything."""
     handed = copies(arguments)
     try:
-        with guarded(forbidden):
+        with guarded(forbidden), np.errstate(all="ignore"):
             actual = check.actual(answer, **handed)
+    except Impossible:
+        raise
     except Exception as error:
         return Fault(arguments, error)
 
@@ -185,7 +198,7 @@ def _difference(expected: Array, actual: Array) -> str:
         return "The shape is wrong"
     if actual.dtype != expected.dtype:
         return "The dtype is wrong"
-    wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-4, atol=1e-12))
+    wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-4, atol=1e-9))
     if not len(wrong):
         return ""
     return f"The value at {wrong[0].tolist()} is wrong" if expected.ndim else "The value is wrong"

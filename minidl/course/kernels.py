@@ -38,6 +38,7 @@ CHOICES: Choices = {
     **{f"{name} {axis}": values for axis in "WH" for name, values in AXIS_CHOICES.items()},
     "channels": SIZES,
     "batch": SIZES,
+    "first": (1, -1),  # of the values, which count up
     "dtype": DTYPES,
     "order": ("C", "F"),  # in memory: a kernel must take any strides
 }
@@ -59,10 +60,10 @@ def window_of(settings: Settings, make: Callable[..., Window] = windows.sliding)
         raise Impossible from error
 
 
-def batch_of(settings: Settings, *shape: int, start: int = 1) -> Array:
+def batch_of(settings: Settings, *shape: int) -> Array:
     """A counting array of shape `(N, C, *shape)`."""
-    array = counting((settings["batch"], settings["channels"], *shape), settings["dtype"], start)
-    return array.copy(order=settings["order"])
+    shape = settings["batch"], settings["channels"], *shape
+    return counting(shape, settings["dtype"], settings["first"]).copy(order=settings["order"])
 
 
 def kernel_exercise(methods: list[str], *checks: Check) -> Exercise:
@@ -95,6 +96,7 @@ IM2COL = kernel_exercise(
         im2col_input,
         ReferenceBackend().im2col,
         lambda backend, x, window, pad_value: backend().im2col(x, window, pad_value),
+        hints={"pad_value": "It is right while pad_value is 0. Does the padding get that value?"},
     ),
 )
 COL2IM = kernel_exercise(
@@ -106,6 +108,7 @@ COL2IM = kernel_exercise(
         col2im_input,
         ReferenceBackend().col2im,
         lambda backend, cols, window: backend().col2im(cols, window),
+        is_sum=True,
     ),
 )
 
@@ -118,12 +121,13 @@ def pool_input(settings: Settings) -> Arguments:
     x = batch_of(settings, *window.input_size)
     mixed = np.random.default_rng(0).integers(-1, 2, x.shape)
     x[...] = {"rising": x, "equal": 1, "falling": -x, "mixed": mixed}[settings["values"]]
+    x *= settings["scale"]
     return {"x": x, "window": window}
 
 
 def pool_grad_input(settings: Settings) -> Arguments:
     arguments = pool_input(settings)
-    return {**arguments, "grad": batch_of(settings, *arguments["window"].output_size, start=10)}
+    return {**arguments, "grad": batch_of(settings, *arguments["window"].output_size) + 9}
 
 
 def run_max_pool(backend: type, x: Array, window: Window, result: str = "maxima") -> Any:
@@ -141,8 +145,9 @@ def run_argmax(backend: type, x: Array, window: Window) -> Array:
 
 
 def pool_check(title: str, rule: str, build: Callable[..., Arguments], run: Any) -> Check:
-    choices = {**CHOICES, "values": ("rising", "equal", "falling", "mixed")}
-    return Check(title, rule, choices, build, partial(run, ReferenceBackend), run)
+    choices = {**CHOICES, "values": ("rising", "equal", "falling", "mixed"), "scale": (1, 1e30)}
+    hints = {"scale": "It is right on small values. Only -np.inf lies below every pixel."}
+    return Check(title, rule, choices, build, partial(run, ReferenceBackend), run, hints)
 
 
 MAX_POOL = kernel_exercise(
@@ -215,7 +220,11 @@ def run_conv_counted(backend: type, **arguments: Any) -> Array:
 def conv_check(title: str, run: Callable[..., Any]) -> Check:
     rule = "A row of the matrix and a column of the filters must list (kH, kW, C) in one order."
     choices = {**CHOICES, "filters": SIZES, "bias": (False, True), "block": (1, 2)}
-    return Check(title, rule, choices, conv_input, partial(run_conv, ReferenceBackend), run)
+    hints = {
+        "bias": "It is right without a bias. That is added once to each window, for each filter.",
+        "block": "It is right with blocks of one image. The last block may be short.",
+    }
+    return Check(title, rule, choices, conv_input, partial(run_conv, ReferenceBackend), run, hints)
 
 
 BLOCKED_CONV = kernel_exercise(

@@ -1,6 +1,9 @@
 """The last exercise: a whole network, with its engine and its optimiser, in NumPy alone."""
 
+import inspect
 import math
+from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -8,9 +11,10 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
-from minidl.core.kernels import Array
+from minidl.core.kernels import Array, Kernels
 from minidl.core.tensor import Tensor
-from minidl.course import training
+from minidl.core.window import sliding
+from minidl.course import engine, ops
 from minidl.course.exercise import (
     ANYTHING,
     SIZES,
@@ -20,12 +24,13 @@ from minidl.course.exercise import (
     Exercise,
     Impossible,
     Settings,
+    counting,
     one_of,
+    scattered,
 )
+from minidl.course.training import Batch, Classifier, Parts, Run
 from minidl.nn import functional as F
 
-LEARNING_RATE = 0.01
-TRAINED_SHAPES = [(8, 1, 5, 5), (16, 8, 5, 5), (10, 16 * 4 * 4)]  # 28 pixels, then 12, then 4
 CHOICES: Choices = {
     "convolutions": (0, 1, 2),
     **dict.fromkeys(["kernel", "batch", "channels", "filters"], SIZES),
@@ -46,21 +51,17 @@ def network_input(settings: Settings) -> Arguments:
 
     rng = np.random.default_rng(0)
     arguments = {
-        "images": rng.normal(size=(batch, settings["channels"], *size)),
+        "images": settings.get("scale", 1) * rng.normal(size=(batch, settings["channels"], *size)),
         "labels": np.arange(1, batch + 1) % settings["classes"],
     }
     for layer, shape in enumerate(shapes):
-        arguments[f"w{layer}"] = _kaiming(rng, shape)
+        arguments[f"w{layer}"] = rng.normal(0, math.sqrt(2 / math.prod(shape[1:])), shape)
         arguments[f"b{layer}"] = rng.uniform(0.5, 1, shape[0])  # so that few ReLUs are off
     if "weight" in settings:  # the one whose result is compared, counted from the last
         if settings["weight"] >= 2 * len(shapes):
             raise Impossible
         arguments["of"] = list(arguments)[-1 - settings["weight"]]
-    return arguments | {name: settings[name] for name in settings if name == "steps"}
-
-
-def _kaiming(rng: np.random.Generator, shape: tuple[int, ...]) -> Array:
-    return rng.normal(0, math.sqrt(2 / math.prod(shape[1:])), shape)
+    return arguments | {name: settings[name] for name in settings if name in ("steps", "lr")}
 
 
 class Reference:
@@ -93,9 +94,9 @@ class Reference:
         self.optimizer.step()
 
 
-def _built(network: type, weights: dict[str, Array]) -> Any:
+def _built(network: type, weights: dict[str, Array], lr: float = 0.01) -> Any:
     """On copies, since a step may change its weights in place."""
-    return network([weight.copy() for weight in weights.values()], LEARNING_RATE)
+    return network([weight.copy() for weight in weights.values()], lr)
 
 
 def run_logits(network: type, images: Array, labels: Array, **weights: Array) -> Any:
@@ -107,26 +108,122 @@ def run_gradients(network: type, images: Array, labels: Array, of: str, **weight
 
 
 def run_steps(
-    network: type, images: Array, labels: Array, steps: int, of: str, **weights: Array
+    network: type, images: Array, labels: Array, steps: int, lr: float, of: str, **weights: Array
 ) -> Any:
-    model = _built(network, weights)
+    model = _built(network, weights, lr)
     for _ in range(steps):
         model.step(images, labels)
     return one_of(model.weights, list(weights), of)
 
 
-def learn_with(network: type, _: training.Parts, batches: training.Batches) -> training.Classifier:
+def layers(_: Parts) -> nn.Sequential:
+    """The learner's network in our layers, which give the first weights and draw the picture."""
+    first, second = ([nn.Conv2D(*x, 5), nn.MaxPool2D(2), nn.ReLU()] for x in [(1, 8), (8, 16)])
+    model = nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(16 * 4 * 4, 10))
+    for layer in model[0], model[3], model[7]:
+        nn.init.kaiming_normal_(layer.weight)
+    return model
+
+
+def learn_with(network: type, run: Run, batches: Iterable[Batch]) -> Classifier:
     """We only supply the first weights and the batches, as NumPy arrays."""
-    rng = np.random.default_rng(0)
-    weights = [x for shape in TRAINED_SHAPES for x in (_kaiming(rng, shape), np.zeros(shape[0]))]
-    model = network([weight.astype(np.float32) for weight in weights], LEARNING_RATE)
+    ours = list(run.model.parameters())
+    model = network([weight.numpy().copy() for weight in ours], 0.01)
     for images, labels in batches:
         model.step(images.numpy(), labels.numpy())
+        for weight, learnt in zip(ours, model.weights, strict=True):
+            weight.data[...] = learnt
+        run.after_step()
     return lambda images: Tensor(model.logits(images.numpy()))
 
 
-def network_check(title: str, rule: str, run: Any, **choices: Any) -> Check:
-    return Check(title, rule, {**CHOICES, **choices}, network_input, partial(run, Reference), run)
+# The pieces. They are tried only once the whole has failed, as an answer may do without them.
+
+
+def piece_input(name: str, settings: Settings) -> Arguments:
+    N, C, filters, oH, oW, size, stride, scale = settings.values()
+    size, stride = {"conv": (size, 1), "max_pool": (2, 2)}.get(name, (size, stride))
+    x = scale * scattered(N, C, (oH - 1) * stride + size, (oW - 1) * stride + size)
+    bias, window = counting([filters]), {"size": size, "stride": stride}
+    return {
+        "im2col": {"x": x, **window},
+        "col2im": {"cols": counting((N, C, size * size, oH, oW)), "shape": x.shape, **window},
+        "conv": {"x": x, "weight": counting((filters, C, size, size), start=2), "bias": bias},
+        "max_pool": {"x": x},
+        "dense": {"x": x, "weight": counting((filters, x[0].size), start=2), "bias": bias},
+        "cross_entropy": {"logits": scale * scattered(N, C + 1), "labels": np.arange(N) % 2},
+    }[name]
+
+
+def call_piece(name: str, network: Any, *values: Any, **arguments: Any) -> Any:
+    """Call the function `name` of the learner's file, if it has the prepared file's parameters."""
+    values = *values, *arguments.values()
+    try:
+        inspect.signature(function := network.step.__globals__[name]).bind(*values)
+    except (AttributeError, LookupError, TypeError) as error:
+        raise Impossible from error
+    return function(*values)
+
+
+def run_op(name: str, network: Any, of: str = "", grad: Array = None, **inputs: Array) -> Any:
+    """Like `ops.run_op`, for an op in the learner's file. Released files call a Value a Node."""
+    vertex = "Node" if "Node" in network.step.__globals__ else "Value"
+    values = [x if x.dtype.kind == "i" else call_piece(vertex, network, x) for x in inputs.values()]
+    y = call_piece(name, network, *values)
+    if of and len(y.inputs) != sum(x.dtype.kind == "f" for x in inputs.values()):
+        raise Impossible  # the op is made of others
+    return np.asarray(y.vjp(grad)[list(inputs).index(of)] if of else y.data)
+
+
+def op_piece(name: str, reference: Any, *inputs: str) -> list[Check]:
+    """The check of an op's result, and then those of its gradients for the `inputs`."""
+    rules = {"forward": ""} | dict.fromkeys(inputs, ops.SUM_RULE)
+    build, run = partial(piece_input, name), partial(run_op, name)
+    checks = ops.op_checks(reference, PIECE_CHOICES, build, rules, run=run)
+    return [replace(check, title=f"{name}, tried alone: {check.title}") for check in checks]
+
+
+def window_piece(name: str, rule: str) -> Check:
+    """The check of im2col or col2im."""
+
+    def expected(size: int, stride: int, **arrays: Any) -> Array:
+        image_size = np.shape(arrays["x"])[2:] if "x" in arrays else arrays["shape"][2:]
+        window = sliding(name, image_size, size, stride, 0, 1)
+        return getattr(Kernels(), name)(next(iter(arrays.values())), window)
+
+    build, run = partial(piece_input, name), partial(call_piece, name)
+    return Check(f"{name}, tried alone", rule, PIECE_CHOICES, build, expected, run)
+
+
+PIECE_CHOICES: Choices = {
+    **dict.fromkeys(["batch", "channels", "filters", "height", "width", "size", "stride"], (1, 2)),
+    "scale": (1, 0, 1000),  # 0 makes ties
+}
+OPS = [
+    op_piece("dense", lambda x, *weights: F.linear(x.flatten(1), *weights), "x", "weight", "bias"),
+    op_piece("max_pool", partial(F.max_pool, kernel_size=2), "x"),
+    op_piece("conv", F.conv, "x", "weight", "bias"),
+]
+FORWARD_PIECES = [
+    window_piece(
+        "im2col", "Offset (i, j) of window (r, s) lies on r * stride + i, s * stride + j."
+    ),
+    *(checks[0] for checks in OPS),
+]
+BACKWARD_PIECES = [
+    op_piece("cross_entropy", F.cross_entropy, "logits")[1],
+    window_piece("col2im", "Where windows overlap, values add: with += and not with =."),
+    *(check for checks in OPS for check in checks[1:]),
+    replace(
+        engine.graph_check("backpropagate, tried alone", engine.RULE),
+        actual=lambda network, **x: engine.run(partial(call_piece, "backpropagate", network), **x),
+    ),
+]
+
+
+def network_check(title: str, rule: str, run: Any, pieces: list[Check], **choices: Any) -> Check:
+    expected = partial(run, Reference)
+    return Check(title, rule, {**CHOICES, **choices}, network_input, expected, run, suspects=pieces)
 
 
 NETWORK = Exercise(
@@ -136,22 +233,29 @@ NETWORK = Exercise(
             "the logits",
             "Each convolution has a 2x2 max pool and a ReLU behind it. The last layer is dense.",
             run_logits,
+            FORWARD_PIECES,
         ),
         network_check(
             "the gradients",
             "The search starts at the last layer, so look between this weight and the next.",
             run_gradients,
+            BACKWARD_PIECES,
             weight=range(6),
+            scale=PIECE_CHOICES["scale"],
         ),
         network_check(
             "the weights after Adam's steps",
-            "Each weight has its own m and v, and they last from step to step, as t does.",
+            "Each weight changes in place, and has its own m and v. They last from step to step,\n"
+            "as t does. eps is added after the root.",
             run_steps,
+            [],
             weight=range(6),
-            steps=SIZES,
+            steps=(1, 2, 4),
+            lr=(0.01, 0.2),
+            scale=(1, 1e-7),  # so that eps matters
         ),
     ],
-    lambda answer: {"learn": partial(learn_with, answer)},
+    lambda answer: {"network": layers, "learn": partial(learn_with, answer)},
     object,
     ["logits", "step"],
     forbidden=ANYTHING,

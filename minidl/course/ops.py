@@ -31,14 +31,12 @@ from minidl.course.training import FunctionLayer
 from minidl.nn import functional as F
 
 EPS = 1e-5
+EPS_HINT = "It is right while the variance is large. Is EPS added to it, under the root?"
 
 
 def run_op(op: type, of: str = "", grad: Array = None, **inputs: Array) -> Array:
     """The op's result, or its gradient `of` an input just as it returns it, before any sums."""
-    tensors = [Tensor.wrap(array) for array in inputs.values()]
-    for tensor in tensors:
-        tensor.requires_grad = bool(of)
-    y = op()(*tensors)
+    y = op()(*(Tensor(x, requires_grad=True) if of else Tensor.wrap(x) for x in inputs.values()))
     if not of:
         return y.data
     with minidl.no_grad():
@@ -47,20 +45,28 @@ def run_op(op: type, of: str = "", grad: Array = None, **inputs: Array) -> Array
         if len(grads) != len(inputs):
             raise Mistake(f"backward must return one gradient for each of: {', '.join(inputs)}.")
         result = grads[list(inputs).index(of)]
-        result = result() if callable(result) else result
-    if not isinstance(result, Tensor):
-        raise Mistake(
-            f"backward returned {kind_of(result)}, not a Tensor. "
-            "Compute with the Tensors that it is handed, and return the result."
-        )
-    return result.data
+        return tensor_from(result() if callable(result) else result, "backward").data
 
 
 def run_on_tape(function: Any, of: str = "", grad: Array = None, **inputs: Array) -> Array:
     """The same for a function of Tensors, whose gradient the tape finds."""
-    tensors = {name: Tensor(x, requires_grad=name == of) for name, x in inputs.items()}
-    y = function(*tensors.values())
-    return minidl.grad((y * grad).sum(), [tensors[of]])[0].data if of else y.data
+    leaf = Tensor(inputs[of], requires_grad=True) if of else None
+    y = tensor_from(function(*(leaf if x == of else Tensor.wrap(inputs[x]) for x in inputs)))
+    return y.data if leaf is None else gradient_for(leaf, y * grad)
+
+
+def gradient_for(leaf: Tensor, y: Tensor) -> Array:
+    """That of the sum of `y`. It is zero if `y` has left the tape."""
+    return minidl.grad((y + 0 * leaf.sum()).sum(), [leaf])[0].data
+
+
+def tensor_from(result: Any, function: str = "It") -> Tensor:
+    if not isinstance(result, Tensor):
+        raise Mistake(
+            f"{function} returned {kind_of(result)}, not a Tensor. "
+            "Compute with the Tensors that it is handed, and return the result."
+        )
+    return result
 
 
 def op_checks(
@@ -69,6 +75,8 @@ def op_checks(
     build: Callable[[Settings], Arguments],
     rules: dict[str, str],
     title: str = "the gradient for {}",
+    run: Callable[..., Any] = run_op,
+    **options: Any,
 ) -> list[Check]:
     """The checks of an Op against `reference`. `rules` has "forward", then each input's name."""
     expected = partial(run_on_tape, reference)
@@ -78,10 +86,10 @@ def op_checks(
         y = expected(**(inputs := build(settings)))
         return {**inputs, "grad": counting(y.shape, y.dtype, start=10)}
 
-    checks = [Check("forward", rules["forward"], choices, build, expected, run_op)]
+    checks = [Check("forward", rules["forward"], choices, build, expected, run, **options)]
     for name in list(rules)[1:]:
-        runs = partial(expected, of=name), partial(run_op, of=name)
-        checks.append(Check(title.format(name), rules[name], choices, with_grad, *runs))
+        runs = partial(expected, of=name), partial(run, of=name)
+        checks.append(Check(title.format(name), rules[name], choices, with_grad, *runs, **options))
     return checks
 
 
@@ -99,41 +107,18 @@ def softsign_input(settings: Settings) -> Arguments:
     return {"x": first - 2 * counting(shape, dtype, start=0)}
 
 
-def run_twice_backward(op: type, x: Array) -> Array:
-    leaf = Tensor(x, requires_grad=True)
-    (first,) = minidl.grad(leaf.apply(op()).sum(), [leaf], create_graph=True)
-    return minidl.grad(first.sum(), [leaf])[0].data if first.requires_grad else np.zeros_like(x)
-
-
-SOFTSIGN_CHOICES: Choices = {
-    "first": (3, -3, 0, 0.25, -100),
-    "shape": ((1,), (2,), (2, 3), (2, 1, 3, 3)),
-    "dtype": DTYPES,
-}
 SOFTSIGN = op_exercise(
     "Softsign",
-    [
-        *op_checks(
-            lambda x: x / (1 + abs(x)),
-            SOFTSIGN_CHOICES,
-            softsign_input,
-            {
-                "forward": "The result is x / (1 + |x|), in the dtype of x.",
-                "x": "The gradient that goes out is the one that came in, times the derivative "
-                "at x.",
-            },
-            title="backward",
-        ),
-        Check(
-            "the second derivative",
-            "backward has left the tape, so it has no derivative of its own. NumPy's functions\n"
-            "and .data give plain arrays: compute with Tensors alone, as in abs(x).",
-            {**SOFTSIGN_CHOICES, "first": (3, -3, 0.25)},  # not at the kink
-            softsign_input,
-            lambda x: -2 * np.sign(x) / (1 + abs(x)) ** 3,
-            run_twice_backward,
-        ),
-    ],
+    op_checks(
+        lambda x: x / (1 + abs(x)),
+        {"first": (3, -3, 0, 0.25, -100), "shape": [(1,), (2,), (2, 1, 3, 3)], "dtype": DTYPES},
+        softsign_input,
+        {
+            "forward": "The result is x / (1 + |x|), in the dtype of x.",
+            "x": "The gradient that goes out is the one that came in, times the derivative at x.",
+        },
+        title="backward",
+    ),
     lambda op: {"activation": lambda channels: FunctionLayer(lambda x: op()(x))},
 )
 
@@ -154,12 +139,13 @@ def broadcastable_pairs() -> list[tuple[Shape, Shape]]:
 
 
 def scale_input(settings: Settings) -> Arguments:
-    (x_shape, gain_shape), dtype = settings.values()
-    return {"x": counting(x_shape, dtype, start=2), "gain": counting(gain_shape, dtype, start=5)}
+    (x_shape, gain_shape), first, dtype = settings.values()
+    return {"x": counting(x_shape, dtype, first), "gain": counting(gain_shape, dtype, first + 3)}
 
 
 def relu_and_gain(op: type, channels: int) -> nn.Module:
-    return FunctionLayer(lambda x, gain: op()(F.relu(x), gain), minidl.ones((channels, 1, 1)))
+    gain = nn.Parameter(minidl.ones((channels, 1, 1)))
+    return FunctionLayer(lambda x, gain: op()(F.relu(x), gain), gain)
 
 
 SUM_RULE = "A gradient has its input's shape. An element used in many places gets their sum."
@@ -167,11 +153,12 @@ SCALE = op_exercise(
     "Scale",
     op_checks(
         Tensor.__mul__,
-        {"shapes": broadcastable_pairs(), "dtype": DTYPES},
+        {"shapes": broadcastable_pairs(), "first": (2, -3), "dtype": DTYPES},
         scale_input,
         {"forward": "The result is x * gain.", "gain": SUM_RULE, "x": SUM_RULE},
     ),
     lambda op: {"activation": partial(relu_and_gain, op)},
+    forbidden=["unbroadcast"],
 )
 
 
@@ -179,8 +166,9 @@ SCALE = op_exercise(
 
 
 def matmul_input(settings: Settings) -> Arguments:
-    rows, inner, columns, dtype = settings.values()
-    return {"x": counting((rows, inner), dtype, 2), "w": counting((inner, columns), dtype, 5)}
+    rows, inner, columns, first, dtype = settings.values()
+    x, w = counting((rows, inner), dtype, first), counting((inner, columns), dtype, first + 3)
+    return {"x": x, "w": w}
 
 
 def dense_layer(op: type, inputs: int, outputs: int) -> nn.Module:
@@ -192,7 +180,7 @@ MATMUL = op_exercise(
     "MatMul",
     op_checks(
         minidl.matmul,
-        {"rows": SIZES, "inner": SIZES, "columns": SIZES, "dtype": DTYPES},
+        {"rows": SIZES, "inner": SIZES, "columns": SIZES, "first": (2, -4), "dtype": DTYPES},
         matmul_input,
         {
             "forward": "y[n, f] is the sum over k of x[n, k] * w[k, f].",
@@ -208,21 +196,29 @@ MATMUL = op_exercise(
 
 
 def loss_input(settings: Settings) -> Arguments:
-    batch, classes, offset = settings.values()
-    one_hot = np.eye(classes)[np.arange(batch) % classes]
-    return {"logits": scattered(batch, classes) + offset, "one_hot": one_hot}
+    batch, classes, offset, row_gap, class_gap = settings.values()
+    rows, columns = np.indices((batch, classes))
+    logits = scattered(batch, classes) + offset + row_gap * rows + class_gap * columns
+    return {"logits": logits, "one_hot": np.eye(classes)[np.arange(batch) % classes]}
 
 
+LOSS_CHOICES: dict[str, Any] = {"batch": SIZES, "classes": (2, 3, 4)}
+LOSS_CHOICES |= dict.fromkeys(["offset", "row gap", "class gap"], (0, 1000, -1000))
 CROSS_ENTROPY = op_exercise(
     "CrossEntropy",
     op_checks(
         F.cross_entropy,
-        {"batch": SIZES, "classes": (2, 3, 4), "offset": (0, 1000, -1000)},
+        LOSS_CHOICES,
         loss_input,
         {
-            "forward": "The loss is the mean over the rows of -log(softmax) at the true class.\n"
-            "Subtract each row's maximum before exp.",
+            "forward": "The loss is the mean over the rows of -log(softmax) at the true class.",
             "logits": "It is grad * (softmax - one_hot) / N.",
+        },
+        hints={
+            "offset": "It is right on small logits. Subtract each row's maximum before exp.",
+            "row gap": "It is right while the rows are alike. Each row needs its own maximum.",
+            "class gap": "It is right while a row's logits are close. Is it their maximum that you "
+            "subtract? A probability can then still be 0, so the loss is log(S) - z[t].",
         },
     ),
     lambda op: {"loss": lambda logits, labels: op()(logits, minidl.eye(10)[labels])},
@@ -237,17 +233,23 @@ def normalise(x: Tensor) -> Tensor:
     return (x - x.mean((0, 2, 3), keepdims=True)) / (x.var((0, 2, 3), keepdims=True) + EPS).sqrt()
 
 
+def normalise_input(settings: Settings) -> Arguments:
+    *shape, scale = settings.values()
+    return {"x": scale * scattered(*shape)}
+
+
 BATCH_NORM = op_exercise(
     "Normalise",
     op_checks(
         normalise,
-        {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES},
-        lambda settings: {"x": scattered(*settings.values())},
+        {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES, "scale": (1, 0.01)},
+        normalise_input,
         {
             "forward": "Each channel's mean and variance are over the batch and all pixels.\n"
             "The variance divides by their number, and 1e-5 goes under the root.",
             "x": "The mean and the variance depend on x too, and each adds a term.",
         },
+        hints={"scale": EPS_HINT},
     ),
     lambda op: {"activation": lambda channels: FunctionLayer(lambda x: F.relu(op()(x)))},
     forbidden=["batch_norm", "batch_norm_grad"],

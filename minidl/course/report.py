@@ -20,7 +20,9 @@ def describe_fault(check: Check, fault: Fault) -> str:
         return "\n".join([*lines, "", describe_error(fault.error)])
     lines += ["", f"{fault.problem}:", ""]
     lines += [_labelled("expected", fault.expected), _labelled("actual", fault.actual)]
-    advice = [] if fault.problem.startswith("It changed") else [hint(fault), check.rule]
+    hints = [check.hints.get(setting) for setting in fault.raised]
+    hints = hints if any(hints) else [_hint(fault, check.is_sum)]
+    advice = [] if fault.problem.startswith("It changed") else [*hints, check.rule]
     return "\n".join([*lines, "", *filter(None, advice)]).rstrip()
 
 
@@ -48,8 +50,9 @@ def locate(error: BaseException) -> str:
 def _labelled(name: str, value: Any) -> str:
     if isinstance(value, np.ndarray):
         order = "" if value.flags.c_contiguous else ", not row-major in memory"
-        elements = np.array2string(value, precision=5, suppress_small=True).replace("\n\n", "\n")
-        text = f"{value.dtype} {value.shape}{order}\n{elements}"
+        is_large = bool((abs(value) > 1e-3).any())
+        elements = np.array2string(value, precision=5, suppress_small=is_large)
+        text = f"{value.dtype} {value.shape}{order}\n{elements}".replace("\n\n", "\n")
     else:
         text = _geometry(value) if isinstance(value, Window) else str(value)
     return f"  {name:<11}" + textwrap.indent(text, " " * 13).lstrip()
@@ -64,7 +67,7 @@ def _geometry(window: Window) -> str:
     return "\n".join(", ".join(fields) for fields in lines if fields)
 
 
-def hint(fault: Fault) -> str:
+def _hint(fault: Fault, is_sum: bool) -> str:
     """One sentence on how the two results differ, or "" if there is no pattern."""
     expected, actual = fault.expected, fault.actual
     if actual.shape != expected.shape:
@@ -74,13 +77,11 @@ def hint(fault: Fault) -> str:
             return "The number of elements is right. Is a reshape or a keepdims missing?"
         return "There are too many elements." if actual.size > expected.size else ""
     if actual.dtype != expected.dtype:
-        return "np.zeros and np.empty make float64, unless you give them the input's dtype."
+        return "Give each new array the input's dtype: np.zeros, for one, makes float64."
     if not np.isfinite(actual).all():
         return "A NaN or an infinity comes from 0 / 0, log(0) or an exp that overflows."
-    return _hint_from_values(expected.ravel(), actual.ravel(), fault.arguments.get("grad"))
+    expected, actual, grad = expected.ravel(), actual.ravel(), fault.arguments.get("grad")
 
-
-def _hint_from_values(expected: Array, actual: Array, grad: Array | None) -> str:
     def is_right(values: Array) -> bool:
         return bool(np.allclose(values, expected, rtol=1e-4, atol=0))
 
@@ -88,13 +89,19 @@ def _hint_from_values(expected: Array, actual: Array, grad: Array | None) -> str
         return "The result is zero throughout."
     if is_right(-actual):
         return "The sign is wrong."
-    if grad is not None and grad.size in (1, actual.size) and is_right(actual * grad.ravel()):
+    if (
+        isinstance(grad, np.ndarray)
+        and grad.size in (1, actual.size)
+        and is_right(actual * grad.ravel())
+    ):
         return "That is the derivative alone. The chain rule multiplies it by the incoming grad."
     if np.allclose(np.sort(actual), np.sort(expected)):
         return "The right values are there, in other places."
     if actual.size > 1 and is_right(actual * (factor := actual @ expected / (actual @ actual))):
         return f"Every value needs a further factor of {factor:.4g}."
-    is_wrong = ~np.isclose(actual, expected, rtol=1e-4)
-    if not is_wrong.all() and (abs(actual) < abs(expected))[is_wrong].all():
+    if is_right(abs(actual) ** 0.5):
+        return "That is the square of the right value."
+    lost = expected - actual  # the terms are whole numbers, so a lost one leaves a whole number
+    if is_sum and not lost.all() and (lost >= 0).all() and not (lost % 1).any():
         return "Some values are right, and the rest too small. Is a term lost, as with = for +=?"
     return ""

@@ -1,98 +1,47 @@
-"""Trains a small CNN on digits, with the learner's answer doing its part."""
+"""Trains a small CNN on digits, with the learner's answer doing its part, and draws the result."""
 
-import collections
+import contextlib
+import copy
+import functools
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
+
+import numpy as np
 
 import minidl
 from minidl import nn, optim
+from minidl.core.kernels import Array
+from minidl.core.rng import get_rng_state, set_rng_state
 from minidl.core.tensor import Tensor
-from minidl.course.exercise import Exercise, Stopped
-from minidl.data import DataLoader, Dataset
+from minidl.course.exercise import Stopped
+from minidl.course.pictures import Picture
+from minidl.data import DataLoader, Dataset, load
 from minidl.nn import functional as F
 
-EPOCHS, BATCH_SIZE = 2, 50
+BATCH_SIZE = 50
+POINTS, MEASURED = 10, 500  # of a curve, and the digits for each
+MOVES = range(5)  # pixels to the right
 # Seconds for 200 steps, since a right answer made of Python loops could take an hour.
 PATIENCE = 120 if sys.platform == "emscripten" else 30
 
-Batches: TypeAlias = Iterable[tuple[Tensor, Tensor]]
+Batch: TypeAlias = tuple[Tensor, Tensor]
 Classifier: TypeAlias = Callable[[Tensor], Tensor]  # from images to logits
 
 
-class Outcome(NamedTuple):
-    accuracy: float | None  # None if patience ran out
-    steps: int
-    calls: dict[str, int]  # how often each of the learner's methods ran
-
-
 class FunctionLayer(nn.Module):
-    """The layer `function(x, *weights)`, which learns its weights."""
+    """The layer `function(x, *others)`. The others are parameters or layers, and are learnt."""
 
-    def __init__(self, function: Callable[..., Tensor], *weights: Tensor) -> None:
-        self.function, self.weights = function, [nn.Parameter(weight) for weight in weights]
+    def __init__(self, function: Callable[..., Tensor], *others: Any) -> None:
+        self.function, self.others = function, list(others)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.function(x, *self.weights)
+        return self.function(x, *self.others)
 
 
-def learn(parts: "Parts", batches: Batches) -> Classifier:
-    """The usual training loop."""
-    model = network(parts)
-    parts.initialise(model)
-    optimizer = parts.optimizer(model.parameters(), lr=0.01)
-    for x, y in batches:
-        model.zero_grad()
-        parts.backward(parts.loss(model(x), y))
-        optimizer.step()
-    parts.finish(model)
-    return model.eval()
-
-
-@dataclass
-class Parts:
-    """What the training is made of. Each exercise puts the learner's answer in one place."""
-
-    backend: minidl.Backend = field(default_factory=minidl.Backend)
-    activation: Callable[[int], nn.Module] = lambda channels: nn.ReLU()
-    classifier: Callable[[int, int], nn.Module] = nn.Linear
-    initialise: Callable[[nn.Sequential], None] = lambda model: None
-    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy
-    backward: Callable[[Tensor], None] = Tensor.backward
-    optimizer: Callable[..., optim.Optimizer] = optim.Adam
-    finish: Callable[[nn.Sequential], None] = lambda model: None
-    learn: Callable[["Parts", Batches], Classifier] = learn
-
-
-def train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> Outcome:
-    """Train for two epochs, and test."""
-    calls: dict[str, int] = collections.Counter()
-    parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
-    steps = 0
-
-    def batches() -> Iterator[tuple[Tensor, Tensor]]:
-        nonlocal steps
-        loader = DataLoader(train_set, BATCH_SIZE, shuffle=True)
-        deadline = time.monotonic() + PATIENCE * max(1, EPOCHS * len(loader) / 200)
-        for _ in range(EPOCHS):
-            for batch in loader:
-                yield batch
-                steps += 1
-                if time.monotonic() >= deadline:
-                    raise Stopped
-
-    with minidl.use_backend(parts.backend):
-        minidl.manual_seed(0)
-        try:
-            classifier = parts.learn(parts, batches())
-        except Stopped:
-            return Outcome(None, steps, calls)
-        return Outcome(_accuracy(classifier, test_set), steps, calls)
-
-
-def network(parts: Parts) -> nn.Sequential:
+def network(parts: "Parts") -> nn.Sequential:
     """It has a stride, padding, overlapping windows and a pool, so that every answer matters."""
     return nn.Sequential(
         nn.Conv2D(1, 8, 5, stride=2, padding=2),  # (N, 8, 14, 14)
@@ -105,23 +54,166 @@ def network(parts: Parts) -> nn.Sequential:
     )
 
 
-def _accuracy(model: Classifier, test_set: Dataset) -> float:
+def learn(run: "Run", batches: Iterable[Batch]) -> Classifier:
+    """The usual training loop."""
+    model, parts = run.model, run.parts
+    optimizer = parts.optimizer(model.parameters(), lr=0.01)
+    for x, y in batches:
+        model.zero_grad()
+        parts.backward(parts.loss(model(parts.augment(x)), y))
+        optimizer.step()
+        run.after_step()
+    parts.finish(model)
+    return model.eval()
+
+
+@dataclass
+class Parts:
+    """What the training is made of. Each exercise puts the learner's answer in one place."""
+
+    backend: minidl.Backend = field(default_factory=minidl.Backend)
+    activation: Callable[[int], nn.Module] = lambda channels: nn.ReLU()
+    classifier: Callable[[int, int], nn.Module] = nn.Linear
+    network: Callable[["Parts"], nn.Sequential] = network
+    augment: Callable[[Tensor], Tensor] = lambda images: images
+    loss: Callable[[Tensor, Tensor], Tensor] = F.cross_entropy
+    backward: Callable[[Tensor], None] = Tensor.backward
+    optimizer: Callable[..., optim.Optimizer] = optim.Adam
+    finish: Callable[[nn.Sequential], None] = lambda model: None
+    learn: Callable[["Run", Iterable[Batch]], Classifier] = learn
+    digits: int | None = None  # how many to train on, if not all
+    epochs: int = 2
+    illustrate: Callable[[Picture, Array], object] | None = None  # adds to the digit's picture
+    name: str = "with your code"
+    rival: dict[str, Any] = field(default_factory=dict)  # the parts of a run to compare with
+
+
+class Run:
+    """One training, from seed 0. `accuracy` is that on `test_set`, or None if patience ran out."""
+
+    def __init__(self, parts: Parts, train_set: Dataset, test_set: Dataset) -> None:
+        train_set = train_set.subset(slice(parts.digits))
+        self.parts, self.steps, self.accuracy = parts, 0, None
+        self.curves: dict[int, list[tuple[float, float]]] = {}  # by step: `score` on both batches
+        self._unseen, self._seen = (_first(x, MEASURED) for x in (test_set, train_set))
+        with _from_seed_0(), minidl.use_backend(parts.backend), contextlib.suppress(Stopped):
+            self.model = parts.network(parts)
+            loader = DataLoader(train_set, BATCH_SIZE, shuffle=True)
+            self._total = parts.epochs * len(loader)
+            self._deadline = time.monotonic() + PATIENCE * max(1, self._total / 200)
+            classifier = parts.learn(self, (x for _ in range(parts.epochs) for x in loader))
+            batches = DataLoader(test_set, 100)
+            self.accuracy = sum(score(classifier, x, y)[1] * len(y) for x, y in batches)
+            self.accuracy /= len(test_set)
+
+    def after_step(self) -> None:
+        """Count a step, and now and then add a point to the curves."""
+        self.steps += 1
+        if time.monotonic() >= self._deadline:
+            raise Stopped
+        if self.steps % max(1, self._total // POINTS) == 0:
+            self.curves[self.steps] = [
+                score(self.model.eval(), *x) for x in (self._unseen, self._seen)
+            ]
+            self.model.train()
+
+    def moved_accuracy(self, pixels: int) -> float:
+        """On unseen digits that lie so many pixels further right."""
+        images, labels = self._unseen
+        moved = shift(images.numpy(), np.full((len(labels), 2), (0, pixels)))
+        return score(self.model.eval(), Tensor(moved), labels)[1]
+
+
+def score(classifier: Classifier, images: Tensor, labels: Tensor) -> tuple[float, float]:
+    """The loss and the accuracy."""
     with minidl.no_grad():
-        right = sum(int((model(x).argmax(1) == y).sum()) for x, y in DataLoader(test_set, 100))
-    return right / len(test_set)
+        logits = classifier(images)
+    return F.cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).numpy().mean()
 
 
-def _counted(answer: Any, exercise: Exercise, calls: dict[str, int]) -> Any:
-    """Like `answer`, and counts the calls of the functions that the learner wrote."""
+def shift(images: Array, moves: Array) -> Array:
+    """Each image of `(N, C, H, W)`, moved by its `(down, right)`. What comes in is zero."""
+    H, W = images.shape[2:]
+    padded = np.pad(images, [(0, 0), (0, 0), (H, H), (W, W)])
+    corners = zip(padded, H - moves[:, 0], W - moves[:, 1], strict=True)
+    return np.stack([image[:, top : top + H, left : left + W] for image, top, left in corners])
 
-    def counting(name: str, function: Callable[..., Any]) -> Callable[..., Any]:
-        def counted(*args: Any, **options: Any) -> Any:
-            calls[name] += 1
-            return function(*args, **options)
 
-        return counted
+def _first(digits: Dataset, count: int) -> Any:
+    return next(iter(DataLoader(digits, count)))
 
-    if exercise.base is None:
-        return counting(exercise.answer_name, answer)
-    methods = {name: counting(name, getattr(answer, name)) for name in exercise.methods}
-    return type(answer.__name__, (answer,), methods)
+
+@contextlib.contextmanager
+def _from_seed_0() -> Iterator[None]:
+    state = get_rng_state()
+    minidl.manual_seed(0)
+    try:
+        yield
+    finally:
+        set_rng_state(state)
+
+
+# The digit that the course follows
+
+
+@functools.cache
+def sample() -> Any:
+    """The built-in training and test digits."""
+    return load("sample")
+
+
+def digit() -> Tensor:
+    """The digit that the course follows, `(1, 1, 28, 28)`: a 7 that no network is trained on."""
+    return Tensor(_first(sample()[1], 1)[0])
+
+
+def cnn(trained: bool = True) -> nn.Sequential:
+    """A new copy of the CNN that the exercises train, after two epochs or before them."""
+    return copy.deepcopy(_cnn(trained)).train()
+
+
+@functools.cache
+def _cnn(trained: bool) -> nn.Sequential:
+    model = Run(Parts(epochs=2 if trained else 0), *sample()).model
+    model.zero_grad()
+    return model
+
+
+def draw(runs: list[Run]) -> Picture:
+    """The digit's way through the first run's network and back, and then each run's curves."""
+    picture, parts = Picture(), runs[0].parts
+    with minidl.use_backend(parts.backend):
+        _draw_digit(picture, parts, runs[0].model.eval())
+    steps = list(runs[0].curves)
+    curves = {run.parts.name: np.array([run.curves[step] for step in steps]).T for run in runs}
+    for index, (title, unit) in enumerate([("Loss", 1), ("Accuracy in %", 100)]):
+        lines = {name: unit * curve[index] for name, curve in curves.items()}
+        picture.chart(title, "step (solid: validation, dashed: training)", steps, lines)
+    lines = {run.parts.name: [100 * run.moved_accuracy(x) for x in MOVES] for run in runs}
+    return picture.chart("Accuracy on shifted digits", "pixels to the right", MOVES, lines)
+
+
+def _draw_digit(picture: Picture, parts: Parts, model: nn.Sequential) -> None:
+    x, labels = _first(sample()[1], BATCH_SIZE)  # a BatchNorm needs the others beside it
+    values, probes = [], []
+    for layer in model:
+        # A zero that is added is a leaf, so any backward pass leaves it the value's gradient.
+        probes.append(minidl.zeros(x.shape, requires_grad=True))
+        values.append(x.numpy()[0])
+        x = layer(x + probes[-1])
+    parts.backward(parts.loss(x[:1], labels[:1]))
+    grads: list[Any] = [probe.grad for probe in probes]
+
+    picture.maps("The digit", values[0])
+    picture.maps("The filters that the first convolution learnt", next(iter(model.parameters())))
+    picture.maps("Their feature maps (blue is positive, orange negative)", values[1])
+    picture.maps("After the pool and the activation", values[3])
+    picture.maps("The second convolution's feature maps, after its activation", values[-2])
+    chances = F.softmax(x, 1).numpy()[0]
+    names = [f"{label}: {chance:.0%}" for label, chance in enumerate(chances)]
+    picture.maps("The probability of each class", chances[:, None, None], names)
+    picture.maps("The loss's gradient, coming back to the second feature maps", grads[4][0])
+    picture.maps("To the first feature maps, through the pool", grads[1][0])
+    picture.maps("To the pixels", grads[0][0])
+    if parts.illustrate:
+        parts.illustrate(picture, values[0])

@@ -1,6 +1,6 @@
 """Runs the course's checker in this process, on a solution or on an edited copy of one."""
 
-import importlib
+import runpy
 from pathlib import Path
 
 import pytest
@@ -14,17 +14,13 @@ def course():
 
 
 @pytest.fixture
-def check(monkeypatch):
-    monkeypatch.syspath_prepend(COURSE)
-    return importlib.import_module("check")
-
-
-@pytest.fixture
-def run(check, capsys):
-    """The exit status and the output of the command."""
+def run(capsys, monkeypatch, tmp_path):
+    """The exit status and the output of the command, which runs in `tmp_path`."""
+    monkeypatch.chdir(tmp_path)
+    main = runpy.run_path(str(COURSE / "check.py"))["main"]
 
     def run(*arguments):
-        return check.main([str(argument) for argument in arguments]), capsys.readouterr().out
+        return main([str(argument) for argument in arguments]), capsys.readouterr().out
 
     return run
 

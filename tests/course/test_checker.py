@@ -153,7 +153,6 @@ WRONG = {
         ["transpose(0, 3, 1, 2)", "transpose(0, 3, 1, 2).copy()"],
         ["Right: conv", "weight float32 (2, 1, 1, 1)", "not channels-last"],
     ),
-    "leaves the tape": ("softsign", ["abs(x)) ** 2", "abs(x.data)) ** 2"], ["left the tape"]),
     "has the wrong sign": ("softsign", ["return grad /", "return -grad /"], ["sign is wrong"]),
     "borrows the answer": (
         "im2col",
@@ -185,7 +184,7 @@ WRONG = {
     "overflows": (
         "cross_entropy",
         ["shifted = logits - ", "shifted = logits + 0 * "],
-        ["exp that overflows"],
+        ["right on small logits"],
     ),
     "forgets the mean": (
         "cross_entropy",
@@ -194,7 +193,7 @@ WRONG = {
     ),
     "counts the outputs": ("kaiming", ["shape[1:]", "shape[:1]"], ["shape (3, 8)"]),
     "takes the variance for a constant": ("batch_norm", [" - y * along_y", ""], ["gradient for x"]),
-    "keeps no moment": ("adam", ["m[...] =", "m ="], ["grads float64 (2, 1)"]),
+    "keeps no moment": ("adam", ["m[...] =", "m ="], ["grads float64 (2, 1, 1)"]),
     "forgets the mean's shift": ("fold", ["(bias - mean)", "bias"], ["Wrong: the bias"]),
 }
 
@@ -316,8 +315,13 @@ def test_an_endless_loop_is_stopped(place, run, edited, monkeypatch):
         ("descend", "w = w - lr", "w -= lr", "It changed its input w"),
         ("descend", "in batches", "in list(batches)[:1]", "Wrong: the weights after"),
         ("network", "np.maximum(x.data, 0)", "x.data", "Wrong: the logits"),
-        ("network", "grad.sum(axis=(0, 2))", "grad.mean(axis=(0, 2))", "of         b0"),
-        ("network", ") / len(labels)])", ")])", "Wrong: the gradients"),
+        (
+            "network",
+            "grad.sum(axis=(0, 2))",
+            "grad.mean(axis=(0, 2))",
+            "conv, tried alone: the gradient for bias",
+        ),
+        ("network", ") / len(labels)])", ")])", "Wrong: cross_entropy, tried alone"),
         ("network", "self.t += 1", "self.t = 1", "Wrong: the weights after Adam"),
         ("network", "np.maximum(", "__import__('minidl').maximum(", "calls minidl's own"),
         ("network", "def step(", "def steps(", "has no method step of its own"),
@@ -361,7 +365,7 @@ def test_marking_a_folder(course, tmp_path):
     ]
     assert [rows[1][3], rows[3][3]] == [
         "kaiming: Wrong: the standard deviation",
-        "kaiming: missing",
+        "kaiming: missing; matched no exercise: idle/solutions",
     ]
 
 

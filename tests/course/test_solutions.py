@@ -4,6 +4,7 @@ import re
 import runpy
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import numpy as np
 import pytest
@@ -17,17 +18,21 @@ METHODS = {
     "softsign": ["forward", "backward"],
     "scale": ["forward", "backward"],
     "im2col": ["im2col"],
+    "receptive_field": [],
     "col2im": ["col2im"],
     "max_pool": ["max_pool", "max_pool_grad"],
-    "blocked_conv": ["conv"],
     "backpropagate": ["backpropagate"],
     "matmul": ["forward", "backward"],
     "cross_entropy": ["forward", "backward"],
     "kaiming": ["kaiming_std"],
     "batch_norm": ["forward", "backward"],
     "adam": ["update"],
-    "fold": ["fold"],
+    "dropout": ["dropout"],
+    "shift": ["shift"],
+    "residual": ["residual"],
     "network": ["step"],
+    "blocked_conv": ["conv"],
+    "fold": ["fold"],
 }
 
 
@@ -43,17 +48,24 @@ def accuracy_in(output):
     return float(re.search(r"unseen digits: ([\d.]+)%", output)[1])
 
 
-def test_every_exercise_is_tested_here(check, course):
+def pixels_in(svg):
+    return sum(path.get("d").count("M") for path in svg.findall(".//{*}path"))
+
+
+def test_every_exercise_is_tested_here(course):
     for folder in ("exercises", "solutions"):
         assert {path.stem for path in (course / folder).glob("*.py")} == set(METHODS)
-    assert list(check.EXERCISES) == list(METHODS)
+    assert list(minidl.course.EXERCISES) == list(METHODS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
-def test_a_solution_passes_and_trains(name, run, course, few_digits):
+def test_a_solution_passes_and_trains(name, run, course, few_digits, tmp_path, monkeypatch):
+    monkeypatch.setitem(learning.OVERFITTING, "epochs", 3)
     status, output = run(name, course / "solutions" / f"{name}.py")
     assert status == 0, output
-    assert accuracy_in(output) > 65
+    assert accuracy_in(output) > (15 if name == "residual" else 65)  # 24 steps are few for it
+    assert pixels_in(ElementTree.parse(tmp_path / f"{name}-trained.svg")) > 1000
     least = {"descend": 1, "kaiming": 3, "fold": 1}.get(name, 24)  # once a layer, or once a step
     for method in METHODS[name]:
         assert int(re.search(rf"Your {method} ran (\d+) time", output)[1]) >= least
@@ -83,7 +95,7 @@ def test_a_prepared_file_is_not_started(name, run):
 )
 def test_training_uses_what_the_answer_returns(exercise, name, old, new, edited, few_digits):
     spoilt = runpy.run_path(str(edited(name, old, new)))[exercise.answer_name]
-    assert training.train(exercise, spoilt, *few_digits).accuracy < 0.25
+    assert training.Run(training.Parts(**exercise.parts(spoilt)), *few_digits).accuracy < 0.25
 
 
 def test_training_gives_up_on_a_slow_answer(run, course, monkeypatch):
@@ -94,11 +106,12 @@ def test_training_gives_up_on_a_slow_answer(run, course, monkeypatch):
     assert "Accuracy" not in output
 
 
+@pytest.mark.slow
 def test_the_command_needs_no_extra_and_prints_what_the_course_shows(course, tmp_path):
     for extra in ("numba", "matplotlib", "PIL", "hypothesis", "pytest", "torch", "onnx"):
         (tmp_path / f"{extra}.py").write_text("raise ImportError")
     # With -c, the current folder comes first on the path, so those files hide the real packages.
-    launch = f"import sys; sys.path.append({str(course)!r}); import check; sys.exit(check.main())"
+    launch = f"import runpy; runpy.run_path({str(course / 'check.py')!r}, run_name='__main__')"
     command = [sys.executable, "-c", launch, "col2im", course / "solutions" / "col2im.py"]
     output = subprocess.run(
         command, cwd=tmp_path, capture_output=True, text=True, check=True

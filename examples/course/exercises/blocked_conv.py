@@ -1,4 +1,4 @@
-"""Exercise 6: convolution in channels-last memory, one block of images at a time.
+"""Exercise 15: convolution in channels-last memory, one block of images at a time.
 
 Check it with: python examples/course/check.py blocked_conv
 """

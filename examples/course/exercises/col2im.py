@@ -1,4 +1,4 @@
-"""Exercise 4: add every column back where it came from.
+"""Exercise 5: add every column back where it came from.
 
 Check it with: python examples/course/check.py col2im
 """

@@ -1,4 +1,4 @@
-"""Exercise 12: a compiler pass that folds BatchNorm into a convolution.
+"""Exercise 16: a compiler pass that folds BatchNorm into a convolution.
 
 Check it with: python examples/course/check.py fold
 """

@@ -1,4 +1,4 @@
-"""Exercise 5: max pooling, forward and backward.
+"""Exercise 6: max pooling, forward and backward.
 
 Check it with: python examples/course/check.py max_pool
 """

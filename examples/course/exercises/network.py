@@ -1,4 +1,4 @@
-"""Exercise 13: a whole network, in NumPy alone.
+"""Exercise 14: a whole network, in NumPy alone.
 
 Check it with: python examples/course/check.py network
 """
@@ -36,17 +36,17 @@ def im2col(x: Array, size: int, stride: int) -> Array:
 
 
 def col2im(cols: Array, shape: tuple[int, ...], size: int, stride: int) -> Array:
-    """`(N, C, size * size, oH, oW)` to an array of `shape`, `(N, C, H, W)`. From chapter 4."""
+    """`(N, C, size * size, oH, oW)` to an array of `shape`, `(N, C, H, W)`. From chapter 5."""
     raise NotImplementedError
 
 
 def conv(x: Value, weight: Value, bias: Value) -> Value:
-    """`(N, C, H, W)` with `(F, C, k, k)` and `(F,)`, at stride 1. From chapters 2 to 4."""
+    """`(N, C, H, W)` with `(F, C, k, k)` and `(F,)`, at stride 1. From chapters 3 and 5."""
     raise NotImplementedError
 
 
 def max_pool(x: Value) -> Value:
-    """The maximum of each 2x2 window, at stride 2. From chapter 5."""
+    """The maximum of each 2x2 window, at stride 2. From chapter 6."""
     raise NotImplementedError
 
 

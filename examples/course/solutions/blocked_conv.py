@@ -1,4 +1,4 @@
-"""Solution 6: convolution in channels-last memory, one block of images at a time."""
+"""Solution 15: convolution in channels-last memory, one block of images at a time."""
 
 import numpy as np
 

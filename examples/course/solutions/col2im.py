@@ -1,4 +1,4 @@
-"""Solution 4: add every column back where it came from."""
+"""Solution 5: add every column back where it came from."""
 
 import numpy as np
 

@@ -1,4 +1,4 @@
-"""Solution 12: a compiler pass that folds BatchNorm into a convolution."""
+"""Solution 16: a compiler pass that folds BatchNorm into a convolution."""
 
 from minidl.backend import Array
 

@@ -1,4 +1,4 @@
-"""Solution 5: max pooling, forward and backward."""
+"""Solution 6: max pooling, forward and backward."""
 
 import numpy as np
 

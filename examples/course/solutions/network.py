@@ -1,4 +1,4 @@
-"""Solution 13: a whole network, in NumPy alone."""
+"""Solution 14: a whole network, in NumPy alone."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -50,7 +50,7 @@ def im2col(x: Array, size: int, stride: int) -> Array:
 
 
 def col2im(cols: Array, shape: tuple[int, ...], size: int, stride: int) -> Array:
-    """`(N, C, size * size, oH, oW)` to an array of `shape`, `(N, C, H, W)`. From chapter 4."""
+    """`(N, C, size * size, oH, oW)` to an array of `shape`, `(N, C, H, W)`. From chapter 5."""
     x, (oH, oW) = np.zeros(shape, cols.dtype), cols.shape[3:]
     for i, j in np.ndindex(size, size):
         x[:, :, i::stride, j::stride][:, :, :oH, :oW] += cols[:, :, i * size + j]
@@ -58,7 +58,7 @@ def col2im(cols: Array, shape: tuple[int, ...], size: int, stride: int) -> Array
 
 
 def conv(x: Value, weight: Value, bias: Value) -> Value:
-    """`(N, C, H, W)` with `(F, C, k, k)` and `(F,)`, at stride 1. From chapters 2 to 4."""
+    """`(N, C, H, W)` with `(F, C, k, k)` and `(F,)`, at stride 1. From chapters 3 and 5."""
     size = weight.data.shape[-1]
     windows = im2col(x.data, size, 1)
     N, _, _, oH, oW = windows.shape
@@ -76,7 +76,7 @@ def conv(x: Value, weight: Value, bias: Value) -> Value:
 
 
 def max_pool(x: Value) -> Value:
-    """The maximum of each 2x2 window, at stride 2. From chapter 5."""
+    """The maximum of each 2x2 window, at stride 2. From chapter 6."""
     cols = im2col(x.data, 2, 2)
     is_argmax = cols.argmax(axis=2, keepdims=True) == np.arange(4)[:, None, None]
 

@@ -1,0 +1,125 @@
+"""Takes an answer out of a Python file or a notebook, as the learner's own session would see it."""
+
+import ast
+import codeop
+import contextlib
+import dis
+import json
+import re
+import sys
+from collections.abc import Iterator
+from importlib.util import decode_source
+from pathlib import Path
+from types import CodeType
+from typing import Any
+
+from minidl.course.exercise import Stopped, guarded
+
+CELL_TITLE = "# Exercise {}. Keep this line, and your whole answer, in this cell."
+# IPython's lines: `%matplotlib inline`, `!pip list`, `np.pad?`. What `%time` times is Python.
+_MAGIC = re.compile(r"^([ \t]*)(?:%time +(.*)|(?:%%?|!)[a-z].*|get_ipython\(\).*|[\w.]+\?+$)", re.M)
+
+is_running = False  # whether the learner's file runs, in which a call of `check` does nothing
+
+
+@contextlib.contextmanager
+def answer_in(path: Path, exercise: str, name: str) -> Iterator[Any]:
+    """What the file calls `name`, or None. Inside the block it can import the files beside it."""
+    global is_running
+    names: dict[str, Any] = {"__name__": __name__, "__file__": str(path), "display": print}
+    sys.path.insert(0, folder := str(path.resolve().parent))
+    try:
+        is_running = True
+        if path.suffix.lower() == ".ipynb":
+            name = _run_notebook(path, exercise, name, names)
+        else:
+            with guarded():
+                exec(compile(_parsed(decode_source(path.read_bytes()), path), path, "exec"), names)
+        is_running = False
+        yield names.get(name)
+    finally:
+        is_running = False
+        sys.path.remove(folder)
+
+
+def code_cells(notebook: Path) -> list[str]:
+    """The text of each. Raises a ValueError if the file is no notebook."""
+    try:
+        cells = json.loads(notebook.read_bytes())["cells"]
+        return ["".join(cell["source"]) for cell in cells if cell["cell_type"] == "code"]
+    except (ValueError, LookupError, TypeError) as error:
+        raise ValueError(f"{notebook.name} is no readable notebook") from error
+
+
+def marks_of(exercise: str, cell: str) -> list[str]:
+    """For each line that ties a cell to the exercise, the name it checks. A title has none."""
+    call = rf"""^[^#\n]*\bcheck\(\s*["']{exercise}["']\s*,\s*(?:answer=)?(\w+)\s*[,)]"""
+    return re.findall(f"{re.escape(CELL_TITLE.format(exercise))}|{call}", cell, re.M)
+
+
+def _run_notebook(path: Path, exercise: str, name: str, names: dict[str, Any]) -> str:
+    """Run the statements that the answer depends on, and return the name that was checked last."""
+    cells = code_cells(path)
+    marks = [(i, mark) for i, cell in enumerate(cells) for mark in marks_of(exercise, cell)]
+    last, checked = marks[-1] if marks else (len(cells), "")
+    errors: list[BaseException] = []
+    compiler: Any = codeop.Compile()  # it remembers an import from __future__
+    name, statements = checked or name, []
+    # The cells below the check come first: they may supply a name, but replace none.
+    for i in sorted(range(len(cells)), key=lambda i: i <= last):
+        file = f"{path.name}, cell {i + 1}"
+        try:
+            for node in _parsed(cells[i], file).body:
+                statements.append((i, node, compiler(ast.Module([node], []), file, "exec")))
+        except SyntaxError as error:
+            errors += [error] if marks_of(exercise, cells[i]) else []
+
+    needed = {name, "*", "sys.path"}  # the last two may supply anything
+    kept: set[CodeType] = set()
+    while new := {x for _, node, x in statements if needed & _written(node, x)} - kept:
+        kept |= new
+        needed.update(name for code in new for name in _read(code))
+
+    broken = None  # a cell ends at its first error, unless only this machine lacks a package
+    for i, _, code in statements:
+        try:
+            if code in kept and i != broken:
+                with guarded():
+                    exec(code, names)
+        except (Exception, Stopped) as error:
+            errors.append(error)
+            broken = broken if isinstance(error, ImportError) else i
+    if name not in names and errors:
+        raise errors[-1]
+    return name
+
+
+def _parsed(source: str, file: str | Path) -> ast.Module:
+    return ast.parse(_MAGIC.sub(lambda line: line[1] + (line[2] or "pass"), source), file)
+
+
+def _read(code: CodeType) -> Iterator[str]:
+    """The global names that some code uses, in its functions and classes too."""
+    for step in dis.get_instructions(code):
+        if step.opname in ("LOAD_NAME", "LOAD_GLOBAL"):
+            yield step.argval
+        elif isinstance(step.argval, CodeType):
+            yield from _read(step.argval)
+
+
+def _written(statement: ast.stmt, code: CodeType) -> set[str]:
+    """The global names that a statement binds, or whose value it fills, as in `table[i] = x`."""
+    names = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"}
+    for node in (
+        () if isinstance(statement, ast.FunctionDef | ast.ClassDef) else ast.walk(statement)
+    ):
+        match node:
+            case (
+                ast.Attribute(attr="append" | "extend" | "insert" | "update")
+                | ast.Attribute(ctx=ast.Store())
+                | ast.Subscript(ctx=ast.Store())
+            ):
+                names.add(ast.unparse(node.value))
+            case ast.alias(name="*"):
+                names.add("*")
+    return names
