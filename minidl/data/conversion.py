@@ -6,7 +6,6 @@ import string
 import unicodedata
 import warnings
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -72,9 +71,6 @@ def _natural_order(name: str) -> list[Any]:
 
 
 def _to_dataset(samples: Samples, images: Any, labels: Any, names: Sequence[str] | None) -> Dataset:
-    if labels is not None and len(labels) != len(images):
-        raise ValueError(f"{samples.origin}: has {len(images):,} images but {len(labels):,} labels")
-
     emnist = re.match(rf"emnist[-_ ]({'|'.join(EMNIST_CLASSES)})", samples.origin.name.lower())
     if emnist and samples.files is None:  # its images are transposed, and its letters count from 1
         images = images.swapaxes(1, 2)
@@ -87,10 +83,16 @@ def _to_dataset(samples: Samples, images: Any, labels: Any, names: Sequence[str]
     return Dataset(images, labels, names, files=samples.files)
 
 
-def _as_images(origin: Path, images: NDArray[Any], options: Options) -> NDArray[Any]:
+def _as_images(samples: Samples, options: Options) -> NDArray[Any]:
     """(N, H, W) or (N, H, W, C), from those, from (N, C, H, W) or from rows of pixels."""
+    origin, images, labels = samples.origin, np.asarray(samples.images), samples.labels
     if images.size == 0 or not 2 <= images.ndim <= 4:
         raise ValueError(f"{origin}: expected images, got an array of shape {images.shape}")
+    if np.ndim(labels) and len(labels) != len(images):
+        fault = f"has {len(images):,} images but {len(labels):,} labels, as their shapes are"
+        axes = images.ndim - 1, *range(images.ndim - 1)  # MATLAB counts images along the last
+        fix = f". Save images.transpose{axes}" if len(labels) == images.shape[-1] else ""
+        raise ValueError(f"{origin}: {fault} {images.shape} and {labels.shape}{fix}")
     if images.ndim == 2:
         side, shape = math.isqrt(images.shape[1]), options.shape
         channels, height, width = shape or (1, side, side)
@@ -143,16 +145,23 @@ def _scale(parts: Sequence[Samples], options: Options) -> tuple[float, float]:
 def _as_bytes(samples: Samples, scale: tuple[float, float], options: Options) -> NDArray[Any]:
     if samples.images.dtype.kind not in "biuf":
         raise ValueError(f"{samples.origin}: pixels must be numbers, got {samples.images.dtype}")
-    images, (black, white) = _as_images(samples.origin, samples.images, options), scale
+    images, (black, white) = _as_images(samples, options), scale
     low, high = float(images.min()), float(images.max())
     if not black <= low <= high <= white:
         raise ValueError(
             f"{samples.origin}: pixels must lie in 0 to 255, 0 to 1 or -1 to 1, or in the "
             f"pixel_range= (--pixel-range) that you give, got {low:g} to {high:g}"
         )
-    if scale != (0, 255) or images.dtype.kind == "f":
-        images = np.rint((images - np.float32(black)) * np.float32(255 / (white - black)))
-    return images.astype(np.uint8, copy=False)
+    if scale == (0, 255) and images.dtype.kind != "f":
+        return images.astype(np.uint8, copy=False)
+    pixels = np.rint((images - np.float32(black)) * np.float32(255 / (white - black)))
+    stored, kept = (len(np.unique(x[:: x.size // 200_000 + 1])) for x in (images, pixels))
+    if kept < min(64, stored / 2):  # they fill little of their range, as a quiet signal does
+        options.warnings.append(
+            f"as 8-bit pixels, {stored:,} different values from {low:.3g} to {high:.3g} are "
+            f"rounded to only {kept}. To keep them as floats, use minidl.data.Dataset(x, y)"
+        )
+    return np.asarray(pixels, np.uint8)
 
 
 def _are_classes(labels: Any) -> bool:
@@ -189,10 +198,11 @@ def _as_labels(samples: Samples, names: Sequence[str] | None, is_class: bool) ->
     if labels.dtype.kind not in "biuf" or (names is not None and samples.class_names is None):
         numbers = {name: number for number, name in enumerate(names or [])}
         texts, places = np.unique(labels.astype(str), return_inverse=True)
-        try:
-            return np.array([numbers[composed(text)] for text in texts], np.int64)[places]
-        except KeyError as error:
-            raise ValueError(f"{origin}: the class {error} is not in the training part") from None
+        found = np.array([numbers.get(composed(text), -1) for text in texts], np.int64)[places]
+        if found.flat[row := int(found.argmin())] < 0:
+            where = origin / samples.files[row] if samples.files else origin
+            raise ValueError(f"{where}: the class '{labels.flat[row]}' is not in the training part")
+        return found
 
     largest = MAX_LABEL if names is None else len(names) - 1
     valid = (labels >= 0) & (labels <= np.int64(largest)) & (labels == np.floor(labels))

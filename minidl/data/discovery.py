@@ -2,17 +2,18 @@
 
 import re
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from minidl.data.conversion import to_datasets
 from minidl.data.dataset import Dataset
 from minidl.data.files import NOT_DATA, files_under, kind_of, unpack_tar, unpack_zip
-from minidl.data.formats import cifar, folders, idx, masks, npz, parquet, tables
+from minidl.data.formats import annotations, cifar, folders, idx, masks, npz, parquet, tables
 from minidl.data.formats.table_parsing import read_pixel_table
 from minidl.data.layout import Candidate, Listing, Options, Parts, part_of, words_of
 
-Found = tuple[str, dict[str, Dataset], list[str]]  # the layout, the parts, and the skipped files
+Found = tuple[str, dict[str, Dataset], str, list[str]]  # the first fields of a Source
+Candidates = dict[str, Candidate]  # by the names of their layouts
 Layout = Callable[[Listing, Options], Candidate | None]
 
 # Data sets in a few large files. If several hold the same samples, the first is read.
@@ -27,11 +28,13 @@ PACKED: dict[str, Layout] = {
 # Data sets of image files, from the most particular on
 OF_IMAGES: dict[str, Layout] = {
     "masks": masks.find,
+    "folders-and-table": tables.find_tables_of_parts,
     "label-table": tables.find_label_tables,
     "part-folders": folders.find_parts,
     "class-part-folders": folders.find_parts_in_classes,
     "class-folders": folders.find_classes,
     "inner-folders": folders.find_inner_classes,
+    "name-prefixes": folders.find_name_prefixes,
 }
 LAYOUTS = PACKED | OF_IMAGES
 # In the name of one of a data set's files, the words that say only what that file holds
@@ -56,9 +59,10 @@ def read_source(path: Path, options: Options) -> Found:
     if kind == "unknown":
         raise ValueError(f"{path}: is in no known format. Expected {EXPECTED}")
     if kind == "text":
-        return "pixel-table", to_datasets({"train": read_pixel_table(path, options)}, options), []
+        parts = {"train": read_pixel_table(path, options)}
+        return "pixel-table", to_datasets(parts, options), path.name, []
     if kind == "npz":
-        return "npz", to_datasets(npz.read_npz(path, options.limit), options), []
+        return "npz", to_datasets(npz.read_npz(path, options.limit), options), path.name, []
     files = _named_alike(path, kind) if kind in ROLE_WORDS else [path]
     return _read(Listing(path.parent, files), options)
 
@@ -96,22 +100,49 @@ def _read(listing: Listing, options: Options) -> Found:
     if options.layout:
         name, parts = options.layout, candidates[options.layout].read()
     else:
-        name, parts = _choose(listing, candidates)
+        name, parts = _choose(listing, candidates, options)
     remarks = options.notes if options.layout else options.warnings
-    if left_out := _left_out(listing, candidates[name]):
-        remarks.append(f"images that were left out: {listing.names(left_out)}")
-    if candidates[name].summary == folders.NO_CLASSES:
+    remarks += _remarks(listing, name, candidates, options)
+    labelled = dict.fromkeys(x.origin for x in parts.values() if x.labels is not None)
+    labels_from = candidates[name].labels_from or listing.names(list(labelled))
+    skipped = sorted(set(listing.files) - set(candidates[name].files))
+    return name, to_datasets(parts, options), labels_from, list(map(listing.name, skipped))
+
+
+def _remarks(listing: Listing, name: str, found: Candidates, options: Options) -> Iterator[str]:
+    """Remarks on the images and the annotations that the chosen layout does not account for."""
+    chosen = found[name]
+    if left_out := _left_out(listing, chosen):
+        yield f"images that were left out: {listing.names(left_out)}"
+    if name in PACKED:
+        return
+    classes = {path: x for each in chosen.classes.values() for path, x in each.items()}
+    unused = {*annotations.sidecars(listing), *tables.unexplained(listing, options, classes)}
+    if None in classes.values():  # a failed export may be why a part has no labels
+        unused |= {path for path in listing["empty"] if path.suffix in annotations.SUFFIXES}
+    if chosen.summary == folders.NO_CLASSES:
         for table in [x for x in listing.files if x.suffix.lower() in (".csv", ".tsv")]:
-            remarks.append(f"{table.name} has no rows of an image's name and its label")
-    used = set(candidates[name].files)
-    skipped = [listing.name(path) for path in listing.files if path not in used]
-    return name, to_datasets(parts, options), skipped
+            unused.discard(table)
+            yield f"{table.name} has no rows of an image's name and its label"
+        if named := found.get("name-prefixes"):
+            yield f'the files\' names give {named.summary}, with layout="name-prefixes" (--layout)'
+    if unused := unused - set(chosen.files):
+        yield f"annotations that were not used: {listing.names(sorted(unused), 3)}"
+    if pair := annotations.paired_images(chosen.classes.get("train", {}), options.limit):
+        yield (
+            f"the files pair up, such as {listing.names(pair)}, so their folders may be no "
+            "classes. If they hold images and their masks, call them images/ and masks/"
+        )
 
 
-def _choose(listing: Listing, candidates: dict[str, Candidate]) -> tuple[str, Parts]:
+def _choose(listing: Listing, candidates: Candidates, options: Options) -> tuple[str, Parts]:
     packed = _read_packed(candidates)
     images = len(listing["image"]) + len(listing["foreign"])
     first = next((name for name in candidates if name in OF_IMAGES), None)
+    if not packed and first is not None and candidates[first].summary == folders.NO_CLASSES:
+        annotations.refuse_boxes(listing, options)
+        if "name-prefixes" in candidates and not candidates["name-prefixes"].doubt:
+            first = "name-prefixes"
     if packed:
         samples = sum(len(x.images) for x in next(iter(packed.values())).values())
         has_classes = first is not None and candidates[first].summary != folders.NO_CLASSES
@@ -119,7 +150,7 @@ def _choose(listing: Listing, candidates: dict[str, Candidate]) -> tuple[str, Pa
             return packed.popitem()
     elif first is not None and not candidates[first].doubt:
         left_out = set(_left_out(listing, candidates[first]))
-        loose = folders.loose_images(listing) if first.endswith("folders") else []
+        loose = folders.loose_images(listing) if candidates[first].classes else []
         is_few = len(left_out - set(loose)) <= min(MOST_STRAYS, STRAY_SHARE * images)
         if is_few and len(left_out) <= min(MOST_STRAYS * 2, images / 2):
             return first, candidates[first].read()
@@ -138,7 +169,7 @@ def _choose(listing: Listing, candidates: dict[str, Candidate]) -> tuple[str, Pa
     )
 
 
-def _read_packed(candidates: dict[str, Candidate]) -> dict[str, Parts]:
+def _read_packed(candidates: Candidates) -> dict[str, Parts]:
     """Each that holds other samples than those before it. A table may turn out to be a log."""
     found: dict[tuple[int, int], tuple[str, Parts]] = {}
     for name, candidate in [item for item in candidates.items() if item[0] in PACKED]:
@@ -168,4 +199,5 @@ def _nothing_found(listing: Listing, options: Options) -> str:
         return f"{pages[0]}: {NOT_DATA['html']}"
     archives = listing["zip"] + listing["tar"]
     hint = f". To read the archive, give {archives[0]}" if archives else ""
-    return f"{listing.root}: found no data. Expected {EXPECTED}{hint}"
+    files = f" in {listing.names(listing.files)}" if listing.files else ""
+    return f"{listing.root}: found no data{files}. Expected {EXPECTED}{hint}"

@@ -1,9 +1,10 @@
 """What the layouts share: a listing of the files, the parts that names stand for, and a result."""
 
+import functools
 import re
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple
 from minidl.data.files import kind_of, read_unpacked
 
 Shape = tuple[int, int, int]  # (C, H, W)
-PART_WORDS = {"train": r"train(ing)?", "test": r"test(ing)?|t10k", "validation": r"val(id.*)?"}
+Classes = Mapping[Path, str | None]  # each image's
+PART_WORDS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "e?val|valid.*|dev"}
 
 
 @dataclass
@@ -55,6 +57,8 @@ class Candidate(NamedTuple):
     files: Sequence[Path]
     read: Callable[[], Parts]
     doubt: str = ""
+    labels_from: str = ""  # for the report, unless they are in the files that hold the images
+    classes: Mapping[str, Classes] = {}  # for each part, if names give them
 
 
 class Listing:
@@ -113,6 +117,7 @@ def words_of(name: str) -> list[str]:
     return re.findall(r"[^\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
+@functools.lru_cache(1024)  # it is asked of the same folders for each image
 def part_of(*names: str) -> str | None:
     """`"train"`, `"test"` or `"validation"`, from the last of `names` that says which."""
     for name in reversed(names):

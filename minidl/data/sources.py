@@ -90,7 +90,7 @@ def _check(options: Options) -> None:
 def _read_known(files: list[Path], names: Sequence[str], options: Options) -> "Source":
     x, y, x_test, y_test = (read_idx(file, options.limit) for file in files)
     parts = {"train": Dataset(x, y, names), "test": Dataset(x_test, y_test, names)}
-    return Source("idx", parts, [], options)
+    return Source("idx", parts, f"{files[1].name}, {files[3].name}", [], options)
 
 
 @dataclass
@@ -99,6 +99,7 @@ class Source:
 
     layout: str
     parts: dict[str, Dataset]  # any of "train", "test" and "validation". The first is trained on
+    labels_from: str
     skipped: list[str]
     options: Options  # with what the readers decided
 
@@ -116,6 +117,8 @@ class Source:
         colour = {1: "grey", 3: "colour"}.get(channels, f"{channels} channels")
         lines = [("layout", self.layout), ("images", f"{height}x{width}, {colour}")]
         lines += [(name, f"{len(x):,} images, {_targets(x)}") for name, x in self.parts.items()]
+        if any(part.labels is not None for part in self.parts.values()):
+            lines.append(("labels", f"from {self.labels_from}"))
         if self.skipped:
             count = f"{len(self.skipped):,} of the files"
             lines.append(("skipped", f"{count}: {first_few(self.skipped)}"))

@@ -1,20 +1,22 @@
-"""The layouts in which the names of folders give the images' classes and parts."""
+"""The layouts in which the names of folders or files give the images' classes and parts."""
 
+import re
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
+from minidl.data import layout
 from minidl.data.image_sets import read_parts
-from minidl.data.layout import Candidate, Listing, Options, Parts, first_few, part_of, words_of
+from minidl.data.layout import Candidate, Classes, Listing, Options, Parts, part_of
 
 NO_CLASSES = "images without classes"
 # A folder with such a name is seldom a class.
 CONTAINERS = {"data", "dataset", "datasets", "images", "img", "imgs", "examples", "samples", "docs"}
+CAMERA_NAMES = r"(?i)(img|dsc|pxl|screenshot).*|image|photo|picture|frame|scan"  # nor is a file's
 
 Routes = dict[Path, tuple[str, ...]]  # the folders down to each image
-Classes = dict[Path, str | None]
 
 
 def find_classes(listing: Listing, options: Options) -> Candidate | None:
@@ -24,7 +26,7 @@ def find_classes(listing: Listing, options: Options) -> Candidate | None:
         return None
     nested = _nested_folder(routes)
     doubt = f"the folders in {nested} may be the classes" if nested else ""
-    return _candidate(listing, options, {"train": _classes(routes)}, doubt)
+    return candidate(listing, options, {"train": _classes(routes)}, doubt)
 
 
 def find_inner_classes(listing: Listing, options: Options) -> Candidate | None:
@@ -33,7 +35,7 @@ def find_inner_classes(listing: Listing, options: Options) -> Candidate | None:
     name = _nested_folder(routes, is_asked_for=bool(options.layout))
     if name is None:
         return None
-    return _candidate(listing, options, {"train": _classes(_top_folders(routes)[name])})
+    return candidate(listing, options, {"train": _classes(_top_folders(routes)[name])})
 
 
 def find_parts(listing: Listing, options: Options) -> Candidate | None:
@@ -55,17 +57,46 @@ def find_parts(listing: Listing, options: Options) -> Candidate | None:
         others = [_classes(tops[name]) for name in tops if not part_of(name)]
         if len(fitting := [each for each in others if known <= set(each.values())]) == 1:
             parts["train"] = fitting[0]
-    return _candidate(listing, options, parts, doubt)
+    return candidate(listing, options, parts, doubt)
 
 
 def find_parts_in_classes(listing: Listing, options: Options) -> Candidate | None:
     """`cat/train/1.jpg` and `cat/test/2.jpg`."""
-    parts: dict[str, Classes] = defaultdict(dict)
+    parts: dict[str, dict[Path, str]] = defaultdict(dict)
     for path, route in _routes(listing).items():
         if len(route) > 1 and (part := part_of(route[1])):
             parts[part][path] = route[0]
     has_parts = len(parts) > 1 or len(set(parts.get("train", {}).values())) > 1
-    return _candidate(listing, options, parts) if has_parts else None
+    return candidate(listing, options, parts) if has_parts else None
+
+
+def find_name_prefixes(listing: Listing, options: Options) -> Candidate | None:
+    """`train/cat.0.jpg` and `train/great_dane_12.jpg`, where the folders give no classes."""
+    by_folder = find_parts(listing, options) or find_classes(listing, options)
+    if by_folder is None or not (by_folder.summary == NO_CLASSES or options.layout):
+        return None
+    parts = {part: {x: _prefix(x) for x in each} for part, each in by_folder.classes.items()}
+    names = set(parts.get("train", {}).values())
+    if None in names or len(names) < 2:
+        return None
+    parts |= {part: dict.fromkeys(x) for part, x in parts.items() if not {*x.values()} <= names}
+    above = listing.root.name, *listing.folders(min(parts["train"]))
+    doubt = "" if part_of(*above) == "train" else "they may be mere names"
+    return candidate(listing, options, parts, doubt)._replace(labels_from="the files' names")
+
+
+def _prefix(path: Path) -> str | None:
+    match = re.fullmatch(r"(\D*[^\W\d_])[-_. (]*\d+\)?", path.stem)
+    return match[1] if match and not re.fullmatch(CAMERA_NAMES, match[1]) else None
+
+
+def give_classes(listing: Listing, options: Options) -> bool:
+    """Whether the folders name classes. `images_1` and `images_2` are only batches of images."""
+    found = find_parts(listing, options) or find_classes(listing, options)
+    if found is None or found.summary == NO_CLASSES:
+        return False
+    names = {re.sub(r"\d", "", x or "") for each in found.classes.values() for x in each.values()}
+    return len(names) > 1 or "images" not in names.pop().lower()
 
 
 def loose_images(listing: Listing) -> list[Path]:
@@ -109,14 +140,21 @@ def _nested_folder(routes: Routes, is_asked_for: bool = False) -> str | None:
     if not nested:
         return None
     largest = max(nested, key=lambda top: len(tops[top]))
-    has_container = any(set(words_of(top)) & CONTAINERS for top in tops)
+    has_container = any(set(layout.words_of(top)) & CONTAINERS for top in tops)
     is_most = len(nested) == 1 and len(tops[largest]) >= 0.8 * len(routes)
     return largest if has_container or is_most or is_asked_for else None
 
 
-def _candidate(
+def candidate(
     listing: Listing, options: Options, parts: Mapping[str, Classes], doubt: str = ""
 ) -> Candidate:
+    """The images of `parts` with their classes. A part's only folder, such as `images`, is none."""
+    found = {part: set(classes.values()) for part, classes in parts.items()}
+    real = {name for each in found.values() if len(each) > 1 for name in each}
+    for part, (name, *_) in found.items():
+        if name and name not in real and (name.lower() in CONTAINERS or part_of(name)):
+            parts = {**parts, part: dict.fromkeys(parts[part])}
+
     def read() -> Parts:
         files = {part: list(classes) for part, classes in parts.items()}
         labels = {part: list(classes.values()) for part, classes in parts.items()}
@@ -124,5 +162,6 @@ def _candidate(
         return read_parts(listing, options, files, arrays)
 
     names = sorted({name for classes in parts.values() for name in classes.values() if name})
-    summary = f"the classes {first_few(names)}" if len(names) > 1 else NO_CLASSES
-    return Candidate(summary, [path for classes in parts.values() for path in classes], read, doubt)
+    summary = f"the classes {layout.first_few(names)}" if len(names) > 1 else NO_CLASSES
+    files = [path for classes in parts.values() for path in classes]
+    return Candidate(summary, files, read, doubt, "the folders' names", parts)

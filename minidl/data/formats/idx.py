@@ -44,9 +44,9 @@ def read_idx(path: Path, limit: int) -> NDArray[Any]:
 def find(listing: Listing, options: Options) -> Candidate | None:
     """A file of images and a file of labels for each part."""
     files, limit = listing["idx"], options.limit
+    label_files = [path for path in files if read_head(path, 4)[3] == 1]
 
     def read() -> Parts:
-        label_files = [path for path in files if read_head(path, 4)[3] == 1]
         images = listing.one_per_part([x for x in files if x not in label_files], limit)
         labels = listing.one_per_part(label_files, limit)
         if listing.files == files and len(files) == len(images) == 1:
@@ -59,4 +59,6 @@ def find(listing: Listing, options: Options) -> Candidate | None:
             for part, path in images.items()
         }
 
-    return Candidate("the IDX files", files, read) if files else None
+    return (
+        Candidate("the IDX files", files, read, "", listing.names(label_files)) if files else None
+    )

@@ -8,28 +8,24 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl.data import layout
 from minidl.data.dataset import LazyArray
 from minidl.data.image_sets import read_all, read_parts
 from minidl.data.images import File, fitted, opened, peek, pillow, upright
-from minidl.data.layout import (
-    Candidate,
-    Listing,
-    Options,
-    Parts,
-    first_few,
-    grouped,
-    part_of,
-    words_of,
-)
+from minidl.data.layout import Candidate, Listing, Options, Parts, grouped, part_of
 
 MASK_WORDS = "masks?|labels?|annotations?|gt|seg|segmentations?|trimaps?|annot"
-IMAGE_WORDS = "images?|imgs?|photos?|inputs?|frames?|jpegimages"
+MASK_WORDS += "|segmentationclass|gtfine|gtcoarse|groundtruths?"
+IMAGE_WORDS = "images?|imgs?|photos?|inputs?|frames?|jpegimages|leftimg8bit"
+# VOC and Cityscapes have these masks too, beside those of the classes
+OTHER_MASKS = r"SegmentationObject/|_gt[A-Z]\w+_(color|instanceIds|labelTrainIds)\."
 VOID, MOST_COLOURS = 255, 256  # among small class numbers, 255 marks the pixels to ignore
 
 
 def find(listing: Listing, options: Options) -> Candidate | None:
     """`images/1.jpg` with `masks/1.png`, or `1.jpg` with `1_mask.png`."""
-    keys = {path: _key(listing.folders(path), path.stem) for path in listing["image"]}
+    others = {path for path in listing["image"] if re.search(OTHER_MASKS, listing.name(path))}
+    keys = {x: _key(listing.folders(x), x.stem) for x in listing["image"] if x not in others}
     masks = {key: path for path, (key, is_mask) in keys.items() if is_mask}
     images = grouped([path for path in keys if not keys[path][1]], lambda path: keys[path][0])
     pairs = {each[0]: masks[key] for key, each in images.items() if key in masks and len(each) == 1}
@@ -54,20 +50,21 @@ def find(listing: Listing, options: Options) -> Candidate | None:
         labels = read_masks(mask_files, files, options)
         return {part: x._replace(labels=labels.get(part)) for part, x in parts.items()}
 
-    used = [*(path for each in files.values() for path in each), *pairs.values()]
-    return Candidate(f"{len(pairs):,} images with masks", used, read)
+    used = [*(path for each in files.values() for path in each), *pairs.values(), *others]
+    origin = listing.names(list(pairs.values()), 2)
+    return Candidate(f"{len(pairs):,} images with masks", used, read, labels_from=origin)
 
 
 def _key(folders: Sequence[str], stem: str) -> tuple[tuple[str, ...], bool]:
     """What an image and its mask have in common, their part first, and whether this is the mask."""
-    stem, suffixes = re.subn(rf"(?i)[-_. ]({MASK_WORDS})$", "", stem)
+    stem, suffixes = re.subn(rf"(?i)[-_. ]({MASK_WORDS})(_labelIds)?$", "", stem)
     key, is_mask = [], bool(suffixes)
     for folder in folders:
-        words = [word for word in words_of(folder) if not part_of(word)]
-        is_mask |= len(words) == 1 and bool(re.fullmatch(MASK_WORDS, words[0]))
-        if len(words) != 1 or not re.fullmatch(f"{MASK_WORDS}|{IMAGE_WORDS}", words[0]):
+        words = [word for word in layout.words_of(folder) if not part_of(word)]
+        is_mask |= bool(re.fullmatch(MASK_WORDS, "".join(words)))
+        if not re.fullmatch(f"{MASK_WORDS}|{IMAGE_WORDS}", "".join(words)):
             key += words
-    return (part_of(*folders) or "train", *key, stem), is_mask
+    return (part_of(*folders) or "train", *key, stem.removesuffix("_leftImg8bit")), is_mask
 
 
 def read_masks(
@@ -92,7 +89,9 @@ def read_masks(
     labels = values if are_numbers else list(range(len(values)))
     if labels != values:
         shown = [x if x < 2**24 else f"#{x - 2**24:06x}" for x in values]
-        options.notes.append(f"the masks' values {first_few(shown, 8)} are the classes from 0 on")
+        options.notes.append(
+            f"the masks' values {layout.first_few(shown, 8)} are the classes from 0 on"
+        )
     read = functools.partial(_read_mask, values=values, labels=labels, options=options)
     lazy = {part: LazyArray(x, read, options.shape[1:], np.int64) for part, x in masks.items()}
     size = 8 * sum(int(np.prod(each.shape)) for each in lazy.values())

@@ -79,7 +79,8 @@ def find_arrays(listing: Listing, options: Options) -> Candidate | None:
     if "images" not in roles.values():
         return None
     used = [files[key] for key in files if roles[key]]
-    return Candidate("the .npy files", used, lambda: _parts(listing.root, roles, read))
+    origin = ", ".join(key for key in files if roles[key] in ("labels", "masks"))
+    return Candidate("the .npy files", used, lambda: _parts(listing.root, roles, read), "", origin)
 
 
 def _parts(

@@ -121,6 +121,69 @@ def test_parquet(digits, assert_same):
     assert load("tags.parquet")[0].labels[:, :3].tolist() == [[1, 0, 1], [0, 0, 0]]
 
 
+@pytest.fixture
+def write_shards():
+    arrow, parquet = pytest.importorskip("pyarrow"), pytest.importorskip("pyarrow.parquet")
+    pytest.importorskip("PIL.Image").new("L", (4, 4)).save(file := io.BytesIO(), "PNG")
+
+    def write(*names, labels=(0, 1), wrap=lambda cell: cell):
+        table = arrow.table({"image": [wrap({"bytes": file.getvalue()})] * 2, "label": labels})
+        for name in names:
+            parquet.write_table(table, f"{name}.parquet")
+
+    return write
+
+
+@pytest.mark.parametrize("name", ["eval", "dev"])
+def test_shards_for_evaluation_are_held_out(write_shards, name):
+    write_shards("train-00000-of-00001", f"{name}-00000-of-00001")
+    assert [len(part) for part in load(".")] == [2, 2]
+
+
+@pytest.mark.parametrize(("name", "labels"), [("extra", [0, 1]), ("unlabeled", [-1, -1])])
+def test_shards_of_an_unknown_part_are_named_and_not_merged(write_shards, name, labels):
+    write_shards("train-00000-of-00001"), write_shards(f"{name}-00000-of-00001", labels=labels)
+    with pytest.warns(UserWarning, match=f"unknown part: {name}-00000"):
+        assert len(load(".")[0]) == 2
+    Path("train-00000-of-00001.parquet").rename("main-00000-of-00001.parquet")
+    with pytest.raises(ValueError, match="more than one data set"):
+        load(".")
+
+
+def test_missing_and_faulty_shards_are_named(write_shards):
+    write_shards("train-00000-of-00002")
+    with pytest.warns(UserWarning, match="only 1 of 2 shards"):
+        load(".")
+    write_shards("train-00001-of-00002", labels=[0, -1])
+    with pytest.raises(ValueError, match=r"00001-of-00002\.parquet: row 2 has no label"):
+        load(".")
+    write_shards("lists", wrap=lambda cell: [cell, cell])
+    with pytest.raises(ValueError, match="'image' holds a list of images"):
+        load("lists.parquet")
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_quiet_signal_is_not_rounded_away_in_silence(digits):
+    signal = np.linspace(0, 3 / 255, 320).reshape(20, 4, 4)
+    np.savez("quiet.npz", x=signal, y=digits.labels)
+    with pytest.warns(UserWarning, match=r"320 different values .* only 4\..*Dataset"):
+        load("quiet.npz")
+    assert len(np.unique(load("quiet.npz", pixel_range=(0, 3 / 255))[0].images)) == 256
+    np.savez("two_tones.npz", x=(digits.images > 127) * 1.0, y=digits.labels)
+    assert load("two_tones.npz")[0].images.max() == 255
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [((28, 28, 52), "2, 0, 1"), ((8, 8, 3, 52), "3, 0, 1, 2"), ((64, 52), "1, 0")],
+)
+def test_images_that_are_counted_along_the_last_axis(shape, axes):
+    np.savez("a.npz", x=np.zeros(shape, "uint8"), y=np.arange(52) % 2)
+    with pytest.raises(ValueError) as error:
+        load("a.npz")
+    assert str(shape) in str(error.value) and f"images.transpose({axes})" in str(error.value)
+
+
 def rows_of(digits):
     return digits.images.reshape(20, -1)
 
