@@ -22,7 +22,8 @@ def find(listing: Listing, options: Options) -> Candidate | None:
         parts = grouped(files, lambda path: part_of(path.name) or "train")
         return {part: _read_part(paths) for part, paths in parts.items()}
 
-    return Candidate("CIFAR's binary files", files + name_files, read) if files else None
+    summary, origin = "CIFAR's binary files", listing.names(files, 6)
+    return Candidate(summary, files + name_files, read, "", origin) if files else None
 
 
 def _read_part(files: list[Path]) -> Samples:

@@ -37,8 +37,9 @@ def find(listing: Listing, options: Options) -> Candidate | None:
         return {k: x._replace(images=images[k], labels=labels[k]) for k, x in parts.items()}
 
     files = [path for path in listing["parquet"] if path not in left_out]
+    origin = listing.names(files)
     doubt = "it may be a table about the image files" if listing["image"] else ""
-    return Candidate("the Parquet files", files, read, doubt) if files else None
+    return Candidate("the Parquet files", files, read, doubt, origin) if files else None
 
 
 def _read_part(listing: Listing, paths: list[Path], options: Options) -> Samples:

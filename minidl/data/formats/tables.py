@@ -61,8 +61,9 @@ def find_tables_of_parts(listing: Listing, options: Options) -> Candidate | None
         columns = [i for i, n in hits.items() if 2 * n > len(table.rows) and i != table.column]
         if columns and (part := listing.part(table.path)) in lacking:
             chosen = options if columns[1:] else replace(options, label_column=columns[0])
-            rows = _rows_by_part(listing, [table], chosen)[0][part]
-            parts[part] = {path: cells[0] for path, (*_, cells) in rows.items()}
+            rows = _rows_by_part(listing, [table], chosen)[0].values()
+            parts[part] = {path: row[2][0] for each in rows for path, row in each.items()}
+            lacking.remove(part)
             used.append(table.path)
     if not (by_folder and used):
         return None
