@@ -32,6 +32,9 @@ FLAGS += ["-fPIC", "-fvisibility=hidden", "-fno-gnu-unique", *[f"-I{x}" for x in
 LARGEST_GRID, LARGEST_BLOCK, MOST_THREADS = (2**31 - 1, 65535, 65535), (1024, 1024, 64), 1024
 MOST_SHARED_BYTES, MOST_PARAMETER_BYTES = 48 * 1024, 4096
 
+KERNEL_NAME = re.compile(r"(?:__global__ void|^KERNEL)\s+(\w+)\(", re.MULTILINE)
+SHARED_BY_LAUNCH = re.compile(r"extern __shared__ (.*?)\[\];")  # an array that the launch sizes
+
 CUDA_HEADER = (HERE / "cuda_on_host.h").read_text()
 # Reading these again for each kernel would take most of the time.
 CUPY_HEADERS = """
@@ -79,19 +82,16 @@ class Program:
     def __init__(self, source, options, templates):
         header = CUDA_HEADER + (CUPY_HEADERS if "<cupy/" in source else "")
         self.has_barriers = bool(re.search(r"__sync|__shfl", source))
-        self.names = [
-            *re.findall(r"(?:__global__ void|^KERNEL)\s+(\w+)\(", source, re.M),
-            *templates,
-        ]
-        source = re.sub(
-            r"extern __shared__ (.*?)\[\];", rf"static \1[{MOST_SHARED_BYTES}];", source
-        )
+        self.names = list(templates or KERNEL_NAME.findall(source))
+        source = SHARED_BY_LAUNCH.sub(rf"static \1[{MOST_SHARED_BYTES}];", source)
         source += "".join(f"\nEXPORT({i}, {name})" for i, name in enumerate(self.names))
         defines = [option for option in options if option.startswith("-D")]
         self.library = load(source, *defines, "-include", str(precompiled(header)))
 
 
 class Kernel:
+    """One kernel of a Program."""
+
     def __init__(self, program, name):
         self.name, self.has_barriers = name, program.has_barriers
         number = program.names.index(name)
@@ -109,6 +109,10 @@ def compile_program(source, options=(), *, name_expressions=None, **_):
     module.load(b"%d" % _added(_programs, Program(source, options, templates)))
     module._set_mapping({name: name for name in templates})
     return module
+
+
+def find_kernel(program, name):
+    return _added(_kernels, Kernel(_programs[program], name))
 
 
 def _added(items, item):
@@ -133,9 +137,7 @@ def replace_driver():
     replace(driver, "ctxGetCurrent", lambda: 1)
     replace(driver, "moduleLoadData", int)
     replace(driver, "moduleUnload", nothing)
-    replace(
-        driver, "moduleGetFunction", lambda x, name: _added(_kernels, Kernel(_programs[x], name))
-    )
+    replace(driver, "moduleGetFunction", find_kernel)
     # A ctypes callback cannot raise an error, so this one goes through a function in C.
     ctypes.c_void_p.in_dll(grid, "python_launch").value = id(launch)
     replace(driver, "launchKernel", launch, grid.launch_kernel)
