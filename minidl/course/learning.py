@@ -213,7 +213,7 @@ ADAM = Exercise(
 
 # Dropout and augmentation
 
-OVERFITTING = {"digits": 500, "epochs": 30}
+OVERFITTING = {"digits": 300, "epochs": 60}
 
 
 def run_dropout(answer: Any, p: float, shape: tuple[int, ...]) -> Array:
@@ -236,12 +236,12 @@ def run_dropout(answer: Any, p: float, shape: tuple[int, ...]) -> Array:
 
 def classifier_with_dropout(answer: Any, inputs: int, outputs: int) -> nn.Module:
     rng = np.random.default_rng(0)
-    layer: nn.Module = FunctionLayer(lambda x: answer(x, 0.5, layer.training, rng))
+    layer: nn.Module = FunctionLayer(lambda x: answer(x, 0.75, layer.training, rng))
     return nn.Sequential(layer, nn.Linear(inputs, outputs))
 
 
 def draw_dropped(answer: Any, picture: Picture, digit: Array) -> None:
-    dropped = answer(Tensor(np.stack([digit] * 8)), 0.5, True, np.random.default_rng(0))
+    dropped = answer(Tensor(np.stack([digit] * 8)), 0.75, True, np.random.default_rng(0))
     picture.maps("Your dropout on the pixels (the CNN has it before its last layer)", dropped)
 
 

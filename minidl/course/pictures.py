@@ -18,9 +18,13 @@ INK, GREY, BLUE, ORANGE = "#1f2328", "#c2c9d1", "#0b5cc4", "#b54700"
 
 
 class Picture:
-    """Panels on a white card, set like words on a page. A notebook shows it."""
+    """Panels on a white card, set like words on a page. A notebook shows it.
 
-    def __init__(self) -> None:
+    `size` is the greatest height of a map, in the picture's own pixels.
+    """
+
+    def __init__(self, size: int = 70) -> None:
+        self.size = size
         self._elements: list[str] = []
         self._left, self._top, self._bottom = float(MARGIN), 0.0, 0.0
 
@@ -34,7 +38,7 @@ class Picture:
         shades = np.rint(SHADES * (array / (abs(array).max() or 1))).astype(int)
         count, rows, columns = array.shape
         across = min(count, 16)
-        pixel = min(70 / rows, ((WIDTH - 2 * MARGIN) / across - GAP) / columns)
+        pixel = min(self.size / rows, ((WIDTH - 2 * MARGIN) / across - GAP) / columns)
         step_x, step_y = columns * pixel + GAP, rows * pixel + GAP + 16 * bool(labels)
         left, top = self._panel(title, across * step_x, math.ceil(count / across) * step_y)
         for index, each in enumerate(shades):
@@ -109,7 +113,8 @@ class Picture:
 
 def show(**maps: Any) -> Picture:
     """A picture of each keyword's maps, a Tensor or an array `(..., H, W)`, under that name."""
-    picture = Picture()
+    count = sum(math.prod(np.shape(values)[:-2]) for values in maps.values())
+    picture = Picture(145 if count <= 5 else 70)
     for name, values in maps.items():
         picture.maps(name.replace("_", " "), values)
     return picture
