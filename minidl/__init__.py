@@ -1,5 +1,6 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
+# ruff: noqa: F403, F405
 import importlib
 from typing import TYPE_CHECKING, Any
 
@@ -9,61 +10,7 @@ from minidl._support.extras import submodules_on_demand
 from minidl.core import torch_hints
 from minidl.core.backends import available_backends, get_backend, set_backend, use_backend
 from minidl.core.engine import Op, enable_grad, no_grad
-from minidl.core.functions import abs as abs
-from minidl.core.functions import (
-    allclose,
-    arange,
-    argsort,
-    ceil,
-    concatenate,
-    cos,
-    cumprod,
-    cumsum,
-    einsum,
-    exp,
-    expand_dims,
-    eye,
-    flip,
-    floor,
-    from_dlpack,
-    full,
-    full_like,
-    isfinite,
-    isnan,
-    linspace,
-    log,
-    log1p,
-    logsumexp,
-    matmul,
-    maximum,
-    minimum,
-    norm,
-    ones,
-    ones_like,
-    pad,
-    prod,
-    rand,
-    randint,
-    randn,
-    randn_like,
-    randperm,
-    repeat,
-    roll,
-    sign,
-    sin,
-    sort,
-    split,
-    sqrt,
-    stack,
-    take_along_axis,
-    tanh,
-    tensor,
-    topk,
-    where,
-    zeros,
-    zeros_like,
-)
-from minidl.core.functions import round as round
+from minidl.core.functions import *  # zeros, exp, stack and NumPy's other functions
 from minidl.core.grad import grad, jvp
 from minidl.core.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.core.tensor import Tensor

@@ -3,47 +3,27 @@
 from typing import TYPE_CHECKING
 
 from minidl.core import torch_hints
-from minidl.optim.adam import Adam, AdamW
-from minidl.optim.averaging import EMA
-from minidl.optim.clipping import clip_grad_norm
-from minidl.optim.optimizer import Optimizer
-from minidl.optim.rmsprop import Adadelta, RMSprop
-from minidl.optim.schedules import (
-    CosineAnnealingLR,
-    ExponentialLR,
-    LambdaLR,
-    LinearLR,
-    MultiStepLR,
-    OneCycleLR,
-    ReduceLROnPlateau,
-    Schedule,
-    SequentialLR,
-    StepLR,
-)
-from minidl.optim.sgd import SGD
+from minidl.optim.adam import Adam as Adam
+from minidl.optim.adam import AdamW as AdamW
+from minidl.optim.averaging import EMA as EMA
+from minidl.optim.clipping import clip_grad_norm as clip_grad_norm
+from minidl.optim.optimizer import Optimizer as Optimizer
+from minidl.optim.rmsprop import Adadelta as Adadelta
+from minidl.optim.rmsprop import RMSprop as RMSprop
+from minidl.optim.schedules import CosineAnnealingLR as CosineAnnealingLR
+from minidl.optim.schedules import ExponentialLR as ExponentialLR
+from minidl.optim.schedules import LambdaLR as LambdaLR
+from minidl.optim.schedules import LinearLR as LinearLR
+from minidl.optim.schedules import MultiStepLR as MultiStepLR
+from minidl.optim.schedules import OneCycleLR as OneCycleLR
+from minidl.optim.schedules import ReduceLROnPlateau as ReduceLROnPlateau
+from minidl.optim.schedules import Schedule as Schedule
+from minidl.optim.schedules import SequentialLR as SequentialLR
+from minidl.optim.schedules import StepLR as StepLR
+from minidl.optim.sgd import SGD as SGD
 
-__all__ = [
-    "EMA",
-    "SGD",
-    "Adadelta",
-    "Adam",
-    "AdamW",
-    "CosineAnnealingLR",
-    "ExponentialLR",
-    "LambdaLR",
-    "LinearLR",
-    "MultiStepLR",
-    "OneCycleLR",
-    "Optimizer",
-    "RMSprop",
-    "ReduceLROnPlateau",
-    "Schedule",
-    "SequentialLR",
-    "StepLR",
-    "clip_grad_norm",
-]
-
-if not TYPE_CHECKING:  # or a type checker would accept any name
+if not TYPE_CHECKING:  # a type checker reads the imports above, and must accept no other name
+    __all__ = [name for name in dir() if callable(globals()[name])]
 
     def __getattr__(name: str) -> None:
         torch_hints.missing_name(__name__, name, "optim", __all__)
