@@ -46,10 +46,10 @@ def run(args: argparse.Namespace) -> None:
         print(f"{printable(student)}: {sum(marks)} of {len(names)}", flush=True)
         if unmatched:
             more = f" and {len(unmatched) - LISTED} more" * (len(unmatched) > LISTED)
-            note = printable(f"matched no exercise: {', '.join(unmatched[:LISTED])}{more}")
-            print(f"  {note}")
+            note = f"matched no exercise: {', '.join(unmatched[:LISTED])}{more}"
+            print(f"  {printable(note)}")
             remarks += [note] if "missing" in verdicts.values() else []
-        rows.append([printable(student), *marks, sum(marks), "; ".join(remarks)])
+        rows.append([printable(student), *marks, sum(marks), printable("; ".join(remarks))])
     with atomic_write(args.out) as file:
         file.write(as_csv(rows).encode("utf-8-sig"))  # the mark tells Excel the encoding
     print(f"Wrote {args.out}")

@@ -58,32 +58,33 @@ def marks_of(exercise: str, cell: str) -> list[str]:
 
 
 def _run_notebook(path: Path, exercise: str, name: str, names: dict[str, Any]) -> str:
-    """Run the statements that the answer depends on, and return the name that was checked last."""
-    cells = code_cells(path)
+    """Run the exercise's cell and what it needs of the others. Returns the name checked last."""
+    cells, title = code_cells(path), CELL_TITLE.format(exercise)
     marks = [(i, mark) for i, cell in enumerate(cells) for mark in marks_of(exercise, cell)]
     last, checked = marks[-1] if marks else (len(cells), "")
+    name, statements = checked or name, []
     errors: list[BaseException] = []
     compiler: Any = codeop.Compile()  # it remembers an import from __future__
-    name, statements = checked or name, []
     # The cells below the check come first: they may supply a name, but replace none.
     for i in sorted(range(len(cells)), key=lambda i: i <= last):
         file = f"{path.name}, cell {i + 1}"
         try:
             for node in _parsed(cells[i], file).body:
-                statements.append((i, node, compiler(ast.Module([node], []), file, "exec")))
+                code = compiler(ast.Module([node], []), file, "exec")
+                statements.append((i, code, {name} if title in cells[i] else _written(node, code)))
         except SyntaxError as error:
             errors += [error] if marks_of(exercise, cells[i]) else []
 
     needed = {name, "*", "sys.path"}  # the last two may supply anything
-    kept: set[CodeType] = set()
-    while new := {x for _, node, x in statements if needed & _written(node, x)} - kept:
-        kept |= new
-        needed.update(name for code in new for name in _read(code))
+    kept: list[tuple[int, CodeType]] = []
+    while (more := [(i, code) for i, code, written in statements if needed & written]) != kept:
+        kept = more
+        needed.update(*(_read(code) for _, code in kept))
 
     broken = None  # a cell ends at its first error, unless only this machine lacks a package
-    for i, _, code in statements:
+    for i, code in kept:
         try:
-            if code in kept and i != broken:
+            if i != broken:
                 with guarded():
                     exec(code, names)
         except (Exception, Stopped) as error:
@@ -110,16 +111,12 @@ def _read(code: CodeType) -> Iterator[str]:
 def _written(statement: ast.stmt, code: CodeType) -> set[str]:
     """The global names that a statement binds, or whose value it fills, as in `table[i] = x`."""
     names = {step.argval for step in dis.get_instructions(code) if step.opname == "STORE_NAME"}
-    for node in (
-        () if isinstance(statement, ast.FunctionDef | ast.ClassDef) else ast.walk(statement)
-    ):
-        match node:
-            case (
-                ast.Attribute(attr="append" | "extend" | "insert" | "update")
-                | ast.Attribute(ctx=ast.Store())
-                | ast.Subscript(ctx=ast.Store())
-            ):
-                names.add(ast.unparse(node.value))
-            case ast.alias(name="*"):
-                names.add("*")
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return names
+    for node in ast.walk(statement):
+        if isinstance(node, ast.Attribute | ast.Subscript):
+            fills = getattr(node, "attr", "") in ("append", "extend", "insert", "update")
+            names |= {ast.unparse(node.value)} if fills or type(node.ctx) is ast.Store else set()
+        elif isinstance(node, ast.alias) and node.name == "*":
+            names.add("*")
     return names

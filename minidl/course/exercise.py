@@ -198,7 +198,8 @@ def _difference(expected: Array, actual: Array) -> str:
         return "The shape is wrong"
     if actual.dtype != expected.dtype:
         return "The dtype is wrong"
-    wrong = np.argwhere(~np.isclose(actual, expected, rtol=1e-4, atol=1e-9))
+    tolerance = 1e-4 * abs(expected).max() + 1e-9  # a small value may be a difference of large ones
+    wrong = np.argwhere(~np.isclose(actual, expected, rtol=0, atol=tolerance))
     if not len(wrong):
         return ""
     return f"The value at {wrong[0].tolist()} is wrong" if expected.ndim else "The value is wrong"

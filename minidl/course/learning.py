@@ -94,8 +94,9 @@ DESCEND = Exercise(
 
 
 def layers_input(settings: Settings) -> Arguments:
-    depth, *sizes = settings.values()
-    return {"layers": list(zip(sizes[::2], sizes[1::2], strict=True))[:depth]}
+    sizes = list(settings.values())
+    layers = [layer for layer in zip(sizes[::2], sizes[1::2], strict=True) if layer != (1, 1)]
+    return {"layers": layers or [(1, 1)]}
 
 
 def field_of(layers: list[tuple[int, int]]) -> float:
@@ -123,8 +124,7 @@ RECEPTIVE_FIELD = Exercise(
         Check(
             "the side of the receptive field",
             "Each layer adds kernel - 1 jumps. A jump is the product of the strides before it.",
-            {"depth": (1, 2, 3, 4)}
-            | {f"{size} {i}": (1, 2, 3, 5) for i in range(4) for size in ("kernel", "stride")},
+            {f"{size} {i}": (1, 2, 3, 5) for i in range(5) for size in ("kernel", "stride")},
             layers_input,
             field_of,
             run_for_number,

@@ -1,11 +1,10 @@
 """Marks submissions. Each answer runs in a process of its own, with a time limit."""
 
-import contextlib
 import re
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 from minidl.course.answers import CELL_TITLE as CELL_TITLE
@@ -26,34 +25,32 @@ def mark_student(
 
     Beside an untouched file there may be a finished copy, so any of them that is right counts.
     """
+    found: dict[str, list[Path]] = {name: [] for name in BY_NAME}
+    unmatched, missing = [], "missing"
     with tempfile.TemporaryDirectory() as scratch:
-        files = [x for place in places for x in _handed_in(place, Path(place.name), Path(scratch))]
-        found: dict[str, list[Path]] = {name: [] for name in BY_NAME}
-        unmatched, missing = [], "missing"
-        for label, file in files:
+        waiting = [(place, Path(place.name)) for place in places]  # each with the name to list
+        for path, label in waiting:
             try:
-                answered = _exercises_in(file)
+                waiting += (inside := _inside(path, label, scratch))
+                answered = [] if inside else _exercises_in(path)
             except (OSError, ValueError) as error:
-                answered, missing = [], str(error)
-            unmatched += [] if answered else [label.as_posix()]
+                missing = str(error)
+                continue
+            unmatched += [] if inside or answered else [label.as_posix()]
             for name in answered:
-                found[name].append(file)
-        verdicts = {name: _best(name, found[name], seconds) for name in names}
-    return {name: verdict or missing for name, verdict in verdicts.items()}, unmatched
+                found[name].append(path)
+        return {name: _best(name, found[name], seconds) or missing for name in names}, unmatched
 
 
-def _handed_in(path: Path, label: Path, scratch: Path) -> Iterator[tuple[Path, Path]]:
-    """Each file at `path` with its label, in subfolders and archives too. No hidden copy counts."""
-    if path.suffix.lower() == ".zip" and label.as_posix().lower().count(".zip") <= 2:
-        with contextlib.suppress(OSError, ValueError):  # a damaged one stays as it is
-            unpack_zip(path, folder := Path(tempfile.mkdtemp(dir=scratch)), size_limit())
-            path = folder
+def _inside(path: Path, label: Path, scratch: str) -> list[tuple[Path, Path]]:
+    """What a folder or a zip archive holds. Solutions and hidden copies never count."""
+    if path.is_file() and path.suffix.lower() == ".zip" and str(label).lower().count(".zip") < 4:
+        archive, path = path, Path(tempfile.mkdtemp(dir=scratch))
+        unpack_zip(archive, path, size_limit())
     if not path.is_dir() or (label.parent.name and (path.name == "solutions" or path.is_symlink())):
-        yield label, path
-        return
-    for inner in sorted(path.iterdir()):
-        if not inner.name.startswith((".", "__MACOSX", "__pycache__")):
-            yield from _handed_in(inner, label / inner.name, scratch)
+        return []
+    hidden = ".", "__MACOSX", "__pycache__"
+    return [(x, label / x.name) for x in sorted(path.iterdir()) if not x.name.startswith(hidden)]
 
 
 def _exercises_in(file: Path) -> list[str]:

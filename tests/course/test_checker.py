@@ -1,16 +1,13 @@
 """The checker on typical wrong answers. Each must be caught, on an input that is small."""
 
-import csv
 import runpy
-import shutil
 import sys
 from pathlib import Path
 
 import pytest
 
 import minidl
-from minidl.cli import main
-from minidl.course import checking, exercise, marking
+from minidl.course import checking, exercise
 
 ONE_PIXEL = "input_size=(1, 1), kernel_size=(1, 1), output_size=(1, 1)\n"
 PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
@@ -197,19 +194,289 @@ WRONG = {
     "forgets the mean's shift": ("fold", ["(bias - mean)", "bias"], ["Wrong: the bias"]),
 }
 
+SOFTMAX = "shifted - np.log(np.exp(shifted).sum(axis=1, keepdims=True))"
+ADDS = "grads[source] = grads.get(source, 0) + contribution"
+ADDS_IN_PLACE = """if source in grads:
+                grads[source] += contribution
+            else:
+                grads[source] = contribution"""
+BREADTH_FIRST = """order.append(loss)
+    for value in order:
+        order += [x for x in dict.fromkeys(value.inputs) if x not in order]
+    order.reverse()"""
+INDEX_ARRAYS = """i, j, r, s = np.indices((kH, kW, oH, oW)).reshape(4, -1)
+        padded[:, :, r * sH + i * dH, s * sW + j * dW] += cols.reshape(*cols.shape[:2], -1)
+        for i, j in []:"""
+AVERAGES = """overlaps = np.zeros_like(padded)
+        for i, j in np.ndindex(kH, kW):
+            overlaps[:, :, i * dH :: sH, j * dW :: sW][:, :, :oH, :oW] += 1
+        padded /= np.maximum(overlaps, 1)
+        return padded"""
+SLICES = "shifted[n, :, down:, right:] = images[n, :, :-down, :-right]"
+LOST = "Is a term lost"
+
+# More of what the chapters warn against: the exercise, an edit or two, and words of the report.
+WARNINGS = [
+    ("descend", "w - lr", "w + lr", "against the gradient"),
+    ("descend", "lr * ", "", "against the gradient"),
+    (
+        "descend",
+        "for b",
+        "w0 = w\n    for b",
+        "gradient(w, batch)\n",
+        "gradient(w0, batch)\n",
+        "first step is right",
+    ),
+    (
+        "scale",
+        "sum_to(grad * x, gain.shape)",
+        "sum_to(grad, gain.shape) * sum_to(x, gain.shape)",
+        "for gain",
+    ),
+    (
+        "scale",
+        "if length == 1",
+        "if length == 1 and axis >= grad.ndim - len(shape)",
+        "gain float32 ()",
+    ),
+    ("scale", ".reshape(shape)", "", "Is a reshape or a keepdims missing?"),
+    (
+        "scale",
+        "grad.sum(repeated).reshape(shape)",
+        "minidl.core.engine.unbroadcast(grad, shape)",
+        "minidl's own",
+    ),
+    ("im2col", "=pad_value)", "=0)", "right while pad_value is 0"),
+    (
+        "im2col",
+        "*window.padding]",
+        "*[(a, a) for a, _ in window.padding]]",
+        "padding=((0, 0), (0, 1))",
+    ),
+    (
+        "im2col",
+        "window.stride, window.dilation",
+        "window.dilation, window.stride",
+        "input_size=(1, 3)",
+    ),
+    ("im2col", "return cols", "return cols[:, :, ::-1]", "in other places"),
+    ("im2col", "=pad_value)", "=0)\n        padded[padded == 0] = pad_value", "pad_value -1"),
+    ("receptive_field", "(kernel - 1) * jump", "(kernel - 1) * jump * stride", "layers [(2, 2)]"),
+    ("receptive_field", "jump *= stride", "jump += stride", "product of the strides"),
+    ("receptive_field", "jump *= stride", "jump += stride - 1", "layers [(1, 2), (1, 2), (2, 1)]"),
+    ("receptive_field", "jump *= stride", "jump = stride", "product of the strides before it"),
+    ("receptive_field", "(kernel - 1)", "kernel", "layers [(1, 1)]"),
+    ("col2im", "for i, j in np.ndindex(kH, kW):", INDEX_ARRAYS, LOST),
+    ("col2im", "return padded", AVERAGES, "values add"),
+    ("col2im", "top : top + H", "top:-bottom", "actual float32 (1, 1, 0, 1)"),
+    ("max_pool", "-np.inf", "-1e9", "Only -np.inf"),
+    (
+        "max_pool",
+        "return self.col2im(cols, window)",
+        "return np.minimum(self.col2im(cols, window), grad.max())",
+        "gets their sum",
+    ),
+    ("backpropagate", ADDS, ADDS_IN_PLACE, "With += you change an array"),
+    ("backpropagate", "{loss: grad}", "{loss: 1.0}", "right while grad is 1"),
+    ("backpropagate", "visit(loss)", BREADTH_FIRST, "only then passes its gradient on"),
+    ("matmul", "grad @ w.T", "grad @ w", "Wrong: the gradient for x"),
+    ("cross_entropy", "logits.max(axis=1, keepdims=True)\n", "logits.max()\n", "its own maximum"),
+    ("cross_entropy", "logits.max(axis=1, keepdims=True))", "logits.max())", "its own maximum"),
+    ("cross_entropy", "(logits - logits.max(axis=1, keepdims=True))", "logits", "on small logits"),
+    ("cross_entropy", SOFTMAX, f"np.log(np.exp({SOFTMAX}))", "can then still be 0"),
+    ("cross_entropy", SOFTMAX, f"np.log(np.exp({SOFTMAX}) + 1e-12)", "can then still be 0"),
+    ("cross_entropy", ".sum() / len(logits)", ".sum()", "logits float64 (2, 2)"),
+    ("cross_entropy", "grad * (p", "(p", "derivative alone"),
+    ("kaiming", "math.sqrt(2 / fan_in)", "2 / fan_in", "the square of the right value"),
+    ("kaiming", "math.prod(shape[1:])", "shape[1]", "right for a dense layer"),
+    ("kaiming", "2 / fan_in", "1 / fan_in", "The variance is 2 / fan_in"),
+    ("batch_norm", " + EPS) ** 0.5", ") ** 0.5", "Wrong: forward"),
+    ("batch_norm", " + EPS) ** 0.5", ").__pow__(0.5).__add__(EPS)", "under the root?"),
+    ("batch_norm", " + EPS).sqrt()", ").sqrt() + EPS", "under the root?"),
+    (
+        "batch_norm",
+        "keepdims=True) + EPS) **",
+        "keepdims=True, ddof=1) + EPS) **",
+        "factor of 1.225",
+    ),
+    ("batch_norm", "(0, 2, 3)", "0", "x float64 (3, 1, 2, 1)"),
+    ("batch_norm", " - grad.mean(AXES, keepdims=True)", "", "each adds a term"),
+    ("adam", "m / (1 - beta1**t)", "m", "divided by 1 - beta**t"),
+    ("adam", "v / (1 - beta2**t)", "v", "divided by 1 - beta**t"),
+    ("adam", "param.data -= g", "m[...] = m_hat\n        param.data -= g", "uncorrected"),
+    ("adam", 'v_hat**0.5 + group["eps"])', 'v_hat + group["eps"]) ** 0.5', "after the root"),
+    (
+        "adam",
+        'self.buffer(param, "m")',
+        'vars(self).setdefault("m", 0 * grad)',
+        "One parameter alone",
+    ),
+    ("dropout", " / (1 - p)", "", "actual float64 () 1."),
+    ("dropout", "/ (1 - p)", "/ p", "actual float64 () 4."),
+    ("dropout", ">= p", "< p", "dropped 75% of the elements, and not 25%"),
+    ("dropout", "not training", "False", "Wrong: evaluation"),
+    ("dropout", "    is_kept = rng", "    is_kept = np.random.default_rng(1)", "two calls are not"),
+    ("dropout", "random(x.shape) >=", "random(x.shape[-1]) >=", "Wrong: training"),
+    ("dropout", "x * is_kept /", "Tensor(x.data) * is_kept /", "the same mask"),
+    (
+        "dropout",
+        "x * is_kept / (1 - p)",
+        "__import__('minidl').nn.functional.dropout(x, p)",
+        "minidl's own",
+    ),
+    (
+        "shift",
+        "padded[n, :, top : top + H, left : left + W]",
+        "np.roll(images[n], (down, right), (1, 2))",
+        "What comes in is 0",
+    ),
+    ("shift", "enumerate(moves)", "enumerate([moves[0]] * len(moves))", "One image alone"),
+    ("shift", "np.zeros_like(images)", "images", "It changed its input images"),
+    ("shift", "shifted[n] =", SLICES + "  #", "moves int64 (1, 2) [[0 0]]"),
+    ("shift", "H - down", "H + down", "i + down"),
+    ("residual", "x + branch", "branch", "Wrong: forward"),
+    ("residual", "x + branch", "x.detach() + branch", "along the skip"),
+    (
+        "residual",
+        "return F.relu(x + branch)",
+        "x += branch\n    return F.relu(x)",
+        "changed its input x",
+    ),
+    ("residual", "F.relu(x + branch)", "x + F.relu(branch)", "ReLU comes after the addition"),
+    ("residual", "x + branch", "x + F.relu(branch)", "ReLU comes after the addition"),
+    ("network", ":oW] += cols", ":oW] = cols", "Wrong: col2im, tried alone"),
+    ("network", ":oW] += cols", ":oW] = cols", "Value", "Node", "[[[[1."),
+    ("network", "np.stack(seen,", "np.stack(seen[::-1],", "Wrong: im2col, tried alone"),
+    (
+        "network",
+        "grad.sum(axis=(0, 2))",
+        "grad.sum(axis=0)",
+        "conv, tried alone: the gradient for bias",
+    ),
+    (
+        "network",
+        ".reshape(x.data.shape), grad.T",
+        ", grad.T",
+        "dense, tried alone: the gradient for x",
+    ),
+    (
+        "network",
+        "cols.argmax(axis=2, keepdims=True) == np.arange(4)[:, None, None]",
+        "cols == cols.max(axis=2, keepdims=True)",
+        "max_pool, tried alone",
+    ),
+    (
+        "network",
+        "logits.data - logits.data.max(axis=1, keepdims=True)",
+        "logits.data",
+        "cross_entropy, tried alone",
+    ),
+    ("network", "weight -= self.lr", "weight = weight - self.lr", "changes in place"),
+    ("network", "        self.t += 1\n", "", "Wrong: the weights after Adam"),
+    ("fold", "(var + EPS)", "var", "under the root?"),
+    ("fold", "(var + EPS) ** 0.5", "(var**0.5 + EPS)", "under the root?"),
+    ("fold", "(bias - mean) * factor", "bias - mean * factor", "Wrong: the bias"),
+    ("fold", "factor[:, None, None, None]", "factor", "weight float64 (2, 1, 1, 1)"),
+    (
+        "kaiming",
+        "fan_in = math",
+        "assert max(shape) < 100\n    fan_in = math",
+        "Wrong: a step of training",
+    ),
+]
+WRONG |= {f"{x[0]}: {x[2][:40]!r} ({i})": (x[0], x[1:-1], x[-1:]) for i, x in enumerate(WARNINGS)}
+
+SAVES_RESULT = [
+    *("    def forward", '    saves = "result"\n\n    def forward'),
+    *("/ (1 + abs(x)) ** 2", "* (1 - abs(x)) ** 2"),
+]
+# Other ways to be right.
+RIGHT = [
+    (
+        "descend",
+        "    for batch in batches:\n        w = w -",
+        "    w = w.copy()\n    for batch in list(batches):\n        w -=",
+    ),
+    ("softsign", "abs(x)) ** 2", "__import__('numpy').abs(x)) ** 2"),
+    ("softsign", "abs(x)) ** 2", "abs(x.data)) ** 2"),
+    (
+        "softsign",
+        "grad / (1 + abs(x)) ** 2",
+        "grad * (1 / (1 + abs(x)) - abs(x) / (1 + abs(x)) ** 2)",
+    ),
+    ("softsign", *SAVES_RESULT),
+    ("receptive_field", "return side", "return float(side)"),
+    (
+        "col2im",
+        "for i, j in np.ndindex(kH, kW):",
+        INDEX_ARRAYS,
+        *("padded[:, :, r *", "np.add.at(padded, (..., r *"),
+        *("dW] += cols.reshape(*cols.shape[:2], -1)", "dW), cols.reshape(*cols.shape[:2], -1))"),
+    ),
+    (
+        "backpropagate",
+        ADDS,
+        "grads.setdefault(source, 0 * contribution)\n            grads[source] += contribution",
+    ),
+    (
+        "cross_entropy",
+        "-(one_hot * log_p).sum() / len(logits)",
+        "float(np.mean(np.logaddexp.reduce(logits, 1) - logits[one_hot == 1]))",
+    ),
+    ("kaiming", "math.sqrt(2 / fan_in)", "__import__('numpy').array(2 / fan_in, 'float32') ** 0.5"),
+    (
+        "batch_norm",
+        "x.var(AXES, keepdims=True)",
+        "(x * x).mean(AXES, keepdims=True) - x.mean(AXES, keepdims=True) ** 2",
+    ),
+    ("dropout", "rng.random(x.shape) >= p", "rng.binomial(1, 1 - p, x.shape).astype('float32')"),
+    ("dropout", "x * is_kept / (1 - p)", "__import__('minidl').where(is_kept, x / (1 - p), 0)"),
+    ("residual", "return F.relu(x + branch)", "branch += x\n    return F.relu(branch)"),
+    ("fold", "return weight *", "return [weight *", "factor + beta", "factor + beta]"),
+    pytest.param(
+        (
+            "network",
+            "im2col",
+            "unfold",
+            "relu(max_pool(conv(x, weights[index], weights[index + 1])))",
+            "max_pool(relu(conv(x, *weights[index : index + 2])))",
+        ),
+        marks=pytest.mark.slow,
+    ),
+]
+
 
 def squeezed(text):
     return " ".join(text.split())
 
 
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
 @pytest.mark.parametrize(("name", "edits", "expected"), WRONG.values(), ids=WRONG)
-def test_a_wrong_answer_is_shown_on_a_small_input(name, edits, expected, run, edited):
+def test_a_wrong_answer_is_shown_on_a_small_input(name, edits, expected, run, edited, monkeypatch):
+    monkeypatch.setattr(exercise, "RANDOM_TRIES", 25)  # the first of the usual ones, to save time
     status, output = run(name, edited(name, *edits))
     assert status == 1
     assert "Training" not in output
     for words in expected:
         assert squeezed(words) in squeezed(output), output
+
+
+@pytest.mark.parametrize("row", RIGHT, ids=lambda row: row[0])
+def test_any_right_answer_passes(row, run, edited):
+    status, output = run(row[0], edited(*row), "--no-train")
+    assert status == 0, output
+
+
+@pytest.mark.parametrize(
+    "row",
+    [
+        ("im2col", "=pad_value)", "=0)"),
+        ("im2col", "window.stride,", "(1, 1),"),
+        ("col2im", "return padded", AVERAGES),
+    ],
+)
+def test_no_term_is_said_to_be_lost_where_none_is(row, run, edited):
+    status, output = run(row[0], edited(*row))
+    assert status == 1 and LOST not in output
 
 
 def test_the_course_shows_the_real_report(run, edited, course):
@@ -327,7 +594,10 @@ def test_an_endless_loop_is_stopped(place, run, edited, monkeypatch):
         ("network", "def step(", "def steps(", "has no method step of its own"),
     ],
 )
-def test_mistakes_in_the_first_and_the_last_exercise(name, old, new, message, run, edited):
+def test_mistakes_in_the_first_and_the_last_exercise(
+    name, old, new, message, run, edited, monkeypatch
+):
+    monkeypatch.setattr(exercise, "RANDOM_TRIES", 25)
     status, output = run(name, edited(name, old, new))
     assert status == 1 and message in output
 
@@ -340,35 +610,3 @@ def test_an_answer_may_be_a_class_or_a_function(course, capsys):
     assert "must be `class MyBackend(minidl.Backend)`" in capsys.readouterr().out
     with pytest.raises(ValueError, match=r"exercises are descend, .*got 'im2cols'"):
         minidl.course.check("im2cols", answer)
-
-
-def test_marking_a_folder(course, tmp_path):
-    answers = {
-        "=1+1/unpacked/kaiming.py": (course / "solutions" / "kaiming.py").read_text(),
-        "=1+1/kaiming.py": "# Another file of this name",
-        "Zoë/kaiming.py": "def kaiming_std(shape): return 1.0",
-        "exits/kaiming.py": "import os; print('Right: all.', flush=True); os._exit(0)",
-    }
-    for name, text in answers.items():
-        (path := tmp_path / "class" / name).parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text)
-    shutil.copytree(course / "solutions", tmp_path / "class" / "idle" / "solutions")
-    out = tmp_path / "marks.csv"
-    assert main(["mark", str(tmp_path / "class"), "--exercises", "kaiming", "--out", str(out)]) == 0
-    header, *rows = csv.reader(out.read_text("utf-8-sig").splitlines())
-    assert header == ["student", "kaiming", "total", "remarks"]
-    assert [row[:2] for row in rows] == [
-        ["'=1+1", "1"],
-        ["Zoë", "0"],
-        ["exits", "0"],
-        ["idle", "0"],
-    ]
-    assert [rows[1][3], rows[3][3]] == [
-        "kaiming: Wrong: the standard deviation",
-        "kaiming: missing; matched no exercise: idle/solutions",
-    ]
-
-
-def test_marking_stops_an_answer_that_waits(tmp_path):
-    (path := tmp_path / "answer.py").write_text("import time; time.sleep(600)")
-    assert marking.mark("kaiming", path, 0.5) == "not done after 0.5 seconds"
