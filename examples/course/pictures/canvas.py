@@ -1,4 +1,4 @@
-"""Just enough SVG for grids of numbers, boxes and arrows."""
+"""Just enough SVG for images, grids of numbers, boxes and arrows."""
 
 import html
 import math
@@ -66,6 +66,16 @@ class Canvas:
         self.parts.append(
             f'<circle cx="{x:.0f}" cy="{y:.0f}" r="3.5" fill="{COLOURS[colour][0]}"/>'
         )
+
+    def image(self, x: float, y: float, pixels: ArrayLike, size: int) -> None:
+        """Ink from 0 to 1, with the top left corner at `(x, y)`. A pixel is `size` wide."""
+        ink = np.asarray(pixels)
+        self.box(x, y, size * ink.shape[1], size * ink.shape[0], "ink")
+        for row, column in np.argwhere(ink):
+            self.parts.append(
+                f'<path d="M{x + size * column:g} {y + size * row:g}h{size}v{size}h-{size}z" '
+                f'opacity="{ink[row, column]:.2f}" shape-rendering="crispEdges"/>'
+            )
 
     def rule(self, x: float, top: float, bottom: float) -> None:
         """A thin upright line between two panels."""

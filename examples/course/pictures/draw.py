@@ -1,13 +1,21 @@
-"""Draw the pictures of "Inside minidl". Every number in them is computed by minidl."""
+"""Draw the pictures of "Inside minidl". Every number in them is computed by minidl.
+
+A picture that directly follows a block of code is what that code shows. The others are drawn here.
+"""
 
 import argparse
+import ast
+import re
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
+import learning
 import minidl
+import seven
 from canvas import Canvas
-from learning import assembly, depth, descent, normalise, order, passes, softmax, valley
 from minidl.explain import Tape
 from minidl.nn import functional as F
 
@@ -224,8 +232,23 @@ def memory() -> Canvas:
     return c
 
 
-PICTURES = [descent, tape, broadcasting, im2col, col2im, pooling, memory]
-PICTURES += [order, softmax, depth, normalise, valley, passes, assembly]
+def shown_by(chapter: Path) -> Iterator[tuple[str, Any]]:
+    """Run a chapter's code as a notebook would, and give each picture with its file's name."""
+    text, names = chapter.read_text("utf-8"), {"__name__": "__main__"}
+    for code, file in BLOCK.findall(text):
+        statements = ast.parse(code).body
+        shown = ast.Expression(statements.pop().value) if file else None
+        exec(compile(ast.Module(statements, []), chapter.name, "exec"), names)
+        if shown:
+            yield file, eval(compile(shown, chapter.name, "eval"), names)
+
+
+BLOCK = re.compile(r"^```python\n(.*?)^```(?:\n\n!\[[^]]*\]\((\w+\.svg)\))?", re.S | re.M)
+# These are the same on every machine. Those of a trained network differ in their last digits.
+DIAGRAMS = [tape, broadcasting, im2col, col2im, pooling, memory, seven.digit, seven.fields]
+DIAGRAMS += [learning.descent, learning.activations, learning.order, learning.softmax]
+DIAGRAMS += [learning.depth, learning.normalise, learning.valley, learning.skip]
+DIAGRAMS += [learning.passes, learning.assembly]
 COURSE = Path(__file__).resolve().parents[3] / "docs" / "course"
 
 if __name__ == "__main__":
@@ -233,5 +256,8 @@ if __name__ == "__main__":
     parser.add_argument("folder", nargs="?", type=Path, default=COURSE)
     folder = parser.parse_args().folder
     folder.mkdir(parents=True, exist_ok=True)
-    for picture in PICTURES:
-        (folder / f"{picture.__name__}.svg").write_text(picture().svg(), "utf-8", newline="\n")
+    pictures = {f"{draw.__name__}.svg": draw() for draw in [*DIAGRAMS, seven.scores]}
+    for chapter in sorted(COURSE.glob("[0-9]*.md")):
+        pictures.update(shown_by(chapter))
+    for name, picture in pictures.items():
+        (folder / name).write_text(picture.svg(), "utf-8", newline="\n")

@@ -1,4 +1,4 @@
-"""The pictures of chapter 0, and of chapters 7 to 13."""
+"""The diagrams of what makes a network learn."""
 
 import numpy as np
 
@@ -28,6 +28,28 @@ def descent() -> Canvas:
         loss.backward()
         optimizer.step()
     c.text(430, 276, "The arrow is the direction of w. On its side, the model says orange", "grey")
+    return c
+
+
+def activations() -> Canvas:
+    c = Canvas(270, "ReLU, the sigmoid and tanh, each with its slope")
+    x = minidl.tensor(np.linspace(-3, 3, 240), requires_grad=True)
+    functions = {"ReLU": F.relu, "sigmoid": F.sigmoid, "tanh": minidl.tanh}
+    for index, (name, function) in enumerate(functions.items()):
+        y, centre = function(x), 160 + 275 * index
+        (slope,) = minidl.grad(y.sum(), [x])
+        for level in (-1, 0, 1):
+            c.line(
+                [(centre - 105, 160 - 60 * level), (centre + 105, 160 - 60 * level)], "grey", 0.4
+            )
+            c.text(centre - 112, 160 - 60 * level, str(level), "grey", "small right")
+        c.rule(centre, 50, 225)
+        for values, colour in [(slope, "orange"), (y, "blue")]:
+            points = zip(centre + 35 * x.numpy(), 160 - 60 * values.numpy(), strict=True)
+            c.line([point for point in points if point[1] > 48], colour)
+        c.text(centre, 28, name, style="bold")
+    c.text(250, 248, "the function, for x from -3 to 3", "blue")
+    c.text(600, 248, "its slope", "orange")
     return c
 
 
@@ -143,8 +165,26 @@ def valley() -> Canvas:
     return c
 
 
+def skip() -> Canvas:
+    c = Canvas(250, "A residual block adds its input to its branch's result")
+    boxes = ["x", "A", "ReLU", "B", "+", "ReLU"]
+    for index, words in enumerate(boxes):
+        left, is_branch = 35 + 140 * index, 1 <= index <= 3
+        top = 140 if is_branch else 50
+        c.box(left, top, 90, 50, "blue" if is_branch else "green")
+        c.text(left + 45, top + 25, words, style="bold")
+    for arrow in [(100, 106, 169, 160), (271, 165, 309, 165), (411, 165, 449, 165)]:
+        c.arrow(*arrow, "blue")
+    c.arrow(551, 160, 620, 106, "blue")
+    c.arrow(131, 75, 589, 75, "green")
+    c.arrow(691, 75, 729, 75, "green")
+    c.text(360, 54, "the skip: x goes forward, and the gradient back, unchanged", "green")
+    c.text(360, 216, "the branch: A and B are each a convolution and a BatchNorm", "blue")
+    return c
+
+
 def passes() -> Canvas:
-    c = Canvas(230, "In inference, four passes over memory become one")
+    c = Canvas(230, "In evaluation, four trips through memory become one")
     rows = {"op by op": ["convolution", "bias", "BatchNorm", "ReLU"]}
     rows["planned"] = ["convolution with scaled weights, a shifted bias and ReLU"]
     for row, (title, steps) in enumerate(rows.items()):
@@ -166,9 +206,9 @@ def assembly() -> Canvas:
     x, parts = minidl.zeros(1, 1, 28, 28), []
     for channels in (8, 16):
         x = nn.Conv2D(x.shape[1], channels, 5)(x)
-        parts.append(("conv", "chapters 2 to 4", str(x.shape[1:])))
+        parts.append(("conv", "chapters 3 and 5", str(x.shape[1:])))
         x = F.max_pool(x, 2)
-        parts.append(("pool, relu", "chapter 5", str(x.shape[1:])))
+        parts.append(("pool, relu", "chapter 6", str(x.shape[1:])))
     parts += [("dense", "chapter 8", "(10,)"), ("loss", "chapter 8", "()")]
     for index, (name, chapter, shape) in enumerate(parts):
         left = 20 + 140 * index
