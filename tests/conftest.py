@@ -46,7 +46,7 @@ def on_cpu():
 @pytest.fixture
 def small_chunks(monkeypatch):
     """Makes the threads divide even small work, which goes through the cache in small tiles."""
-    monkeypatch.setattr("minidl.backend.numpy.runner.OVERHEAD", 1)
+    monkeypatch.setattr("minidl.backend.numpy.chunks.OVERHEAD", 1)
     if "numba" in minidl.available_backends():
         monkeypatch.setattr("minidl.backend.numba._overhead", lambda call: 1)
         monkeypatch.setattr("minidl.backend.numba.instructions.LEAST_WORK", 1)

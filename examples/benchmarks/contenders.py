@@ -34,13 +34,14 @@ class Minidl:
 
 
 class Torch:
-    """With `tuned`, channels-last memory and the fused optimiser."""
+    """With `tuned`, channels-last memory, the fused optimiser, and cuDNN's search for kernels."""
 
     def __init__(self, tuned, threads, device, is_compiled=False):
         import torch
 
         torch.set_num_threads(threads)
         torch.backends.cudnn.allow_tf32 = False  # the same precision as ours
+        torch.backends.cudnn.benchmark = tuned
         self.library, self.functional = torch, torch.nn.functional
         self.tuned, self.device, self.is_compiled = tuned, device, is_compiled
         self.synchronize = torch.cuda.synchronize if device == "cuda" else lambda: None

@@ -1,12 +1,15 @@
-"""Backend: the textbook kernels, and what a backend that is made for speed may add to them."""
+"""Backend, which adds fused optimiser steps to the textbook, and the base of the tuned backends."""
 
 import math
+import operator
 import weakref
 from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
-from minidl.core.kernels import Array, Kernels
+from minidl.backend.program import Call, Linked, Program, Runner
+from minidl.core.kernels import Array, Kernels, per_channel
+from minidl.core.shapes import Shape
 from minidl.core.tensor import Tensor
 from minidl.optim import SGD, Adam, Optimizer
 from minidl.optim.optimizer import Group, gradient_of, with_weight_decay
@@ -35,9 +38,6 @@ class Backend(Kernels):
     def has_room_for(self, nbytes: int) -> bool:
         """Whether a data set of this size can live on the device and leave room for training."""
         return True
-
-    def unshared(self, x: Array) -> Array:
-        return x if fresh.pop(id(x), None) is x else self.copy(x)
 
     # Fused optimiser steps. They stand in for `optim`'s updates only where they are overridden.
 
@@ -90,6 +90,58 @@ class Backend(Kernels):
         for param, grad, *buffers in states:
             state = buffers if kernel == "adam_step" else buffers[0]
             getattr(self, kernel)(param, grad, state, *settings)
+
+
+class TunedBackend(Backend):
+    """A backend that runs compiled programs, and has the few kernels that only they call."""
+
+    def accepts(self, call: Call) -> bool:
+        """Whether `link` can take this call, whose kernel is in the vocabulary."""
+        return True
+
+    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
+        """Into how many chunks the threads should cut the batch of these calls."""
+        return 1
+
+    def link(self, program: Program, dtype: Any) -> Linked:
+        """`program`, ready to run on arrays of `dtype`."""
+        return Runner(program, self)
+
+    def unshared(self, x: Array) -> Array:
+        return x if fresh.pop(id(x), None) is x and x.flags.c_contiguous else self.copy(x)
+
+    def with_epilogue(self, kernel: str, arguments: list[Any], bias: Array, relu: bool) -> Any:
+        """The results of `kernel`, of which the first then gets a `bias` and a ReLU in place."""
+        results = getattr(self, kernel)(*arguments)
+        y, *others = results if isinstance(results, tuple) else [results]
+        return self.finish(y, bias, relu), *others
+
+    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
+        """`y` with a `bias` for each channel, unless that is None, and then perhaps a ReLU."""
+        y = y if bias is None else y + per_channel(bias, y)
+        return self.relu(y) if relu else y
+
+    add, subtract = staticmethod(operator.add), staticmethod(operator.sub)
+    multiply, divide = staticmethod(operator.mul), staticmethod(operator.truediv)
+
+    def concatenate(self, *parts: Array) -> Array:
+        """Along the channels."""
+        return self.xp.concatenate(parts, axis=1)
+
+    def broadcast_to(self, x: Array, shape: Shape) -> Array:
+        """Each image repeated to fill `shape[1:]`."""
+        return self.xp.broadcast_to(x, (len(x), *shape[1:]))
+
+    def linear_weight_grad(self, x: Array, grad: Array) -> Array:
+        """`grad.T @ x`, as a sum over the batch."""
+        return self.matmul(grad.T, x)
+
+    def fold_batch_norm(
+        self, weight: Array, mean: Array, scale: Array, shift: Array, bias: Array | None = None
+    ) -> tuple[Array, Array]:
+        """The weight and the bias of a layer that also does the BatchNorm after it."""
+        centred = -mean if bias is None else bias - mean
+        return weight * scale.reshape(-1, *[1] * (weight.ndim - 1)), centred * scale + shift
 
 
 _SGD_UPDATE, _ADAM_UPDATE = SGD.update, Adam.update  # as they are before anyone replaces them

@@ -1,24 +1,31 @@
-"""Programs: lists of kernel calls that a backend can run as a whole.
+"""Programs, which are lists of kernel calls, and the loop that runs them."""
 
-The compiler writes them, and a backend's `link` turns one into something that can be called.
-`numpy/steps.py` defines what each kernel computes.
-"""
+from __future__ import annotations
 
+import functools
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
 from typing import Any, Protocol
 
+from minidl.core.checks import arrays_of
+from minidl.core.dtypes import FLOAT32, DType
+from minidl.core.engine import Op
+from minidl.core.kernels import Array
 from minidl.core.shapes import Shape
+from minidl.core.window import Window
 
 
 @dataclass(eq=False)
 class Variable:
-    """An array of a program. If it is `per_image`, its first axis is the batch."""
+    """An array of a program. If it is `per_image`, threads may divide its first axis."""
 
     shape: Shape
-    per_image: bool
+    per_image: bool = False
     name: str = ""
+    dtype: DType = FLOAT32
+    requires_grad: bool = False
+    constant: Array = None  # its elements, if they are the same in every run
 
     @property
     def size(self) -> int:
@@ -28,12 +35,22 @@ class Variable:
 
 @dataclass(eq=False)
 class Call:
-    """`outputs = kernel(*inputs, **settings)`."""
+    """`outputs = kernel(*operands, *settings)`. The first output may then get a bias and a ReLU.
 
-    kernel: str
-    inputs: list[Variable]
-    outputs: list[Variable]
-    settings: dict[str, Any] = field(default_factory=dict)
+    `kernel` is the name of a backend's method, an Op, or a function.
+    """
+
+    kernel: Any
+    operands: Sequence[Any]  # Variables, and None for an optional one that is left out
+    outputs: Sequence[Variable]
+    settings: Sequence[Any] = ()
+    bias: Variable | None = None
+    relu: bool = False
+
+    @property
+    def inputs(self) -> list[Variable]:
+        """The variables that it reads."""
+        return [x for x in (*self.operands, self.bias) if x is not None]
 
     @property
     def per_image(self) -> bool:
@@ -41,21 +58,34 @@ class Call:
         return any(x.per_image for x in self.inputs)
 
     @property
+    def window(self) -> Window | None:
+        """The geometry among its settings."""
+        return next((x for x in self.settings if isinstance(x, Window)), None)
+
+    @property
     def multiply_adds(self) -> int:
         """Those of a convolution, a dense layer, or one of their gradients."""
-        if not self.kernel.startswith(("conv", "linear")):
+        if not self.kernel.startswith(("conv", "linear", "matmul")):
             return 0
         arrays = [*self.inputs[:2], self.outputs[0]]
         weight = next(x for x in arrays if not x.per_image)
-        window = self.settings.get("window")
-        return weight.size * arrays[0].shape[0] * math.prod(window.output_size if window else ())
+        windows = math.prod(self.window.output_size if self.window else ())
+        return weight.size * arrays[0].shape[0] * windows
+
+    @property
+    def name(self) -> str:
+        """What a printed plan calls its kernel."""
+        if isinstance(self.kernel, str):
+            return self.kernel
+        return getattr(self.kernel, "__name__", type(self.kernel).__name__)
 
     def __str__(self) -> str:
-        flags = [name for name, value in self.settings.items() if value is True]
-        if "formula" in self.settings:
-            flags.append(type(self.settings["formula"]).__name__)
-        inputs, outputs = ([x.name for x in side] for side in (self.inputs, self.outputs))
-        return f"{', '.join(outputs)} = {self.kernel}({', '.join([*inputs, *flags])})"
+        formulas = [type(x).__name__ for x in self.settings if isinstance(x, Op)]
+        names = [x.name for x in self.operands if x is not None] + formulas
+        value = f"{self.name}({', '.join(names)})" + (f" + {self.bias.name}" if self.bias else "")
+        return f"{', '.join(y.name for y in self.outputs)} = " + (
+            f"relu({value})" if self.relu else value
+        )
 
 
 @dataclass
@@ -66,11 +96,23 @@ class Program:
     `chunks` is the number of parts into which the threads cut the batch.
     """
 
-    calls: list[Call]
-    inputs: list[Variable]
-    outputs: list[Variable]
-    chunks: int
-    private: frozenset[Variable] = frozenset()
+    calls: Sequence[Call]
+    inputs: Sequence[Variable]
+    outputs: Sequence[Variable]
+    chunks: int = 1
+    private: Collection[Variable] = ()
+
+    @property
+    def batch(self) -> int:
+        """The number of images."""
+        return next((x.shape[0] for x in self.inputs if x.per_image), 1)
+
+
+def program_of(calls: Sequence[Call], needed: Collection[Variable]) -> Program:
+    """The program whose inputs are what `calls` read from outside, and that gives the `needed`."""
+    made = dict.fromkeys(y for call in calls for y in call.outputs)
+    read = dict.fromkeys(x for call in calls for x in call.inputs if x not in made)
+    return Program(calls, list(read), [y for y in made if y in needed])
 
 
 class Linked(Protocol):
@@ -78,17 +120,49 @@ class Linked(Protocol):
 
     nbytes: int
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
-        """The outputs, in memory that nothing else refers to."""
+    def __call__(self, *inputs: Any) -> list[Any]:
+        """The program's outputs."""
 
 
-class Linker(Protocol):
-    """A backend that runs programs."""
+class Runner:
+    """Runs a program on a backend, one call after the other. An array goes after its last use."""
 
-    name: str
+    nbytes = 0
 
-    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
-        """Into how many chunks the threads should cut the batch of these calls."""
+    def __init__(self, program: Program, backend: Any) -> None:
+        self._program, self._steps = program, []
+        read = [x for call in program.calls for x in call.inputs]
+        self._constants: dict[Any, Array] = {None: None}
+        self._constants |= {
+            x: x.constant for x in [*read, *program.outputs] if x.constant is not None
+        }
+        needed = set(program.outputs)
+        for call in reversed(program.calls):
+            finished = {*call.inputs, *call.outputs} - needed
+            operands = [*call.operands, call.bias] if call.bias or call.relu else call.operands
+            self._steps.append((_function(call, backend), operands, call.outputs, finished))
+            needed.update(call.inputs)
+        self._steps.reverse()
 
-    def link(self, program: Program, dtype: Any) -> Linked:
-        """`program`, ready to run on arrays of `dtype`."""
+    def __call__(self, *inputs: Any) -> list[Any]:
+        arrays = self._constants.copy()
+        arrays.update(zip(self._program.inputs, inputs, strict=True))
+        for function, operands, outputs, finished in self._steps:
+            results = function(*[arrays[x] for x in operands])
+            results = results if isinstance(results, (tuple, list)) else [results]
+            arrays.update(zip(outputs, results, strict=True))
+            for x in finished:
+                del arrays[x]
+        return [arrays[y] for y in self._program.outputs]
+
+
+def _function(call: Call, backend: Any) -> Callable[..., Any]:
+    """`call` as a function of its operands' arrays and, if it has an epilogue, of the bias."""
+    kernel, settings = call.kernel, call.settings
+    if isinstance(kernel, Op):
+        return lambda *arrays: arrays_of(kernel, kernel.forward(*arrays))
+    if call.bias or call.relu:
+        run = functools.partial(backend.with_epilogue, kernel)
+        return lambda *arrays: run([*arrays[:-1], *settings], arrays[-1], call.relu)
+    function = getattr(backend, kernel) if isinstance(kernel, str) else kernel
+    return (lambda *arrays: function(*arrays, *settings)) if settings else function

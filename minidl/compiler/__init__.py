@@ -1,14 +1,14 @@
-"""`compile`: trace a model once, and plan its forward and backward pass as a whole.
+"""`compile`: put off the ops that a model asks for, and run them together as a plan.
 
-    tracing.py     run `forward`, and write down its ops
-    stages.py      group the ops that the planner knows into stages
-    lowering.py    turn each of those ops into kernel calls
-    fusion.py      merge and reorder the calls
-    gradients.py   add the calls of the backward pass
-    plan.py        run the stages, and the other ops between them
-    guards.py      notice when a plan no longer holds
+    compiled.py      the compiled module, which keeps the plans
+    placeholders.py  `forward` runs on tensors that are not computed yet, and its ops are recorded
+    plan.py          cuts the recorded ops into stages, each of which becomes one op on the tape
+    stages.py        makes a stage's forward and backward program, with the help of
+    fusion.py        rules that merge and reorder ops, or kernel calls, and
+    lowering.py      which runs the ops' own `forward` and `backward`, and notes the kernel calls
 
-A backend then links each stage's calls: it lays out their memory, and hands them to its threads.
+A backend then links the calls: it lays out their memory, and hands them to its threads.
+`tracer.py` and `snapshot.py` serve the tools that study a real forward pass, such as the exporter.
 """
 
 from minidl.compiler.compiled import compile

@@ -1,31 +1,50 @@
-"""`compile`, and the Module that it returns: it finds or makes a plan for each call."""
+"""`compile`, and the module that it returns: it records each call, and finds or makes its plan."""
 
 import functools
-from collections.abc import Hashable
-from typing import Any, TypeVar, cast
+import itertools
+import operator
+from collections import deque
+from collections.abc import Callable, Collection, Hashable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
+
+import numpy as np
 
 from minidl._support.containers import Cache
+from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.threads import get_num_threads
-from minidl.compiler.guards import Attributes, describe
-from minidl.compiler.nesting import flatten
-from minidl.compiler.plan import Plan, StagedPlan
-from minidl.compiler.tracing import Obstacle, trace
-from minidl.core import engine, observers, rng
-from minidl.core.backends import get_backend
+from minidl.compiler.placeholders import (
+    Effect,
+    Placeholder,
+    Recorder,
+    Signature,
+    Type,
+    is_ours,
+    signature_of,
+)
+from minidl.compiler.plan import OpByOp, Plan, StagedPlan
+from minidl.core import observers
+from minidl.core.backends import get_backend, prefer_speed
+from minidl.core.engine import Op, grad_mode
+from minidl.core.kernels import Kernels
+from minidl.core.ops.elementwise import Dropout
+from minidl.core.ops.movement import Index
 from minidl.core.tensor import Tensor
 from minidl.nn import Module
 
-MOST_PLANS, MOST_BYTES = 16, 128 << 20
-PATIENCE = 8  # new plans in a row, after which a call must come twice to get one
+MOST_PLANS, MOST_BYTES = 128, 128 << 20
+MOST_PARTS = 64  # of one call. After so many graph breaks, the rest runs op by op
+MOST_SIGNATURES = 4096
+PATIENCE = 8  # calls that may need a new plan. So many that need none earn another
 
 Model = TypeVar("Model", bound=Module)
 
 
 def compile(model: Model) -> Model:
-    """A twin of `model` that runs faster. It has the very same parameters, buffers and attributes.
+    """A module that gives what `model` gives, sooner. Both have the very same attributes.
 
-    The first call with each shape and mode traces `forward`, and plans it together with its
-    backward pass. Results differ only by rounding. The twin's `plan` describes the last call.
+    It puts off the ops that `forward` asks for, and runs them together as a plan, with their
+    backward pass. Results differ only by rounding. Its `plan` describes the last call. If nobody
+    has chosen a backend, its first call makes `numba` the default, where that is installed.
 
     >>> fast = minidl.compile(nn.Sequential(nn.Conv2D(1, 4, 3), nn.ReLU(), nn.MaxPool2D(2)))
     >>> fast(minidl.ones(8, 1, 6, 6)).shape
@@ -36,23 +55,30 @@ def compile(model: Model) -> Model:
     if isinstance(model, Compiled):
         return model
     kind: type = type(model)
-    twin: object = object.__new__(_twin_class(kind))
-    object.__setattr__(twin, "__dict__", vars(model))
-    object.__setattr__(twin, "_planner", _Planner(model))
-    return cast(Model, twin)
+    compiled: object = object.__new__(_compiled_class(kind))
+    object.__setattr__(compiled, "__dict__", vars(model))
+    object.__setattr__(compiled, "_planner", Planner(model))
+    return cast(Model, compiled)
+
+
+def as_asked(op: str, model: Model, choice: bool | str) -> Model:
+    """`model`, compiled unless the `compile` argument of `fit` or its kin is False."""
+    if choice not in (True, False, "auto"):
+        raise ValueError(f'{op}: compile must be True, False or "auto", got {choice!r}')
+    return compile(model) if choice else model
 
 
 @functools.cache
-def _twin_class(kind: type) -> type:
-    """A subclass, so that the twin has all the model's methods."""
+def _compiled_class(kind: type) -> type:
+    """A subclass, so that the compiled module has all the model's methods."""
     return type(kind.__name__, (Compiled, kind), {"__doc__": kind.__doc__})
 
 
 class Compiled(Module):
-    """What a compiled model has besides the attributes of its model."""
+    """What a compiled module has besides the attributes of its model."""
 
     __slots__ = ("_planner",)
-    _planner: "_Planner"
+    _planner: "Planner"
 
     @property
     def plan(self) -> Plan:
@@ -72,74 +98,194 @@ class Compiled(Module):
         return compile, (self._planner.model,)
 
 
-class _Planner:
-    """Keeps a model's plans, each under all that it takes for granted."""
-
-    __slots__ = ("attributes", "last", "last_key", "misses", "model", "plans")
+class Planner:
+    """Keeps a model's plans, each under the recording that it stands for."""
 
     def __init__(self, model: Module) -> None:
-        self.model, self.attributes = model, Attributes(model)
-        self.plans: Cache[Plan] = Cache(MOST_PLANS, MOST_BYTES)
-        self.last, self.misses = Plan("it has not been called yet"), 0
-        self.last_key: Hashable = None
+        self.model, self.last = model, Plan("it has not been called yet")
+        self.plans: Cache[StagedPlan] = Cache(MOST_PLANS, MOST_BYTES)
+        self.signatures: dict[Hashable, Signature | None] = {}
+        self.layers, self.shortcuts = _OurLayers(model), dict[Hashable, _Shortcut]()
+        self.credit, self.refused = float(PATIENCE), deque[Hashable](maxlen=MOST_PARTS)
+        self.backward_plans: dict[str, list[Plan]] = {}  # of users' ops, by the op's name
 
     def run(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        tensors: list[Tensor] = []
-        self.last = plan = self._find(args, kwargs, tensors)
-        if isinstance(plan, StagedPlan):
-            random_state = rng.get_rng_state() if plan.draws else None
-            try:
-                return plan.run(tensors)
-            except Obstacle as obstacle:
-                self.last = self.plans.add(self.last_key, Plan(str(obstacle)))
-                if random_state:
-                    rng.set_rng_state(random_state)
-        return self.model(*args, **kwargs)
+        """Call the model."""
+        prefer_speed()
+        backend = get_backend()
+        if observers.state.active or not isinstance(backend, TunedBackend):
+            watched = "a Tape, another observer or an enclosing compiled module sees its ops"
+            unable = f"the {backend.name} backend runs no plans"
+            self.last = Plan(watched if observers.state.active else unable)
+            return self.model(*args, **kwargs)
 
-    def _find(self, args: Any, kwargs: Any, tensors: list[Tensor]) -> Plan:
-        backend: Any = get_backend()
-        if observers.state.active:
-            return Plan("a Tape, detect_anomaly or another observer is watching")
-        if not hasattr(backend, "link"):
-            return Plan(f"the {backend.name} backend runs no plans")
+        # Our own layers ask for the same ops each time, so their `forward` can be skipped.
+        if not self.layers.are_unchanged():
+            self.layers, self.shortcuts = _OurLayers(self.model), {}
+        key, x = None, args[0] if len(args) == 1 and not kwargs else None
+        if self.layers.are_all and type(x) is Tensor and id(x) not in self.layers.tensor_ids:
+            key = backend, get_num_threads(), grad_mode.is_enabled, _describe(x)
+            if shortcut := self.shortcuts.get(key):
+                self.last = shortcut.plan
+                return shortcut.run(x)
+
+        recorder = Recorder(self, backend)
         try:
-            structure = flatten((args, kwargs), tensors)
-        except TypeError as error:
-            return Plan(f"an argument is {error}. Pass Tensors")
-        attributes = self.attributes
-        if not attributes.are_current():
-            self.attributes = attributes = Attributes(self.model)
-        if attributes.obstacle:
-            return Plan(attributes.obstacle)
+            with recorder:
+                result = self.model(*args, **kwargs)
+            slot = result._slot if type(result) is Placeholder else None
+        finally:
+            self.last = self._finish(recorder)
+        if key and recorder.is_pure and slot is not None and isinstance(self.last, StagedPlan):
+            self.shortcuts[key] = _Shortcut.of(recorder, self.last, x, slot)
+        return result
 
-        modes = backend, get_num_threads(), engine.grad_mode.is_enabled
-        key = modes, structure, *map(describe, tensors), attributes.key()
-        is_repeated, self.last_key = self.misses > PATIENCE and key == self.last_key, key
-        if (plan := self.plans.get(key)) is not None:
-            self.misses = 0
-            return plan
-        self.misses += 1
-        if self.misses > PATIENCE and not is_repeated:
-            return Plan("its inputs' shapes or its attributes change at every call")
+    def run_backward(self, name: str, vjp: Callable[..., Any], *arguments: Any) -> Any:
+        """Call the `backward` of a user's op on placeholders, as `run` does a user's `forward`."""
+        if not isinstance(backend := get_backend(), TunedBackend):
+            return vjp(*arguments)
+        recorder = Recorder(self, backend)
         try:
-            plan = StagedPlan(
-                trace(self.model, attributes, structure, tensors), backend, attributes
-            )
-        except Obstacle as obstacle:
-            plan = Plan(str(obstacle))
-        return self.plans.add(key, plan)
+            with recorder:
+                return vjp(*arguments)
+        finally:
+            self.backward_plans.setdefault(name, [])[:] = [self._finish(recorder)]
+
+    def _finish(self, recorder: Recorder) -> Plan:
+        recorder.flush(is_last=True)
+        plans = recorder.plans
+        self.credit = min(PATIENCE, self.credit + (-1 if recorder.has_planned else 1 / PATIENCE))
+        if len(plans) == 1 and not recorder.reason:
+            return plans[0]
+        return Plan(recorder.reason or next((x.reason for x in plans if x.reason), ""), plans)
+
+    def alone(self, op: Op) -> Plan:
+        """The part of a printed plan for an op that cannot be put off."""
+        name = type(op).__name__
+        title = f"by itself, as it needs its inputs' values: {name}"
+        return Plan(parts=self.backward_plans.setdefault(name, []), title=title)
+
+    def signature(self, op: Op, types: Sequence[Type]) -> Signature | None:
+        """The one Signature of `op` on inputs of `types`. None if the op cannot be put off."""
+        kind, settings = type(op), tuple(vars(op).values())
+        if type(op) is Index:  # slices have no hash, and arrays of indices may change at each call
+            if not all(type(x) in (int, slice) or x is None or x is ... for x in op.key):
+                return None
+            settings = (repr(op.key),)
+        if not kind.__module__.startswith("minidl."):
+            return None
+        key: Any = kind, kind.forward, kind.backward, settings, types, grad_mode.is_enabled
+        try:
+            return self.signatures[key]
+        except KeyError:
+            if len(self.signatures) >= MOST_SIGNATURES:
+                self.signatures.clear()
+            return self.signatures.setdefault(key, signature_of(op, types, get_backend()))
+        except TypeError:  # a setting without a hash
+            return None
+
+    def compute(self, recorder: Recorder, held: Collection[int]) -> dict[int, Tensor]:
+        """The results in the `held` slots, by a plan if one pays. Then the effects happen."""
+        slots = [x for _, arguments in recorder.effects for x in arguments if type(x) is int]
+        wanted = (*held, *slots)
+        key = tuple(recorder.ops), wanted, recorder.backend, get_num_threads()
+        plan = self.plans.get(key) or self._new_plan(key, OpByOp(recorder.ops, wanted), recorder)
+        recorder.plans.append(plan)
+        results = plan.run(recorder.inputs)
+        _take_effect(recorder.effects, results)
+        return results
+
+    def _new_plan(self, key: Hashable, ops: OpByOp, recorder: Recorder) -> OpByOp | StagedPlan:
+        if len(recorder.plans) >= MOST_PARTS:
+            ops.reason = "it has too many graph breaks"
+        elif self.credit < 1 and key not in self.refused:
+            ops.reason = "its ops or their shapes change at every call"
+            self.refused.append(key)
+        if ops.reason:
+            return ops
+        backend, model = cast(TunedBackend, recorder.backend), self.model
+        owned = {id(x): name for name, x in [*model.named_parameters(), *model.named_buffers()]}
+        names = [owned.get(id(x)) for x in recorder.inputs]
+        methods = [name for name, value in vars(Kernels).items() if callable(value)]
+        is_stock = is_ours(*[getattr(backend, name) for name in methods])
+        recorder.has_planned = True
+        self.shortcuts = {}  # which would keep alive the plans that the cache drops
+        return self.plans.add(key, StagedPlan(ops, names, backend, is_stock))
 
 
-def as_asked(op: str, model: Model, choice: bool | str) -> Model:
-    """`model` or its twin, for the `compile` argument of `fit` and its kin.
+def _take_effect(effects: Sequence[Effect], results: dict[int, Tensor]) -> None:
+    for effect, arguments in effects:
+        effect(*[results[x] if isinstance(x, int) else x for x in arguments])
 
-    "auto" compiles a model that has only our own layers, as no trace can freeze what they do.
-    """
-    if choice not in (True, False, "auto"):
-        raise ValueError(f'{op}: compile must be True, False or "auto", got {choice!r}')
-    if choice == "auto":
-        choice = all(
-            type(module).__module__.startswith("minidl.") and "forward" not in vars(module)
-            for module in model.modules()
-        )
-    return compile(model) if choice else model
+
+class _Shortcut(NamedTuple):
+    """A call of our own layers, ready to be repeated on another input."""
+
+    plan: StagedPlan
+    inputs: list[Tensor | None]  # with None for the argument, and for dropout's masks
+    masks: list[tuple[int, Dropout, Type]]  # each one's place among the inputs, in their order
+    effects: Sequence[Effect]
+    slot: int
+
+    @classmethod
+    def of(cls, recorder: Recorder, plan: StagedPlan, x: Any, slot: int) -> "_Shortcut":
+        masks = [
+            (-1 - slots[1], signature.op, signature.inputs[0])
+            for signature, slots in recorder.ops
+            if isinstance(signature.op, Dropout)
+        ]
+        inputs = [None if y is x else y for y in recorder.inputs]
+        for place, _, _ in masks:
+            inputs[place] = None
+        return cls(plan, inputs, masks, recorder.effects, slot)
+
+    def run(self, x: Tensor) -> Tensor:
+        inputs = [x if y is None else y for y in self.inputs]
+        for place, op, (shape, dtype, _) in self.masks:
+            inputs[place] = op.draw_mask(shape, dtype, x)
+        results = self.plan.run(inputs)
+        _take_effect(self.effects, results)
+        return results[self.slot]
+
+
+_describe = operator.attrgetter("_data.shape", "_data.dtype", "_data.__class__", "_requires_grad")
+_inherited = operator.attrgetter("__class__.forward", "training")
+_PLAIN = type(None), bool, int, float, str, frozenset, np.generic
+
+
+class _OurLayers:
+    """Whether a model holds only minidl's layers and plain values, and whether any has changed."""
+
+    def __init__(self, model: Module) -> None:
+        self._modules: list[Module] = []
+        self._tensors: list[Tensor] = []
+        self._boxes: dict[int, Any] = {}  # the lists, and the values of each layer's attributes
+        self.are_all = self._collect(model)
+        self.tensor_ids = set(map(id, self._tensors))
+        self._values = list(itertools.chain(*self._boxes.values()))  # so that no id is used again
+        self._state = self._current_state()
+
+    def _collect(self, value: Any) -> bool:
+        if isinstance(value, Tensor):
+            self._tensors.append(value)
+            return type(value) is not Placeholder
+        if id(value) in self._boxes or isinstance(value, _PLAIN):
+            return True
+        if isinstance(value, Compiled):
+            return self._collect(value._planner.model)
+        if type(value).__module__.startswith("minidl.") and isinstance(value, Module):
+            self._modules.append(value)
+            self._boxes[id(value)] = vars(value).values()
+            return is_ours(value.forward) and all(map(self._collect, vars(value).values()))
+        if type(value) is list:
+            self._boxes[id(value)] = value
+        return type(value) in (list, tuple) and all(map(self._collect, value))
+
+    def _current_state(self) -> tuple[Any, ...]:
+        boxes = self._boxes.values()
+        values = *map(len, boxes), *map(id, itertools.chain.from_iterable(boxes))
+        return values, *map(_inherited, self._modules), *map(_describe, self._tensors)
+
+    def are_unchanged(self) -> bool:
+        """Whether they still hold the very same values, and their tensors have the same types."""
+        return self._current_state() == self._state

@@ -1,53 +1,87 @@
-"""Fusion: passes that rewrite a call together with the call that makes its input.
+"""Fusion: rules that rewrite a call together with the call that makes its input.
 
 Each rule is handed such a pair, where nothing else uses the value between them. It returns the
-calls that take their place, or None.
+calls that take their place, or None. The first rules work on ops, before the backward pass is
+traced, so the gradients follow by themselves. The last ones work on kernel calls.
 """
 
 import functools
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
 import numpy as np
 
 from minidl.backend.program import Call, Variable
-from minidl.core.window import Window
+from minidl.core.ops.arithmetic import Linear
+from minidl.core.ops.convolution import Conv, ConvTranspose
+from minidl.core.ops.elementwise import ReLU, RunKernel
+from minidl.core.ops.movement import Transpose
+from minidl.core.ops.normalization import FixedBatchNorm
+from minidl.core.ops.pooling import AdaptiveAvgPool, AvgPool, MaxPool, Upsample
+from minidl.core.tensor import Tensor
+from minidl.core.window import Window, sliding
 
 Rule: TypeAlias = Callable[[Call, Call], list[Call] | None]
 
 
+def rewrite(calls: Sequence[Call], needed: Collection[Variable], rule: Rule) -> list[Call]:
+    """One pass: apply `rule` wherever it fits."""
+    uses = Counter([*needed, *(x for call in calls for x in call.inputs)])
+    done: list[Call] = []
+    for call in calls:
+        x = call.operands[0]
+        maker = next((other for other in reversed(done) if other.outputs[0] is x), None)
+        is_free = uses[x] == 1 and not any(uses[y] for y in call.outputs[1:])
+        fused = rule(maker, call) if maker and is_free else None
+        # The first call's auxiliary results will come later, so nothing may have read them yet.
+        if maker and fused and set(maker.outputs).isdisjoint(x for c in done for x in c.inputs):
+            done.remove(maker)
+            done += fused
+        else:
+            done.append(call)
+    return done
+
+
+# Rules on ops. A call's kernel is an Op here, or a function of Tensors.
+
+
 def fold_batch_norm(first: Call, second: Call) -> list[Call] | None:
     """With fixed statistics BatchNorm scales and shifts, which the layer's weights can do."""
-    if first.kernel not in ("conv", "linear") or second.kernel != "batch_norm":
-        return None
-    x, weight, *bias = first.inputs
-    folded = [Variable(weight.shape, False), Variable(weight.shape[:1], False)]
-    return [
-        Call("fold_batch_norm", [weight, *second.inputs[1:], *bias], folded),
-        replace(first, inputs=[x, *folded], outputs=second.outputs),
-    ]
+    if not _are(first, second, Conv | Linear, FixedBatchNorm) or second.outputs[0].requires_grad:
+        return None  # backward would need the weights as they were
+
+    def folded_batch_norm(x: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
+        *bias, gain, shift, mean, variance = others
+        _, scale = RunKernel("norm_scale", second.kernel.eps)(variance, gain)
+        return x.apply(
+            first.kernel, *RunKernel("fold_batch_norm")(weight, mean, scale, shift, *bias)
+        )
+
+    return [Call(folded_batch_norm, [*first.operands, *second.operands[1:]], second.outputs)]
 
 
 def pool_before_relu(first: Call, second: Call) -> list[Call] | None:
     """ReLU keeps the order of its inputs, so it can wait until pooling has left fewer of them."""
-    if (first.kernel, second.kernel) != ("relu", "max_pool"):
+    if not _are(first, second, ReLU, MaxPool):
         return None
     y, argmax = second.outputs
-    maxima = Variable(y.shape, True)
-    return [
-        replace(second, inputs=first.inputs, outputs=[maxima, argmax]),
-        Call("relu", [maxima], [y]),
-    ]
+    maxima = replace(y, name="")
+    return [Call(second.kernel, first.operands, [maxima, argmax]), Call(ReLU(), [maxima], [y])]
 
 
 def pool_before_bias(first: Call, second: Call) -> list[Call] | None:
     """So can a convolution's bias."""
-    if (first.kernel, len(first.inputs), second.kernel) != ("conv", 3, "max_pool"):
+    if not _are(first, second, Conv, MaxPool) or len(first.operands) < 3:
         return None
-    *inputs, bias = first.inputs
-    return [replace(first, inputs=inputs), replace(second, inputs=[*second.inputs, bias])]
+    (*operands, bias), (y, argmax) = first.operands, second.outputs
+    maxima = replace(y, name="")
+    return [
+        replace(first, operands=operands),
+        replace(second, outputs=[maxima, argmax]),
+        Call(add_bias, [maxima, bias], [y]),
+    ]
 
 
 def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
@@ -56,9 +90,9 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     What is left is a transposed convolution of the small image: at a factor of 2, a kernel of
     3 x 3 for each of 4 outputs becomes one of 4 x 4, which takes 16 products in place of 36.
     """
-    if (first.kernel, second.kernel) != ("spread", "conv") or second.settings["groups"] > 1:
+    if not _are(first, second, Upsample, Conv) or second.kernel.groups > 1:
         return None
-    tiles, window = first.settings["window"], second.settings["window"]
+    tiles, window = first.kernel.window, second.kernel.window
     padding = [
         (k - 1 - a, k - 1 - b) for k, (a, b) in zip(window.kernel_size, window.padding, strict=True)
     ]
@@ -75,47 +109,65 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
         window.output_size, size, tiles.stride, tuple(padding), window.dilation, tiles.output_size
     )
 
-    _, weight, *bias = second.inputs
-    merged = Variable((weight.shape[1], weight.shape[0], *size), False)
-    y = Variable(second.outputs[0].shape, True) if bias else second.outputs[0]
-    mixing = {"matrix": functools.reduce(np.kron, matrices), "shape": merged.shape}
-    return [
-        Call("mix_offsets", [weight], [merged], mixing),
-        Call("conv_input_grad", [first.inputs[0], merged], [y], {"window": wide, "groups": 1}),
-        *([Call("add_bias", [y, *bias], second.outputs)] if bias else []),
-    ]
+    def upsampling_conv(x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
+        merged = weight.swapaxes(0, 1).flatten(2) @ functools.reduce(np.kron, matrices)
+        y = x.apply(ConvTranspose(wide, 1), merged.reshape(*merged.shape[:2], *size))
+        return add_bias(y, *bias) if bias else y
+
+    return [Call(upsampling_conv, [*first.operands, *second.operands[1:]], second.outputs)]
+
+
+def add_bias(x: Tensor, bias: Tensor) -> Tensor:
+    """`(N, C, ...)` plus one number for each channel."""
+    return x + bias.reshape(-1, *[1] * (x.ndim - 2))
+
+
+def _are(first: Call, second: Call, *kinds: object) -> bool:
+    """Whether the calls are ops of those kinds on float32 or float64, and alike on the tape."""
+    middle, y = first.outputs[0], second.outputs[0]
+    are_alike = middle.requires_grad == y.requires_grad and middle.dtype.char in "fd"
+    return are_alike and all(map(isinstance, (first.kernel, second.kernel), kinds))  # type: ignore[arg-type]
+
+
+def pool_tiles(call: Call) -> Call:
+    """Adaptive windows that tile the image are ordinary ones."""
+    sizes = list(zip(call.operands[0].shape[2:], call.outputs[0].shape[2:], strict=False))
+    if not isinstance(call.kernel, AdaptiveAvgPool) or any(old % new for old, new in sizes):
+        return call
+    tile = [old // new for old, new in sizes]
+    return replace(call, kernel=AvgPool(sliding("pool", call.operands[0].shape[2:], tile, tile)))
+
+
+ON_OPS = fold_batch_norm, pool_before_relu, pool_before_bias, fold_upsampling
+
+
+# Rules on kernel calls
+
+
+def fuse_bias(first: Call, second: Call) -> list[Call] | None:
+    """Max pooling can add a bias as it stores its result."""
+    if (first.kernel, second.kernel) != ("max_pool", "add") or first.bias:
+        return None
+    (y, argmax), bias = first.outputs, second.operands[1]
+    if bias.shape != (y.shape[1], *[1] * (len(y.shape) - 2)):
+        return None
+    return [replace(first, outputs=[*second.outputs, argmax], bias=bias)]
 
 
 def fuse_relu(first: Call, second: Call) -> list[Call] | None:
     """A kernel can apply a ReLU as it stores its result."""
-    can = first.kernel in ("conv", "linear", "max_pool", "add", "add_bias", "batch_norm")
+    can = first.kernel in ("conv", "linear", "max_pool", "add", "batch_norm")
     if not can or second.kernel != "relu":
         return None
-    outputs = [*second.outputs, *first.outputs[1:]]
-    return [replace(first, outputs=outputs, settings=first.settings | {"relu": True})]
+    return [replace(first, outputs=[*second.outputs, *first.outputs[1:]], relu=True)]
 
 
-def rules(needs_gradients: bool) -> list[Rule]:
-    """The passes, in their order. Backward would need the weights as they were before folding."""
-    return [
-        *([] if needs_gradients else [fold_batch_norm]),
-        pool_before_relu,
-        pool_before_bias,
-        fold_upsampling,
-        fuse_relu,
-    ]
+def fuse_transpose(first: Call, second: Call) -> list[Call] | None:
+    """A dense weight's gradient, `grad.T @ x`, can read `grad` as it lies."""
+    is_transposed = isinstance(first.kernel, Transpose) and first.kernel.axes == (1, 0)
+    if not is_transposed or second.kernel != "matmul":
+        return None
+    return [Call("linear_weight_grad", [second.operands[1], *first.operands], second.outputs)]
 
 
-def rewrite(calls: Sequence[Call], outputs: Sequence[Variable], rule: Rule) -> list[Call]:
-    """One pass: apply `rule` wherever it fits."""
-    uses = Counter([*outputs, *(x for call in calls for x in call.inputs)])
-    done: list[Call] = []
-    for call in calls:
-        x = call.inputs[0]
-        maker = next((other for other in reversed(done) if other.outputs[0] is x), None)
-        if maker and uses[x] == 1 and (fused := rule(maker, call)):
-            done.remove(maker)
-            done += fused
-        else:
-            done.append(call)
-    return done
+ON_KERNELS = fuse_bias, fuse_relu, fuse_transpose

@@ -1,119 +1,165 @@
-"""From ops to kernel calls. An op that is not listed here runs by itself, between the stages."""
+"""From ops to kernel calls, by running the ops' own `forward` and `backward` on symbols.
 
-from collections.abc import Callable
-from typing import TypeAlias
+The tape works as it always does, but the tensors hold symbolic arrays, and the backend only writes
+down which kernels it is asked for. So no op is described here, and no gradient is derived again.
+"""
 
+from __future__ import annotations
+
+import copy
+import functools
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.lib.mixins import NDArrayOperatorsMixin
+
+from minidl.backend.base import Backend
 from minidl.backend.program import Call, Variable
-from minidl.compiler.tracer import Value
-from minidl.compiler.tracing import Node
-from minidl.core.ops import (
-    activations,
-    arithmetic,
-    convolution,
-    elementwise,
-    movement,
-    normalization,
-    pooling,
-    reduction,
-)
-from minidl.core.window import sliding
-
-Find: TypeAlias = Callable[[Value, bool], Variable]  # a value's variable, per image or not
-
-# By themselves these are only worth a kernel call if their input is in a stage already.
-LIGHT = (
-    *(arithmetic.Add, elementwise.ReLU, activations.Activation),
-    *(movement.Reshape, movement.Concatenate, reduction.Sum),
-)
+from minidl.backend.vocabulary import VOCABULARY, form_of
+from minidl.core import checks
+from minidl.core.backends import load_backend
+from minidl.core.engine import Op, Record, grad_mode
+from minidl.core.kernels import Kernels
+from minidl.core.observers import Observer
+from minidl.core.tensor import Tensor
 
 
-def image_inputs(node: Node) -> int:
-    """How many of the node's inputs hold the batch, with weights after them. 0 if it is unknown."""
-    op, (x, *others), y = node.function, node.inputs, node.results[0]
-    is_float = x.dtype.char in "fd" and all(other.dtype == x.dtype for other in others)
-    if not (is_float and len(x.shape) > 1 and len(y.shape) > 1 and 0 not in (*x.shape, *y.shape)):
-        return 0
-    if type(op) is arithmetic.Add:
-        is_bias = others[0].shape == (x.shape[1], *[1] * (len(x.shape) - 2))
-        return 2 if others[0].shape == x.shape else int(is_bias)
-    if type(op) is movement.Reshape:
-        return int(x.shape[0] == y.shape[0])
-    if type(op) is movement.Concatenate:
-        return len(node.inputs) if op.axis == 1 and all(0 not in x.shape for x in others) else 0
-    if type(op) is reduction.Sum:
-        return int(len(x.shape) > 2 and op.axes == tuple(range(2, len(x.shape))))
-    if type(op) is pooling.AvgPool:
-        return int(op.divisor is not None or not op.window.is_padded)  # one divisor for all
-    if type(op) is pooling.AdaptiveAvgPool:  # whose windows then tile the image
-        return int(all(old % new == 0 for old, new in zip(x.shape, y.shape, strict=True)))
-    return int(type(op) in _ALWAYS)  # by the exact class, since a subclass may compute anything
+class Lowering(Observer):
+    """Lists the `calls` of the ops that run on its `symbol`s, inside its `with` block.
+
+    An op whose `forward` needs more than the vocabulary becomes one call of that `forward`. So does
+    every op if the backend is not `is_stock`, since only the op knows which of its kernels to ask.
+    """
+
+    def __init__(self, backend: Backend, is_stock: bool = True) -> None:
+        self.backend, self.is_stock = backend, is_stock
+        self.calls: list[Call] = []
+
+    def symbol(self, x: Variable, requires_grad: bool = False) -> Tensor:
+        """A leaf that stands for `x`."""
+        tensor = object.__new__(_Symbol)
+        tensor._data, tensor._requires_grad = _SymbolicArray(x, self), requires_grad
+        return tensor
+
+    def variable(self, tensor: Tensor) -> Variable:
+        """What a symbol stands for. Any other tensor is a constant."""
+        return self._variable(tensor._data)
+
+    def defer(self, op: Op, inputs: Sequence[Tensor]) -> Any:
+        if not any(isinstance(x, _Symbol) for x in inputs):
+            return None  # arithmetic on constants is done now, once and for all
+        op = copy.copy(op)
+        output = self.lower(op, list(map(self.variable, inputs)))
+        results = [self.symbol(y) for y in (output if isinstance(output, tuple) else [output])]
+        if grad_mode.is_enabled and any(x.requires_grad for x in inputs):
+            Record(op, inputs, results).attach(inputs, results)
+        return tuple(results) if isinstance(output, tuple) else results[0]
+
+    def lower(self, op: Op, operands: Sequence[Variable]) -> Any:
+        """Add the calls of `op`. Returns a Variable or a tuple of them, as its `forward` does."""
+        count, op.backend = len(self.calls), _Scribe(self)  # type: ignore[assignment]
+        try:
+            output = op.forward(*[_SymbolicArray(x, self) for x in operands])
+            results = [y.variable for y in (output if isinstance(output, tuple) else [output])]
+            is_lowered = self.is_stock
+        except (AttributeError, TypeError):  # so run it on zeros, to learn its results' types
+            op.backend, is_lowered = load_backend("numpy"), False
+            with np.errstate(all="ignore"):
+                output = op.forward(*[np.zeros(x.shape, x.dtype) for x in operands])
+            results = checks.arrays_of(op, output)
+        op.backend = self.backend
+        if not is_lowered:
+            results = [Variable(y.shape, dtype=y.dtype) for y in results]
+            self.calls[count:] = [Call(op, operands, results)]
+        return tuple(results) if isinstance(output, tuple) else results[0]
+
+    def emit(self, kernel: str, *arguments: Any) -> Any:
+        """Add a call of `kernel`, and return its symbolic results."""
+        count = [*(x is None or _is_array(x) for x in arguments), False].index(False)
+        operands = [None if x is None else self._variable(x) for x in arguments[:count]]
+        if not (operands and (form := form_of(kernel, operands, arguments[count:]))):
+            raise TypeError(f"the vocabulary has no such call of {kernel}")
+        outputs = [Variable(shape, dtype=arguments[0].dtype) for shape in form.shapes]
+        call = Call(kernel, operands, outputs, arguments[count:])
+        # What the forward pass has made of the weights, the backward pass need not make again.
+        earlier = [] if "i" in form.operands else self.calls
+        same = next((x for x in earlier if vars(replace(x, outputs=outputs)) == vars(call)), None)
+        self.calls += [] if same else [call]
+        results = tuple(_SymbolicArray(y, self) for y in (same or call).outputs)
+        return results if len(results) > 1 else results[0]
+
+    def _variable(self, array: Any) -> Variable:
+        if isinstance(array, _SymbolicArray):
+            return array.variable
+        constant = self.backend.asarray(array)
+        return Variable(array.shape, name="constant", dtype=array.dtype, constant=constant)
 
 
-_ALWAYS = {
-    *(convolution.Conv, convolution.ConvTranspose, arithmetic.Linear, elementwise.ReLU),
-    *(pooling.MaxPool, pooling.Upsample, normalization.BatchNorm, normalization.FixedBatchNorm),
-    *(normalization.GroupNorm, *activations.Activation.__subclasses__()),
-}
+def _is_array(value: Any) -> bool:
+    return isinstance(value, _SymbolicArray | np.ndarray)
 
 
-def lower(node: Node, find: Find) -> list[Call]:
-    """The calls that compute the results of `node`."""
-    count = image_inputs(node)
-    inputs = [find(value, index < count) for index, value in enumerate(node.inputs)]
-    x, y = inputs[0], find(node.results[0], True)
-    match op := node.function:
-        case convolution.Conv():
-            return [Call("conv", inputs, [y], {"window": op.window, "groups": op.groups})]
-        case convolution.ConvTranspose():
-            settings = {"window": op.window, "groups": op.groups}
-            return [Call("conv_input_grad", inputs, [y], settings)]
-        case arithmetic.Linear():
-            return [Call("linear", inputs, [y])]
-        case elementwise.ReLU():
-            return [Call("relu", inputs, [y])]
-        case activations.Activation():
-            return [Call("activation", inputs, [y], {"formula": op})]
-        case movement.Concatenate():
-            return [Call("concatenate", inputs, [y])]
-        case normalization.GroupNorm():
-            return [Call("group_norm", inputs, [y], {"groups": op.groups, "eps": op.eps})]
-        case arithmetic.Add():
-            return [Call("add" if count == 2 else "add_bias", inputs, [y])]
-        case movement.Reshape():
-            return [Call("reshape", inputs, [y], {"shape": y.shape})]
-        case pooling.MaxPool():
-            return [Call("max_pool", inputs, [y, Variable(y.shape, True)], {"window": op.window})]
-        case pooling.AvgPool():
-            scale = 1 / (op.divisor or op.window.cells)
-            return [Call("sum_pool", inputs, [y], {"window": op.window, "scale": scale})]
-        case pooling.AdaptiveAvgPool():
-            tile = [old // new for old, new in zip(x.shape[2:], y.shape[2:], strict=True)]
-            window = sliding("adaptive_avg_pool", x.shape[2:], tile, tile)
-            return [Call("sum_pool", inputs, [y], {"window": window, "scale": 1 / window.cells})]
-        case pooling.Upsample():
-            return [Call("spread", inputs, [y], {"window": op.window})]
-        case reduction.Sum():
-            window = sliding("sum", x.shape[2:], x.shape[2:])
-            sums = Variable((*y.shape, *window.output_size), True)
-            return [
-                Call("sum_pool", inputs, [sums], {"window": window}),
-                Call("reshape", [sums], [y], {"shape": y.shape}),
-            ]
-        case normalization.FixedBatchNorm():
-            return _batch_norm(y, op.eps, *inputs)
-        case normalization.BatchNorm():
-            moments = [find(value, False) for value in node.results[1:]]
-            return [
-                Call("channel_moments", [x], moments),
-                *_batch_norm(y, op.eps, *inputs, *moments),
-            ]
-    raise AssertionError(f"{node.name} has no kernel calls")
+class _Scribe(Kernels):
+    """A backend that notes the kernels of the vocabulary. The others may be made of those."""
+
+    def __init__(self, lowering: Lowering) -> None:
+        def note(kernel: str, *arguments: Any) -> Any:
+            if any(isinstance(x, _SymbolicArray) for x in arguments):
+                return lowering.emit(kernel, *arguments)
+            return getattr(Kernels(), kernel)(*arguments)
+
+        vars(self).update({kernel: functools.partial(note, kernel) for kernel in VOCABULARY})
 
 
-def _batch_norm(y: Variable, eps: float, *inputs: Variable) -> list[Call]:
-    x, weight, bias, mean, variance = inputs
-    inverse_std, scale = Variable(mean.shape, False), Variable(mean.shape, False)
-    return [
-        Call("norm_scale", [variance, weight], [inverse_std, scale], {"eps": eps}),
-        Call("batch_norm", [x, mean, scale, bias], [y]),
-    ]
+class _SymbolicArray(NDArrayOperatorsMixin):
+    """Has a shape, a dtype and the arithmetic of the vocabulary. All else is an error."""
+
+    base = None
+
+    def __init__(self, variable: Variable, lowering: Lowering) -> None:
+        self.variable, self.lowering = variable, lowering
+        self.shape, self.dtype, self.size = variable.shape, variable.dtype, variable.size
+        self.ndim = len(self.shape)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def astype(self, dtype: Any, copy: bool = True) -> _SymbolicArray:
+        """Only to the same dtype, and without a copy."""
+        if copy or dtype != self.dtype:
+            raise TypeError("the vocabulary has no conversion")
+        return self
+
+    def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
+        if method != "__call__" or options or not all(map(_is_array, operands)):
+            return NotImplemented
+        return self.lowering.emit(ufunc.__name__, *operands)
+
+    def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
+        if function is np.concatenate and kwargs == {"axis": 1}:
+            return self.lowering.emit("concatenate", *args[0])
+        if function is np.broadcast_to:
+            return self.lowering.emit("broadcast_to", *args)
+        return NotImplemented
+
+    def __array__(self, *_: Any, **__: Any) -> Any:
+        raise TypeError("a symbolic array has no elements")
+
+
+class _Symbol(Tensor):
+    """A Tensor around a symbolic array."""
+
+    @property
+    def backend(self) -> Backend:
+        backend: Backend = self._data.lowering.backend
+        return backend
+
+    @property
+    def device(self) -> str:
+        return self.backend.device
+
+    def detach(self) -> Tensor:
+        symbol: Tensor = self._data.lowering.symbol(self._data.variable)
+        return symbol

@@ -1,94 +1,153 @@
-"""A plan: the stages of a trace, and the other ops between them, ready to run on new tensors."""
+"""Plans: recorded ops, cut into stages so that the tape sees all that it would have seen."""
 
-from collections.abc import Sequence
-from typing import Any
+from __future__ import annotations
 
-from minidl.backend.program import Linker
-from minidl.compiler import report
-from minidl.compiler.guards import describe
-from minidl.compiler.nesting import unflatten
-from minidl.compiler.stage_op import CompiledStage
-from minidl.compiler.stages import Stage, group
-from minidl.compiler.tracing import Node, Obstacle, Trace
-from minidl.core import engine
-from minidl.core.engine import enable_grad, no_grad
-from minidl.core.ops.elementwise import Dropout
+from collections.abc import Callable, Collection, Sequence
+
+from minidl.backend.base import TunedBackend
+from minidl.backend.cpu.schedule import phases
+from minidl.backend.program import Call, Program, Variable
+from minidl.compiler.placeholders import Signature
+from minidl.compiler.stages import Segment, Stage, replay
 from minidl.core.tensor import Tensor
+
+Recording = Sequence[tuple[Signature, tuple[int, ...]]]  # each op, with its inputs' slots
 
 
 class Plan:
     """How a compiled model ran a call. Print it to see the stages, what was fused, and the bytes.
 
-    `reason` says why the whole call ran op by op, and is empty if it did not.
+    `reason` says why the call ran op by op, or why a graph break cut it into several `parts`. It is
+    empty if neither happened.
     """
 
-    def __init__(self, reason: str) -> None:
-        self.reason, self.nbytes = reason, 0
+    nbytes = 0
+
+    def __init__(self, reason: str = "", parts: Sequence[Plan] = (), title: str = "") -> None:
+        self.reason, self.parts, self.title = reason, parts, title
 
     def __repr__(self) -> str:
-        return f"op by op, because {self.reason}"
+        return self._text(repr)
 
     def passes(self) -> str:
-        """Each stage's kernel calls after each of the compiler's passes."""
-        return str(self)
+        """Each stage's calls after each of the compiler's passes."""
+        return self._text(lambda part: part.passes())
+
+    def _text(self, show: Callable[[Plan], str]) -> str:
+        how = "in several parts" if self.parts else "op by op"
+        title = f"{how}, because {self.reason}" if self.reason else self.title
+        return "\n".join(filter(None, [title, *map(show, self.parts)])) or "nothing to compute"
+
+
+class OpByOp(Plan):
+    """Runs recorded ops one at a time. `wanted` are the slots of the results that are needed."""
+
+    def __init__(self, recording: Recording, wanted: Collection[int], reason: str = "") -> None:
+        super().__init__(reason)
+        self.ops: list[Call] = []
+        self.inputs: list[Variable] = []
+        results: list[Variable] = []
+        for signature, slots in recording:
+            for slot, (shape, dtype, needs_grad) in zip(slots, signature.inputs, strict=True):
+                if -slot > len(self.inputs):
+                    self.inputs.append(Variable(shape, False, "", dtype, needs_grad))
+            operands = [results[slot] if slot >= 0 else self.inputs[-1 - slot] for slot in slots]
+            for shape, dtype, needs_grad in signature.results:
+                results.append(Variable(shape, False, f"t{len(results)}", dtype, needs_grad))
+            self.ops.append(Call(signature.op, operands, results[-len(signature.results) :]))
+        self.wanted = {slot: results[slot] for slot in wanted}
+
+    def run(self, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
+        """The wanted results, by their slots."""
+        tensors = replay(self.ops, dict(zip(self.inputs, inputs, strict=True)))
+        return {slot: tensors[y] for slot, y in self.wanted.items()}
 
 
 class StagedPlan(Plan):
-    """The plan of a forward pass that could be traced. `holds` keeps its key's objects alive."""
+    """The same ops, in stages. `names` has the name of each input that the model owns."""
 
-    def __init__(self, trace: Trace, backend: Linker, holds: object) -> None:
-        super().__init__("")
-        self.trace, self.backend, self._holds = trace, backend, holds
-        unnamed = [value for node in trace.nodes for value in node.results if not value.name]
-        for number, value in enumerate(unnamed):
-            value.name = f"t{number}"
+    def __init__(
+        self, ops: OpByOp, names: Sequence[str | None], backend: TunedBackend, is_stock: bool
+    ) -> None:
+        super().__init__()
+        self.inputs, self.wanted, self.backend = ops.inputs, ops.wanted, backend
+        self._given = [
+            x for x, name in zip(self.inputs, names, strict=True) if not name and x.shape
+        ]
+        for x, name in zip(self.inputs, names, strict=True):
+            x.name = name or (f"input{self._given.index(x)}" if x.shape else "number")
 
-        self.steps: list[Node | Stage] = []
-        needed = {*trace.outputs, *(x for effect in trace.effects for x in effect.inputs)}
-        self._last_uses: list[set[Any]] = []  # of each step, so that inference can let go of them
-        for step in reversed(group(trace.nodes)):
-            self.steps.insert(0, Stage(step, needed, backend) if isinstance(step, list) else step)
-            self._last_uses.insert(0, set(self.steps[0].inputs) - needed)
-            needed.update(self.steps[0].inputs)
+        self.stages: list[Stage] = []
+        self._last_uses: list[set[Variable]] = []  # so that inference can let go of them
+        needed = set(self.wanted.values())
+        for group in _groups(ops.ops, needed):
+            stage = Stage(group, needed, backend, is_stock)
+            self.stages.insert(0, stage)
+            self._last_uses.insert(0, set(stage.inputs) - needed)
+            needed.update(stage.inputs)
+        self.nbytes = sum(x.kernel.nbytes for stage in self.stages for x in stage.segments)
 
-        stages = [step for step in self.steps if isinstance(step, Stage)]
-        programs = [x for stage in stages for x in (stage.run_forward, stage.run_backward) if x]
-        self.draws = any(isinstance(node.function, Dropout) for node in trace.nodes)
-        self._others = [x for value, x in trace.held.items() if not value.name]  # not the model's
-        self._other_types = list(map(describe, self._others))
-        self.nbytes = sum(x.nbytes for x in [*programs, *(x._data for x in self._others)])
+    def run(self, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
+        """The wanted results, by their slots."""
+        tensors = dict(zip(self.inputs, inputs, strict=True))
+        for stage, last_uses in zip(self.stages, self._last_uses, strict=True):
+            results = stage([tensors[x] for x in stage.inputs])
+            tensors.update(zip(stage.results, results, strict=True))
+            for x in last_uses if stage is not self.stages[-1] else ():
+                del tensors[x]
+        return {slot: tensors[y] for slot, y in self.wanted.items()}
 
     def __repr__(self) -> str:
-        return report.overview(self.trace, self.steps, self.backend.name, self.nbytes)
+        inputs = ", ".join(f"{x.dtype} {x.shape}" for x in self._given) or "the weights"
+        lines = [f"plan for {inputs} on {self.backend.name}, which holds {self.nbytes:,} bytes"]
+        for stage in self.stages:
+            kept = sum(x.size * x.dtype.itemsize for x in stage.kept)
+            lines.append(f"stage of {', '.join(call.name for call in stage.ops)}")
+            lines += [f"  kept for backward: {kept:,} bytes"] if kept else []
+            for title, program in zip(("forward", "backward"), stage.programs, strict=True):
+                lines += [f"  {title}", *_listed(program)] if program.calls else []
+        return "\n".join(lines)
 
     def passes(self) -> str:
-        return report.passes(self.steps)
-
-    def run(self, arguments: Sequence[Tensor]) -> Any:
-        """What `forward` would return. An Obstacle comes before any change to the model."""
-        if list(map(describe, self._others)) != self._other_types:
-            raise Obstacle("a tensor from outside the model has changed its shape or its type")
-        tensors = self.trace.held | dict(zip(self.trace.arguments, arguments, strict=True))
-        for step, last_uses in zip(self.steps, self._last_uses, strict=True):
-            inputs = [tensors[value] for value in step.inputs]
-            tensors.update(zip(step.results, _run(step, inputs), strict=False))
-            for value in last_uses:
-                del tensors[value]
-        for effect in self.trace.effects:
-            effect.function(*[tensors[value] for value in effect.inputs])
-        return unflatten(self.trace.structure, map(tensors.__getitem__, self.trace.outputs))
+        lines = []
+        for number, stage in enumerate(self.stages, start=1):
+            for name, calls in stage.passes.items():
+                lines += [f"stage {number}, after {name}"] if calls else []
+                lines += [f"    {call}" for call in calls]
+        return "\n".join(lines)
 
 
-def _run(step: Node | Stage, inputs: list[Tensor]) -> Sequence[Tensor]:
-    if step.is_recorded != engine.grad_mode.is_enabled:
-        with enable_grad() if step.is_recorded else no_grad():
-            return _run(step, inputs)
-    output = (CompiledStage(step) if isinstance(step, Stage) else step.function)(*inputs)
-    results = output if isinstance(output, tuple) else (output,)
-    if isinstance(step, Node) and _types(results) != _types(step.results):
-        raise Obstacle(f"the shape of {step.name}'s result depends on its input's values")
-    return results
+def _groups(ops: Sequence[Call], wanted: Collection[Variable]) -> list[list[Call]]:
+    """The ops of each stage, from the last stage to the first. Unused ops are left out.
+
+    An op ends a stage if anyone holds its result, or if it leads to two stages. So each stage has
+    one result, and a gradient, a hook or an unused head behaves as it does op by op.
+    """
+    groups: dict[Call, list[Call]] = {}  # by their last op
+    leads_to: dict[Variable, set[Call]] = {}
+    for call in reversed(ops):
+        ends = {end for y in call.outputs for end in leads_to.get(y, ())}
+        if not (ends or any(y in wanted for y in call.outputs)):
+            continue
+        end = ends.pop() if len(ends) == 1 and call.outputs[0] not in wanted else call
+        groups.setdefault(end, []).insert(0, call)
+        for x in call.inputs:
+            leads_to.setdefault(x, set()).add(end)
+    return list(groups.values())
 
 
-def _types(values: Sequence[Any]) -> list[Any]:
-    return [(value.shape, value.dtype) for value in values]
+def _listed(program: Program) -> list[str]:
+    """The calls, with those of a segment indented, and a line where its threads meet."""
+    lines = []
+    for call in program.calls:
+        if not isinstance(call.kernel, Segment):
+            lines.append(f"    {call}")
+            continue
+        chunks, has_images = call.kernel.program.chunks, False
+        lines.append(f"    together, with the batch in {chunks} chunk{'s' * (chunks > 1)}:")
+        for phase in phases(call.kernel.program.calls):
+            if has_images and any(inner.per_image for inner in phase):
+                lines.append("      (the threads meet)")
+            has_images |= any(inner.per_image for inner in phase)
+            lines += [f"      {inner}" for inner in phase]
+    return lines

@@ -1,102 +1,295 @@
-"""Stages: runs of ops that the planner knows. Each becomes two programs, and one op on the tape."""
+"""A stage: ops that all lead to one result. It becomes two programs, and one op on the tape."""
 
+import contextlib
 import itertools
-from collections.abc import Collection, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from typing import Any
 
-from minidl.backend.program import Call, Linker, Program, Variable
+from minidl.backend.base import TunedBackend, fresh
+from minidl.backend.program import Call, Program, Runner, Variable, program_of
+from minidl.backend.vocabulary import LIGHT, Form, form_of
 from minidl.compiler import fusion
-from minidl.compiler.gradients import Backward
-from minidl.compiler.lowering import LIGHT, image_inputs, lower
-from minidl.compiler.tracer import Value
-from minidl.compiler.tracing import Node
+from minidl.compiler.lowering import Lowering
+from minidl.core import checks, engine
+from minidl.core.engine import BackwardPass, Grads, Op, Record, grad_mode
+from minidl.core.kernels import Array
+from minidl.core.ops.movement import Reshape
+from minidl.core.tensor import Tensor
 
 
-def group(nodes: Sequence[Node]) -> list[Node | list[Node]]:
-    """The nodes in an order that can run, with each stage's in a list."""
-    steps: list[Node | list[Node]] = []
-    stage: list[Node] = []
-    inside: set[Value] = set()
-    for node in nodes:
-        count, needs_stage = image_inputs(node), not inside.isdisjoint(node.inputs)
-        has_its_weights = inside.isdisjoint(node.inputs[count:])  # before the stage begins
-        joins = bool(count and stage) and _is_alike(node, stage[0]) and has_its_weights
-        if isinstance(node.function, LIGHT) and not (joins and needs_stage):
-            count, joins = 0, False
-        if stage and not joins and (count or needs_stage):
-            steps.append(stage)
-            stage, inside = [], set()
-        if count:
-            stage.append(node)
-            inside.update(node.results)
-        else:  # if the open stage does not lead to it, it can go first
-            steps.append(node)
-    return [*steps, stage] if stage else steps
-
-
-def _is_alike(node: Node, other: Node) -> bool:
-    a, b = node.inputs[0], other.inputs[0]
-    return (a.shape[0], a.dtype, node.is_recorded) == (b.shape[0], b.dtype, other.is_recorded)
+def replay(ops: Sequence[Call], tensors: dict[Variable, Tensor]) -> dict[Variable, Tensor]:
+    """Run `ops` one by one on the `tensors`, to which their results are added."""
+    for call in ops:
+        with engine.recording(call.outputs[0].requires_grad):
+            output = call.kernel(*[tensors[x] for x in call.operands])
+        results = output if isinstance(output, tuple) else [output]
+        tensors.update(zip(call.outputs, results, strict=True))
+    return tensors
 
 
 class Stage:
-    """The programs that turn `inputs` into `results`, and the results' gradients into theirs.
+    """The programs that turn `inputs` into `results`, and the first result's gradient into theirs.
 
-    `passes` holds the calls after each pass that changed them.
+    The other results are auxiliary. `passes` holds the calls after each pass that changed them.
     """
 
-    def __init__(self, nodes: list[Node], needed: Collection[Value], backend: Linker) -> None:
-        self.nodes, self.is_recorded = nodes, nodes[0].is_recorded
-        variables: dict[tuple[Value, bool], Variable] = {}
+    def __init__(
+        self, ops: list[Call], needed: Collection[Variable], backend: TunedBackend, is_stock: bool
+    ) -> None:
+        self.ops, self.backend, root = ops, backend, ops[-1].outputs[0]
+        whole = program_of(ops, needed)
+        self.inputs, self.results = whole.inputs, [root, *(y for y in whole.outputs if y != root)]
+        self.reached = {root} if root.requires_grad else set()  # by the root's gradient
+        for call in reversed(ops):
+            if call.outputs[0] in self.reached:
+                self.reached.update(x for x in call.inputs if x.requires_grad)
 
-        def find(value: Value, per_image: bool) -> Variable:
-            new = Variable(value.shape, per_image, value.name)
-            return variables.setdefault((value, per_image), new)
+        self.passes: dict[str, list[str]] = {}
+        self._numbers = itertools.count()
+        self._note("recording", ops)
+        if is_stock:  # a rule might drop the very kernel that a user has replaced
+            ops = self._fused(list(map(fusion.pool_tiles, ops)), self.results, fusion.ON_OPS)
+        forward, backward = self._lower(ops, Lowering(backend, is_stock))
+        self._note("lowering", forward)
+        self._note("gradients", backward)
 
-        calls = [call for node in nodes for call in lower(node, find)]
-        made = {value for node in nodes for value in node.results}
-        inputs = {x: value for (value, _), x in variables.items() if value not in made}
-        outputs = {
-            y: value for (value, _), y in variables.items() if value in made and value in needed
-        }
-        # The tape takes the results that have a gradient first.
-        given = {
-            y: Variable(y.shape, True, f"d{y.name}") for y in outputs if outputs[y].requires_grad
-        }
-        self.outputs = [*given, *(y for y in outputs if y not in given)]
-        self.inputs, self.results = list(inputs.values()), [outputs[y] for y in self.outputs]
-        self.variables, self.given = list(inputs), list(given.values())
+        gradients = [x for x in dict.fromkeys(self.grads) if x]
+        read = [*program_of(backward, ()).inputs, *gradients]
+        made = {y for call in forward for y in call.outputs}
+        self.kept = list(dict.fromkeys(x for x in read if x in made))  # from forward for backward
+        self.saved = [index for index, x in enumerate(self.inputs) if x in read]
+        self.unshared = _unshared(backward, gradients)
+        given = [self.grad, *self.kept, *(self.inputs[index] for index in self.saved)]
+        outputs = [*self.outputs, *self.kept]
+        forward = self._fused(forward, outputs, fusion.ON_KERNELS)
+        backward = self._fused(backward, gradients, fusion.ON_KERNELS)
+        self.programs = Program(forward, self.inputs, outputs), Program(backward, given, gradients)
+        self.segments = _link(self.programs, {*self.outputs, *gradients}, backend)
+        self.run_forward, self.run_backward = (Runner(x, backend) for x in self.programs)
 
-        numbers = itertools.count()
-        self.passes = {"lowering": _named(calls, numbers)}
-        for rule in fusion.rules(needs_gradients=bool(given)):
-            if (fused := fusion.rewrite(calls, self.outputs, rule)) != calls:
-                self.passes[rule.__name__] = calls = _named(fused, numbers)
-        backward = Backward(calls, [x for x in inputs if inputs[x].requires_grad], given)
-        self.passes["gradients"] = _named(backward.calls, numbers)
-        self.grads = [backward.grads.get(x) for x in inputs]
-        self._link(calls, backward.calls, backend)
+    def _lower(self, ops: list[Call], lowering: Lowering) -> tuple[list[Call], list[Call]]:
+        """Run the ops on symbols, and then the tape's own backward pass. Returns both's calls."""
+        tensors = {x: lowering.symbol(x, x in self.reached) for x in self.inputs}
+        root, self.is_traced = self.results[0], False
+        self.grad = Variable(root.shape, name=f"d{root.name}", dtype=root.dtype)
+        with lowering:
+            names = {}  # of the gradient that goes to each node of the tape
+            for x, tensor in replay(ops, tensors).items():
+                lowered, names[tensor.node] = lowering.variable(tensor), f"d{x.name}"
+                lowered.name = lowered.name or x.name
+            count = len(lowering.calls)
+            grads: Any = {tensors[root].node: lowering.symbol(self.grad)}
 
-    def _link(self, forward: list[Call], backward: list[Call], backend: Linker) -> None:
-        computed = {y for call in backward for y in call.outputs}
-        read = dict.fromkeys(x for call in backward for x in call.inputs if x not in computed)
-        outside = {*self.variables, *self.outputs, *self.given}
-        self.kept = [x for x in read if x not in outside]  # from forward for backward
-        # Results that backward reads come twice, as the tape watches auxiliary ones for writes.
-        self.watched = [y for y in self.outputs[: len(self.given)] if y in read]
+            def vjp(record: Record, result_grads: Grads) -> Grads:
+                is_reached = any(grad is not None for grad in result_grads)
+                input_grads = (
+                    record.vjp(result_grads) if is_reached else [None] * len(record.sources)
+                )
+                for source, grad in zip(record.sources, input_grads, strict=True):
+                    if grad is not None and not (variable := lowering.variable(grad)).name:
+                        variable.name = names.get(source, "")
+                return input_grads
 
-        dtype, private = self.inputs[0].dtype, frozenset(self.kept)
-        chunks = backend.count_chunks([*forward, *backward], dtype)
-        results = [*self.outputs, *self.kept]
-        self.forward = Program(forward, self.variables, results, chunks, private)
-        grads = list(dict.fromkeys(x for x in self.grads if x in computed))
-        self.backward = Program(backward, list(read), grads, chunks, private)
-        self.run_forward = backend.link(self.forward, dtype)
-        self.run_backward = backend.link(self.backward, dtype) if backward else None
+            # A `backward` that fails on symbols will run on real tensors instead.
+            with engine.no_grad(), contextlib.suppress(Exception):
+                engine.backpropagate(engine.topological_order(grads), grads, vjp)
+                self.is_traced = True
+        self.outputs = [lowering.variable(tensors[y]) for y in self.results]
+        found = [grads.get(tensors[x]) if self.is_traced else None for x in self.inputs]
+        self.grads = [None if grad is None else lowering.variable(grad) for grad in found]
+        used = set(_used(lowering.calls, [*self.outputs, *filter(None, self.grads)]))
+        forward, backward = lowering.calls[:count], lowering.calls[count:]
+        return [x for x in forward if x in used], [x for x in backward if x in used]
+
+    def _fused(
+        self, calls: list[Call], needed: Collection[Variable], rules: Iterable[fusion.Rule]
+    ) -> list[Call]:
+        for rule in rules:
+            if (fused := fusion.rewrite(calls, needed, rule)) != calls:
+                self._note(rule.__name__, calls := fused)
+        return calls
+
+    def _note(self, title: str, calls: list[Call]) -> None:
+        for y in [y for call in calls for y in call.outputs if not y.name]:
+            y.name = f"u{next(self._numbers)}"
+        self.passes[title] = self.passes.get(title, []) + list(map(str, calls))
+
+    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+        """The results, of which the first is on the tape if it needs a gradient."""
+        if not self.reached:
+            arrays = self.run_forward(*[x._data for x in inputs])
+            return list(map(Tensor.wrap, arrays))
+        # The backward pass must not go on through an input that only ops without gradients read.
+        pairs = zip(self.inputs, inputs, strict=True)
+        inputs = [x if v in self.reached or not v.requires_grad else x.detach() for v, x in pairs]
+        was_enabled, grad_mode.is_enabled = grad_mode.is_enabled, True
+        try:
+            results: Sequence[Tensor] = engine.run(CompiledStage(self), inputs)
+        finally:
+            grad_mode.is_enabled = was_enabled
+        return results
 
 
-def _named(calls: list[Call], numbers: Iterator[int]) -> list[Call]:
-    """Name the results that have no name yet, so that the calls can be printed."""
+class CompiledStage(Op):
+    """One call of a stage. It holds what the forward program keeps for the backward program."""
+
+    def __init__(self, stage: Stage) -> None:
+        self.stage, self.num_aux = stage, len(stage.results) - 1
+
+    def forward(self, *arrays: Array) -> tuple[Array, ...]:
+        results = self.stage.run_forward(*arrays)
+        self.kept, self.time = results[1 + self.num_aux :], next(checks.clock)
+        return tuple(results[: 1 + self.num_aux])
+
+    def backward(self, grad: Tensor, *inputs: Tensor) -> Any:
+        stage = self.stage
+        if grad_mode.is_enabled or not stage.is_traced:
+            return self._backward_op_by_op(grad, inputs)
+        if any(checks.written_since(x, self.time) for x in self.kept if hasattr(x, "base")):
+            checks.refuse_stale(type(self).__name__)  # it shares memory with an input or a result
+        saved = [inputs[index]._data for index in stage.saved]
+        arrays = stage.run_backward(grad._data, *self.kept, *saved)
+        grads = dict(zip(stage.programs[1].outputs, arrays, strict=True))
+        fresh.update({id(grads[x]): grads[x] for x in stage.unshared})
+        return [x and Tensor.wrap(grads[x]) for x in stage.grads]
+
+    def _backward_op_by_op(self, grad: Tensor, inputs: Sequence[Tensor]) -> Any:
+        """For a second derivative, run the stage's ops again, and backpropagate through them."""
+        # Copies are nodes of their own, even if one input was computed from another.
+        with engine.enable_grad():
+            copies = {x: y.copy() for x, y in zip(self.stage.inputs, inputs, strict=False)}
+        nodes: list[Any] = [x.node for x in copies.values()]
+        start: Any = {replay(self.stage.ops, copies)[self.stage.results[0]].node: grad}
+        targets = [node for node in nodes if node is not None]
+        totals = BackwardPass(start, targets, create_graph=grad_mode.is_enabled).run()
+        return [totals.get(node) for node in nodes]
+
+
+def _used(calls: Sequence[Call], needed: Iterable[Variable]) -> list[Call]:
+    """Those of `calls` on which the `needed` variables depend."""
+    needed, used = set(needed), []
+    for call in reversed(calls):
+        if needed.intersection(call.outputs):
+            needed.update(call.inputs)
+            used.append(call)
+    return used[::-1]
+
+
+def _unshared(calls: Sequence[Call], gradients: Sequence[Variable]) -> list[Variable]:
+    """The weights' gradients that lie in new memory, which no other gradient is a view of."""
+    origins = {y: y for call in calls for y in call.outputs if _form(call)[1] == "w"}
     for call in calls:
-        for y in call.outputs:
-            y.name = y.name or f"u{next(numbers)}"
-    return calls
+        if isinstance(call.kernel, Reshape) and call.operands[0] in origins:
+            origins[call.outputs[0]] = origins[call.operands[0]]
+    readers = [x for call in calls if not isinstance(call.kernel, Reshape) for x in call.inputs]
+    used = [origins[x] for x in [*gradients, *readers] if x in origins]
+    return [x for x in gradients if x in origins and used.count(origins[x]) == 1]
+
+
+def _form(call: Call) -> Form:
+    """A call's form, which is empty if the call is not in the vocabulary."""
+    return form_of(call.kernel, call.operands, call.settings) or Form("", "", ())
+
+
+def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBackend) -> list[Call]:
+    """Let the backend link each run of calls that it can take together, which is called a segment.
+
+    In the programs, one call then stands for each segment. Returns those calls.
+    """
+    images: set[Variable] = set()
+    forward, backward = programs
+    groups = [_grouped(forward.calls, images, backend)]
+    if forward.outputs[0] in images:  # then so is its gradient, which comes from outside
+        images.add(backward.inputs[0])
+        public.add(backward.inputs[0])
+    groups.append(_grouped(backward.calls, images, backend))
+    inner: dict[tuple[Variable, str], Variable] = {}  # each variable in each role that it plays
+
+    def in_role(x: Any, role: str) -> Any:
+        return x and inner.setdefault((x, role), replace(x, per_image=role == "i", constant=None))
+
+    def inside(call: Call) -> Call:
+        roles, result, _ = _form(call)
+        operands = list(map(in_role, call.operands, roles))
+        outputs = [in_role(y, result) for y in call.outputs]
+        return replace(call, operands=operands, outputs=outputs, bias=in_role(call.bias, "w"))
+
+    alike: dict[Any, list[Call]] = defaultdict(list)  # by the size and the dtype of the batch
+    for batch, calls in itertools.chain(*groups):
+        if batch:
+            alike[batch] += (calls_inside := list(map(inside, calls)))
+            calls[:] = calls_inside
+        else:
+            public = public.union(*[call.inputs for call in calls])
+    outer = {y: x for (x, _), y in inner.items()}
+    # Images that only segments read can stay in the backend's own form.
+    private = {
+        y for y, x in outer.items() if x in images and x not in public and (x, "w") not in inner
+    }
+    chunks = {batch: backend.count_chunks(calls, batch[1]) for batch, calls in alike.items()}
+
+    segments = []
+    for program, group in zip(programs, groups, strict=True):
+        needed, steps = set(program.outputs), list[Call]()
+        for batch, calls in reversed(group):
+            if batch:
+                part = program_of(calls, {y for y, x in outer.items() if x in needed})
+                part.chunks = chunks[batch]
+                part.private = private.intersection([*part.inputs, *part.outputs])
+                read, made = ([outer[x] for x in side] for side in (part.inputs, part.outputs))
+                calls = [Call(Segment(part, backend.link(part, batch[1])), read, made)]
+                segments += calls
+            needed.update(x for call in calls for x in call.inputs)
+            steps[:0] = calls
+        program.calls = steps
+    return segments
+
+
+class Segment:
+    """A linked program, which keeps its calls for the printed plan."""
+
+    def __init__(self, program: Program, linked: Any) -> None:
+        self.program, self.nbytes, self._linked = program, linked.nbytes, linked
+
+    def __call__(self, *arrays: Any) -> Any:
+        return self._linked(*arrays)
+
+
+def _grouped(
+    calls: Sequence[Call], images: set[Variable], backend: TunedBackend
+) -> list[tuple[Any, list[Call]]]:
+    """The calls in as few groups as can run one after the other, each with its batch's type.
+
+    That is None for calls that run by themselves. What segments make per image joins `images`.
+    """
+    forms: dict[Call, Form] = {}
+    for call in calls:
+        form = _form(call)
+        is_too_light = call.kernel in LIGHT and images.isdisjoint(call.operands)
+        if form.operands and not is_too_light and backend.accepts(call):
+            forms[call] = form
+            images.update(call.outputs if form.results == "i" else ())
+
+    batches, batch = {}, None
+    for call, form in reversed(forms.items()):  # work on weights goes with the images that follow
+        if "i" in form.operands:
+            x = call.operands[form.operands.index("i")]
+            batch = x.shape[0], x.dtype
+        batches[call] = batch if batch and batch[1] == call.outputs[0].dtype else None
+
+    # Segments take the odd turns. A value that changes its role must leave its segment first.
+    groups: dict[tuple[int, Any], list[Call]] = defaultdict(list)
+    made: dict[Variable, tuple[int, Any, str]] = {}
+    for call in calls:
+        batch, turn = batches.get(call), 0
+        roles, result, _ = forms[call] if batch else ("", "", ())
+        operands = [*zip(call.operands, roles or itertools.repeat(""), strict=False)]
+        for x, role in [*operands, (call.bias, "w" if batch else "")]:
+            if x in made:
+                turn = max(turn, made[x][0] + (made[x][1:] != (batch, role)))
+        turn += turn % 2 != bool(batch)
+        groups[turn, batch].append(call)
+        made.update(dict.fromkeys(call.outputs, (turn, batch, result)))
+    return [(batch, group) for (_, batch), group in sorted(groups.items(), key=lambda x: x[0][0])]

@@ -27,11 +27,11 @@ def is_tensor(value: object) -> TypeIs[Tensor]:
 
 def check_devices(op_name: str, tensors: Sequence[Tensor]) -> None:
     """Refuse tensors that live on different devices."""
-    first = tensors[0]
+    device = tensors[0].device
     for other in tensors[1:]:
-        if type(other._data) is not type(first._data) and other.device != first.device:
+        if other.device != device:
             raise RuntimeError(
-                f"{op_name}: got tensors on both {first.device} and {other.device}. "
+                f"{op_name}: got tensors on both {device} and {other.device}. "
                 f'Move one with .to("{other.device}"), or the model with model.to(...)'
             )
 

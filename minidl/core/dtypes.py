@@ -73,9 +73,15 @@ def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
 def constant_like(tensor: Tensor, value: Any, dtype: DType) -> Tensor:
     """A number or a plain array as a Tensor of `dtype`, on the device of `tensor`."""
     if isinstance(value, int | float):
-        plain = float(value) if isinstance(value, float) else int(value)  # CuPy refuses subclasses
-        return tensor.wrap(tensor.backend.scalar(plain, dtype))
+        return tensor.wrap(tensor.backend.scalar(plain_number(value), dtype))
     return tensor.wrap(new_array(value, dtype, tensor.device))
+
+
+def plain_number(value: Any) -> Any:
+    """CuPy refuses a subclass of int or float, such as an IntEnum. Other values pass unchanged."""
+    if isinstance(value, float):
+        return float(value)
+    return int(value) if isinstance(value, int) else value
 
 
 def common(tensor_dtypes: Sequence[DType], others: Sequence[Any], force_float: bool) -> DType:

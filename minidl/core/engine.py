@@ -90,6 +90,8 @@ class Op:
 
 def run(op: Op, inputs: Sequence[Tensor]) -> Any:
     """The forward pass of one op. If an input needs a gradient, the result gets a record."""
+    if observers.state.active and (promised := observers.deferred(op, inputs)) is not None:
+        return promised  # inside a compiled model, which will run its ops together
     checks.check_devices(type(op).__name__, inputs)
     if hasattr(op, "backend"):  # an earlier record holds this op, with that call's backend
         op = copy.copy(op)

@@ -146,6 +146,11 @@ class Kernels:
         deviation = x - per_channel(mean, x)
         return mean, (deviation * deviation).mean(axis=axes, dtype=np.float64).astype(x.dtype)
 
+    def norm_scale(self, variance: Array, weight: Array, eps: float) -> tuple[Array, Array]:
+        """For each channel, `1 / sqrt(variance + eps)`, and the weight times that."""
+        inverse_std = 1 / self.xp.sqrt(variance + eps)
+        return inverse_std, weight * inverse_std
+
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
         """`(x - mean) * scale + bias`, with one mean, scale and bias for each channel."""
         return (x - per_channel(mean, x)) * per_channel(scale, x) + per_channel(bias, x)
@@ -154,13 +159,23 @@ class Kernels:
         self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
         """The gradients for `x`, the weight and the bias, when the moments are those of `x`."""
-        axes, count = other_axes(x), x.size // x.shape[1]
+        sums = self.batch_norm_sums(grad, x, mean, inverse_std)
+        channels, count = (mean, inverse_std, weight, *sums), x.size // x.shape[1]
+        return self.batch_norm_input_grad(grad, x, *channels, count), *sums
+
+    def batch_norm_sums(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array
+    ) -> tuple[Array, Array]:
+        """The gradients for BatchNorm's weight and bias, both `(C,)`."""
         normal = (x - per_channel(mean, x)) * per_channel(inverse_std, x)
-        weight_grad, bias_grad = self.sum(grad * normal, axes), self.sum(grad, axes)
+        return self.sum(grad * normal, other_axes(x)), self.sum(grad, other_axes(x))
+
+    def batch_norm_input_grad(self, grad: Array, x: Array, *terms: Any) -> Array:
+        """That for its input, from `mean, inverse_std, weight, weight_grad, bias_grad, count`."""
+        mean, inverse_std, weight, weight_grad, bias_grad = (per_channel(t, x) for t in terms[:5])
         # An element moves its own result, and all the others through the mean and the variance.
-        through_moments = (per_channel(bias_grad, x) + normal * per_channel(weight_grad, x)) / count
-        x_grad = (grad - through_moments) * per_channel(weight * inverse_std, x)
-        return x_grad, weight_grad, bias_grad
+        through_moments = (bias_grad + (x - mean) * inverse_std * weight_grad) / terms[5]
+        return (grad - through_moments) * (weight * inverse_std)
 
     def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
         """Normalise each image's `groups` of channels, then scale and shift each channel."""
@@ -231,6 +246,11 @@ class Kernels:
     def matmul(self, a: Array, b: Array) -> Array:
         """The matrix product (GEMM) of the last two axes. The axes before them broadcast."""
         return a @ b
+
+    def linear(self, x: Array, weight: Array, bias: Array | None) -> Array:
+        """The dense layer: `(N, inputs)` with `(outputs, inputs)` gives `(N, outputs)`."""
+        y = self.matmul(x, weight.T)
+        return y if bias is None else y + bias
 
     def sum(self, x: Array, axes: Shape) -> Array:
         """The sum over `axes`, which are sorted and not negative. They are dropped."""

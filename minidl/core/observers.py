@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self
 from minidl.core.checks import is_tensor
 
 if TYPE_CHECKING:
-    from minidl.core.engine import Grads, Node, Record
+    from minidl.core.engine import Grads, Node, Op, Record
     from minidl.core.tensor import Tensor
 
 
@@ -55,6 +55,9 @@ class Observer:
         """See the backward passes through `record` from now on, without any `with` block."""
         record.followers = (*record.followers, weakref.ref(self))
 
+    def defer(self, op: Op, inputs: Sequence[Tensor]) -> Any:
+        """Called before each op, which does not run if this returns results in its place."""
+
     def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
         """Called before anything but an op uses `tensor`'s elements, or `+=` stores an `update`."""
 
@@ -83,6 +86,14 @@ def notify(record: Record, inputs: Sequence[Tensor], results: Sequence[Tensor]) 
         observer.on_call(record, inputs, results)
 
 
+def deferred(op: Op, inputs: Sequence[Tensor]) -> Any:
+    """The results that an observer gives in place of running `op`, or None."""
+    for observer in state.active:
+        if (results := observer.defer(op, inputs)) is not None:
+            return results
+    return None
+
+
 def access(tensor: Tensor, update: Tensor | None = None) -> None:
     """Tell the observers that the tape is about to be bypassed."""
     for observer in state.active:
@@ -90,7 +101,7 @@ def access(tensor: Tensor, update: Tensor | None = None) -> None:
 
 
 def side_effect(effect: Callable[..., None], *tensors: Tensor) -> None:
-    """`effect(*tensors)`, which changes them off the tape. A trace can repeat it as one step."""
+    """`effect(*tensors)`, which changes them off the tape. A compiled model can put it off."""
     if not any(observer.takes_effect(effect, tensors) for observer in state.active):
         effect(*tensors)
 

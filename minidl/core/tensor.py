@@ -130,6 +130,8 @@ class Tensor(TensorProtocols):
             )
         if not wanted and self.record is not None:
             raise RuntimeError("a recorded result always requires a gradient. Use .detach()")
+        if wanted != self._requires_grad and observers.state.active:
+            observers.access(self)
         self._requires_grad = bool(wanted)
 
     def detach(self) -> Tensor:
@@ -155,13 +157,13 @@ class Tensor(TensorProtocols):
 
     def adopt(self, array: Array) -> None:
         """Hold `array` from now on, without a copy. It may be of another dtype or device."""
-        if array is not self._data:
+        if array is not self.data:
             self._data = array
             self.note_write()
 
     def note_write(self) -> None:
         """Call this after writing into `.data`, so that a pending backward pass notices."""
-        checks.note_write(self._data)
+        checks.note_write(self.data)
 
     @property
     def shape(self) -> Shape:

@@ -198,6 +198,10 @@ class TensorProtocols:
             _warn_of_lost_gradient(function.__name__, seen, result)
         return result
 
+    def __cupy_get_ndarray__(self: Tensor) -> Array:
+        """CuPy's in-place operators ignore `__array_priority__`, as in `p.data -= p.grad`."""
+        return self.data
+
     def __dlpack__(self: Tensor, **options: Any) -> Any:
         return self.data.__dlpack__(**options)
 
@@ -206,6 +210,7 @@ class TensorProtocols:
 
     def __getstate__(self: Tensor) -> dict[str, Any]:
         """A deep copy or a pickle is a leaf with the array and the gradient, and has no hooks."""
+        observers.access(self)
         off_the_tape: dict[str, Any] = {"record": None, "_position": 0, "_hooks": {}}
         return vars(self) | off_the_tape | {"_requires_grad": self.node is self}
 

@@ -7,8 +7,16 @@ from minidl import nn
 from minidl.nn import functional as F
 
 
+class Gain(nn.Module):
+    def __init__(self, shape):
+        self.gain = nn.Parameter(minidl.ones(shape))
+
+    def forward(self, x):
+        return self.gain * x - self.gain
+
+
 class RandomNetwork(nn.Module):
-    """Each step takes the last value, and perhaps an earlier one. Several values are returned."""
+    """Most steps take the last value, and some branch off earlier. Several values are returned."""
 
     def __init__(self, seed, small=False):
         self.layers, self._steps = [], []
@@ -29,9 +37,10 @@ class RandomNetwork(nn.Module):
             if y.size < 60_000:
                 self._steps.append(step)
                 values.append(y)
-        self._returned = sorted(
-            {len(values) - 1, int(rng.integers(1, 2 * len(values)))} & {*range(len(values))}
-        )
+        used = {index for _, inputs in self._steps for index in inputs}
+        ends = [i for i in range(1, len(values)) if i not in used and rng.random() < 0.8]
+        others = {int(rng.integers(1, 2 * len(values)))} & {*range(len(values))}
+        self._returned = sorted({len(values) - 1, *ends, *others})
         for parameter in self.parameters():
             parameter.data += rng.normal(0, 0.1, parameter.shape).astype("f4")
             parameter.requires_grad = rng.random() < 0.85
@@ -39,7 +48,8 @@ class RandomNetwork(nn.Module):
             layer.train(bool(rng.random() < 0.75))
 
     def _random_step(self, rng, values, width):
-        x, last = values[-1], len(values) - 1
+        last = int(rng.integers(len(values))) if rng.random() < 0.15 else len(values) - 1
+        x = values[last]
         rank, channels = x.ndim - 2, x.shape[1]
 
         def layer(module, times=1):
@@ -54,6 +64,7 @@ class RandomNetwork(nn.Module):
 
         alike = [i for i, value in enumerate(values) if value.shape == x.shape]
         kinds = ["relu", "relu", "add", "norm", "tanh", "dropout", "concatenate", "smooth", "group"]
+        kinds += ["shared", "gate", "gain", "slice"]
         kinds += ["linear"] * 3 + ["unflatten"] if rank == 0 else ["conv"] * 5 + ["max"] * 3
         kinds += ["average", "up", "up", "transposed", "flatten", "mean", "twice"] if rank else []
         kernel, stride = rng.integers(1, 5, rank).tolist(), int(rng.choice([1, 1, 1, 2, 3]))
@@ -103,6 +114,16 @@ class RandomNetwork(nn.Module):
                 return function(lambda x, other: x + other, int(rng.choice(alike)))
             case "concatenate":
                 return function(lambda *parts: minidl.concatenate(parts, 1), int(rng.choice(alike)))
+            case "shared" if self.layers:  # which raises a ValueError unless its shape fits
+                index = int(rng.integers(len(self.layers)))
+                return lambda self, x: self.layers[index](x), [last]
+            case "gate":
+                axes = [(1,), tuple(range(2, x.ndim))][int(bias)]
+                return function(lambda x: x * F.sigmoid(x.mean(axes, keepdims=True)) - x / 3)
+            case "gain":
+                return layer(Gain([(channels, *[1] * rank), x.shape[2:], ()][stride - 1]))
+            case "slice":
+                return function(lambda x: x[:, channels // 3 :])
             case "tanh":
                 return function(F.tanh)
             case "dropout":

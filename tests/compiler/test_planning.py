@@ -1,4 +1,4 @@
-"""When a model gets a plan, a new plan, or none; and what the twin shares with its model."""
+"""When a model gets a plan, a new plan, or none; and what a compiled module shares with it."""
 
 import copy
 import pickle
@@ -46,7 +46,7 @@ def assert_same(fast, model, *args, **kwargs):
         assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-5)
 
 
-def test_the_twin_is_the_model_under_another_name(x):
+def test_a_compiled_module_is_the_model_under_another_name(x):
     model = nn.Sequential(nn.Conv2D(1, 2, 3), nn.BatchNorm2D(2))
     model[0].owner = model
     fast = minidl.compile(model)
@@ -62,7 +62,7 @@ def test_the_twin_is_the_model_under_another_name(x):
 
 
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda m: pickle.loads(pickle.dumps(m))])
-def test_a_clone_of_the_twin_is_a_twin_of_a_clone(clone, x):
+def test_a_clone_is_compiled_too(clone, x):
     fast = minidl.compile(nn.Conv2D(1, 2, 3))
     y = fast(x)
     other = clone(fast)
@@ -70,7 +70,7 @@ def test_a_clone_of_the_twin_is_a_twin_of_a_clone(clone, x):
     assert other(x).tolist() == y.tolist() and "stage" in str(other.plan)
 
 
-def test_tools_see_through_the_twin(x):
+def test_tools_see_through_a_compiled_module(x):
     fast = minidl.compile(nn.Sequential(nn.Conv2D(1, 2, 3), nn.ReLU()))
     assert [row.kind for row in minidl.summary(fast, x.shape).rows] == [
         "Sequential",
@@ -103,7 +103,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("change", CHANGES)
-def test_a_change_gets_a_new_plan(change, x):
+def test_a_change_is_followed(change, x):
     def after(self, y):
         y = F.dropout(y, 0.5, self.training) * self.factor * self.mask
         return y + self.options.shift + self.options.more["a"]
@@ -116,23 +116,60 @@ def test_a_change_gets_a_new_plan(change, x):
     assert fast.plan is plan and not plan.reason
     CHANGES[change](model)
     assert_same(fast, model, x)
-    assert fast.plan is not plan
+    assert not fast.plan.reason
 
 
-def test_each_shape_dtype_and_argument_has_its_plan_and_old_ones_come_back(x):
+LAYER_CHANGES = {
+    "layer": lambda m: m.__setitem__(0, nn.Conv2D(1, 2, 3)),
+    "appended layer": lambda m: m.append(nn.Tanh()),
+    "setting": lambda m: setattr(m[0], "stride", (2, 1)),
+    "list in place": lambda m: m[3].unflattened_size.reverse(),
+    "parameter": lambda m: setattr(m[0], "weight", nn.Parameter(minidl.ones(2, 1, 1, 3))),
+    "parameter's shape": lambda m: setattr(m[0].weight, "data", np.ones((2, 1, 1, 3), "f4")),
+    "mode": lambda m: m.eval(),
+    "frozen weight": lambda m: setattr(m[0].bias, "requires_grad", False),
+    "hook": lambda m: m[0].register_forward_hook(lambda module, args, y: y * 7),
+    "forward of an instance": lambda m: setattr(m[1], "forward", F.tanh),
+}
+
+
+@pytest.mark.parametrize("change", LAYER_CHANGES)
+def test_our_own_layers_are_not_called_again_until_one_changes(change, x, monkeypatch):
+    layers = nn.Conv2D(1, 2, 3), nn.ReLU(), nn.Dropout(), nn.Unflatten(1, (1, 2))
+    model = nn.Sequential(*layers)
+    fast = minidl.compile(model)
+
+    def both():
+        found = []
+        for run in (fast, model):
+            minidl.manual_seed(3)
+            model.zero_grad()
+            (y := run(x)).sum().backward()
+            found.append([y.numpy()])
+            found[-1] += [p.grad.numpy() for p in model.parameters() if p.grad is not None]
+        for ours, theirs in zip(*found, strict=True):
+            assert_allclose(ours, theirs, atol=1e-5, strict=True)
+
+    both()
+    with monkeypatch.context() as patch:
+        patch.setattr(F, "conv", None)
+        fast(x)
+    both()
+    LAYER_CHANGES[change](model)
+    both()
+    both()
+
+
+def test_each_shape_and_dtype_has_its_plan_and_old_ones_come_back(x):
     model = Net(lambda self, y, factor=1, other=None: y * factor + (0 if other is None else other))
     fast, plans = minidl.compile(model), []
     calls = [((x,), {}), ((x[:2],), {}), ((x, 2), {}), ((x, 2.5), {}), ((x,), {"other": x.mean()})]
     for args, kwargs in calls * 2:
         assert_same(fast, model, *args, **kwargs)
         plans.append(fast.plan)
-    assert len(set(plans)) == len(calls) and not any(plan.reason for plan in plans)
+    assert plans[:5] == plans[5:] and not any(plan.reason for plan in plans)
+    assert len(set(plans)) == 2  # one for each shape: a number is an input like any other
     assert_same(fast, model.astype("float64"), x.astype("float64"))
-
-
-def counts(self, y):
-    self.calls = getattr(self, "calls", 0) + 1
-    return y
 
 
 def writes_a_view(self, y):
@@ -165,35 +202,29 @@ class Nonzero(minidl.Op):
         return y[y > 0].reshape(1, -1)
 
 
-OBSTACLES = [
+GRAPH_BREAKS = [
     (lambda self, y: y * 2 if y.sum() > 0 else y, r"reads a tensor's value.*test_planning.py:\d+"),
     (lambda self, y: y * y.numpy(), "reads"),
     (lambda self, y: y * y.data, "reads"),
     (lambda self, y: y + minidl.tensor(y), "reads"),
     (lambda self, y: y[y > 0], "reads"),
     (lambda self, y: y * np.asarray(y).max(), "reads"),
+    (lambda self, y: copy.deepcopy(y) * copy.copy(y), "reads"),
     (catches, "reads"),
-    (lambda self, y: y + minidl.randn(y.shape), "random"),
-    (lambda self, y: F.dropout(y, float(minidl.rand(1, dtype="f8")._data[0]) / 2), "random"),
-    (lambda self, y: y * random.random(), "random"),
-    (lambda self, y: y * np.random.rand(), "random"),  # noqa: NPY002
-    (counts, "changes an attribute"),
-    (writes_a_view, "in place"),
-    (retains, "hooks into"),
+    (writes_a_view, "tape|reads"),
+    (retains, "place on the tape"),
     (chooses_a_backend, "backend"),
-    (lambda self, y: minidl.ones(2), "no op has made"),
-    (lambda self, y: y * minidl.grad((y * y).sum(), [y], retain_graph=True)[0], "backward pass"),
+    (lambda self, y: y * minidl.grad((y * y).sum(), [y], retain_graph=True)[0], "on the tape"),
 ]
 
 
-@pytest.mark.parametrize(("after", "reason"), OBSTACLES)
-def test_what_a_plan_could_not_repeat_runs_op_by_op(after, reason, x):
+@pytest.mark.parametrize(("after", "reason"), GRAPH_BREAKS)
+def test_a_graph_break_keeps_the_result_and_is_named(after, reason, x):
     model = Net(after)
     fast = minidl.compile(model)
     for sign in (1, -9):
         assert_same(fast, model, sign * x)
-        assert re.search(reason, fast.plan.reason)
-    assert getattr(model, "calls", 4) == 4
+        assert re.search(reason, fast.plan.reason) and "stage of Conv" in str(fast.plan)
 
 
 def test_a_result_whose_shape_depends_on_the_values(x):
@@ -201,14 +232,14 @@ def test_a_result_whose_shape_depends_on_the_values(x):
     fast = minidl.compile(model)
     for _ in range(3):
         assert_same(fast, model, minidl.tensor(np.random.default_rng(_).normal(size=x.shape), "f4"))
-    assert "Nonzero" in fast.plan.reason
+    assert "Nonzero" in str(fast.plan)
 
 
-def test_other_arguments_and_backends_run_op_by_op(x):
+def test_other_arguments_and_backends(x):
     model = Net()
     fast = minidl.compile(model)
     assert_same(fast, model, x.numpy())
-    assert "ndarray" in fast.plan.reason
+    assert not fast.plan.reason
     with minidl.use_backend("plain"):
         assert_same(fast, model, x)
     assert "plain" in fast.plan.reason
@@ -232,7 +263,18 @@ def stops_gradients(self, y):
     return y * z + y.detach() * self.conv.bias.detach().sum()
 
 
-@pytest.mark.parametrize("after", [residual, stops_gradients, lambda self, y: y * OUTSIDE])
+IDIOMS = [
+    residual,
+    stops_gradients,
+    lambda self, y: y * OUTSIDE,
+    lambda self, y: y * (minidl.rand(len(y), 1, 1, 1) < 0.8) / 0.8,  # stochastic depth
+    lambda self, y: F.dropout(y) + (y / 2).exp() * minidl.randn_like(y),  # as in a VAE
+    lambda self, y: F.dropout(y, float(minidl.rand(1)) * 0 + 0.5) * minidl.randint(1, 9, (3,)),
+    lambda self, y: y * random.random() * np.random.rand(),  # noqa: NPY002
+]
+
+
+@pytest.mark.parametrize("after", IDIOMS)
 @pytest.mark.parametrize("mode", [minidl.enable_grad, minidl.no_grad])
 def test_usual_idioms_get_a_plan(after, mode, x):
     model = Net(after)
@@ -240,7 +282,7 @@ def test_usual_idioms_get_a_plan(after, mode, x):
     for _ in range(2):
         with mode():
             assert_same(fast, model, minidl.randn(x.shape) + _)
-        assert not fast.plan.reason
+        assert not fast.plan.reason and str(fast.plan).count("stage of") == 1
         OUTSIDE.data += 1
         model.conv.bias.data = model.conv.bias.data + 1
 
@@ -253,19 +295,23 @@ def test_results_keep_their_structure(x):
     assert result["given"] is other and result["p"].b == [None, 3] and not fast.plan.reason
 
 
-def test_a_users_op_runs_between_stages(x):
-    class Square(minidl.Op):
+def test_a_users_op_runs_between_stages_and_its_backward_is_planned(x):
+    strength = [1.0]
+
+    class Blur(minidl.Op):
         def forward(self, y):
             return y * y
 
         def backward(self, grad, y):
-            return 2 * y * grad
+            return F.conv(y * grad, minidl.ones(2, 2, 3, 3), padding=1) * strength[0]
 
-    model = Net(lambda self, y: F.max_pool(Square()(y), 2))
+    model = Net(lambda self, y: F.max_pool(Blur()(y), 2))
     fast = minidl.compile(model)
-    assert_same(fast, model, x)
-    lines = [line for line in str(fast.plan).splitlines()[1:] if not line.startswith(" ")]
-    assert [line.split()[0] for line in lines] == ["stage", "by", "stage"] and "Square" in lines[1]
+    for strength[0] in (1.0, -3.0):
+        assert_same(fast, model, x)
+    lines = [line for line in str(fast.plan).splitlines() if line.startswith(("stage", "by"))]
+    assert [line.split()[-1] for line in lines] == ["Conv", "Blur", "Multiply", "MaxPool"]
+    assert "stage of Multiply, Conv, Multiply" in lines and not fast.plan.reason
 
 
 def test_the_passes_can_be_printed(x):
@@ -273,9 +319,9 @@ def test_the_passes_can_be_printed(x):
     fast = minidl.compile(nn.Sequential(*layers))
     fast(x)
     titles = [line.split()[-1] for line in fast.plan.passes().splitlines() if line[0] != " "]
-    fusions = ["pool_before_relu", "pool_before_bias", "fold_upsampling", "fuse_relu"]
-    assert titles == ["lowering", *fusions, "gradients"]
-    assert "max_pool(t0, 0.bias, relu)" in str(fast.plan)
+    on_ops = ["recording", "pool_before_relu", "pool_before_bias", "fold_upsampling"]
+    assert titles == [*on_ops, "lowering", "gradients", "fuse_bias", "fuse_relu"]
+    assert re.search(r"relu\(max_pool\(t0\) \+ \w+\)", str(fast.plan))
     assert "()" not in fast.plan.passes()  # each value has a name
 
 
@@ -291,7 +337,7 @@ def test_plans_are_bounded_and_ever_new_shapes_stop_the_planning(planning, monke
     assert not fast.plan.reason
 
 
-def test_several_threads_call_one_twin(small_chunks):
+def test_several_threads_call_one_compiled_module(small_chunks):
     fast = minidl.compile(nn.Sequential(nn.Conv2D(8, 16, 3), nn.ReLU(), nn.MaxPool2D(2)))
     inputs = [minidl.randn(6 + i % 3, 8, 20, 20) for i in range(24)]
     with ThreadPoolExecutor(4) as pool:
@@ -306,11 +352,11 @@ def test_several_threads_call_one_twin(small_chunks):
     [
         (lambda: nn.Conv2D(1, 2, 3), "auto", True),
         (lambda: nn.Conv2D(1, 2, 3), False, False),
-        (Net, "auto", False),
+        (Net, "auto", True),
         (Net, True, True),
     ],
 )
-def test_fit_compiles_by_itself_only_our_own_layers(make, choice, is_compiled):
+def test_fit_compiles_unless_told_not_to(make, choice, is_compiled):
     seen = set()
 
     def loss(y, target):

@@ -20,7 +20,8 @@ def everything(model, x, seed):
     with minidl.no_grad():
         found = model(x)
     outputs = model(x)
-    loss = sum((y * minidl.randn(y.shape)).sum() for y in outputs)
+    used = outputs if seed % 3 else outputs[-1:]  # what leads only to the others gets None
+    loss = sum((y * minidl.randn(y.shape)).sum() for y in used)
     if loss.requires_grad:
         loss.backward()
     found += [*outputs, x.grad, *(p.grad for p in model.parameters())]
@@ -193,7 +194,7 @@ def test_weights_that_were_written_without_notice_are_used():
         before = fast(x)
         fast[0].weight.data[...] *= 2
         fast[1].running_mean.data[...] = 1
-        assert "fold_batch_norm" in str(fast.plan)
+        assert "fold_batch_norm(" in str(fast.plan)
         assert_allclose(fast(x).numpy(), fast.forward(x).numpy(), atol=1e-5)
         assert not np.allclose(fast(x).numpy(), before.numpy(), atol=1e-3)
 

@@ -124,7 +124,7 @@ def test_every_op_has_a_rule_unless_only_gradients_use_it():
     ours = {op for op in family(minidl.Op) if op.__module__.startswith(ops.__name__)}
     assert {op.__name__ for op in ours - set(RULES)} == {
         *("ConvWeightGrad", "MaxPoolGrad", "ReLUGrad", "Resample", "ScatterAdd"),
-        *("SumPool", "SumPoolGrad", "BatchNormGrad", "CrossEntropyGrad"),
+        *("SumPool", "SumPoolGrad", "BatchNormGrad", "CrossEntropyGrad", "RunKernel"),
         *("Elementwise", "Activation", "Dropout"),  # base classes, and what only training uses
     }
 

@@ -75,7 +75,8 @@ def test_flags(released):
 
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize("commit", ["8978a41", "cf04b09"])
-def test_a_pickled_model_and_its_optimiser_go_on_training(commit):
+def test_a_pickled_model_and_its_optimiser_go_on_training(commit, monkeypatch):
+    monkeypatch.setattr("pathlib.PosixPath", type(Path()))  # Windows cannot make Linux's paths
     saved = pickle.loads((HERE / f"{commit}.pickle").read_bytes())
     model, optimizer, x = saved["model"], saved["optimizer"], saved["x"]
     optimizer.zero_grad()

@@ -11,8 +11,11 @@ from minidl.backend.program import Call, Variable
 class Task(Protocol):
     """A call, or one of the instructions that a backend makes of it."""
 
-    inputs: list[Variable]
-    outputs: list[Variable]
+    @property
+    def inputs(self) -> Sequence[Variable]: ...
+
+    @property
+    def outputs(self) -> Sequence[Variable]: ...
 
     @property
     def per_image(self) -> bool:

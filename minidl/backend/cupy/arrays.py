@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl._support.containers import WeakIdDict
-from minidl.backend.base import Backend
+from minidl.backend.base import TunedBackend
 from minidl.backend.cupy.startup import cuda_version, working_cupy
 from minidl.core.checks import clock, owner_of, written_since
 from minidl.core.kernels import Array
@@ -18,7 +18,7 @@ LARGE_BYTES, MOST_SCALARS = 1 << 24, 256
 _FAR = 2**62  # beyond any axis
 
 
-class CupyArrays(Backend):
+class CupyArrays(TunedBackend):
     """Runs every kernel of `Backend` on the GPU, as array code."""
 
     device = "cuda"
@@ -105,8 +105,16 @@ class CupyArrays(Backend):
         return result
 
     def assign(self, x: Array, key: tuple[Any, ...], values: Array) -> None:
-        self.gather(x, key)  # to check the indices
-        x[checked_key(key)] = values.copy()  # threads would race on an overlap
+        written = self.gather(x, key).copy()  # which checks the indices
+        written[...] = values  # threads would race if `values` overlapped `x`
+        key = checked_key(key)
+        if values.size > 1 and any(self._index_arrays(key, x.shape)):
+            # They race on a repeated index too, so each of its writes gets the last one's value.
+            places = self.xp.arange(x.size).reshape(x.shape)[key].ravel()
+            order = places.argsort()  # CuPy's sort is stable
+            last = order[self.xp.searchsorted(places[order], places, "right") - 1]
+            written = written.ravel()[last].reshape(written.shape)
+        x[key] = written
 
     def _index_arrays(self, key: tuple[Any, ...], shape: Shape) -> Iterator[tuple[int, Array]]:
         """Each array of integers in `key`, with the axis that it indexes."""

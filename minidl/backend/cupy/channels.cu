@@ -104,7 +104,7 @@ KERNEL batch_norm_sums(Index parts, Index batch, Index length, const T* x, Strid
 
 KERNEL batch_norm_grad(Index count, Index batch, Index length, const T* x, Strides xs,
                        const T* grad, Strides gs, const T* y, Strides ys, Index has_relu,
-                       const T* mean, const T* inverse_std, const T* scale, const T* weight_grad,
+                       const T* mean, const T* inverse_std, const T* weight, const T* weight_grad,
                        const T* bias_grad, T* x_grad) {
     FOR_EACH(i, count) {
         Index c = i;
@@ -112,6 +112,6 @@ KERNEL batch_norm_grad(Index count, Index batch, Index length, const T* x, Strid
         Index n = peel(c, batch);
         T normal = (at(x, xs, n, c, l) - mean[c]) * inverse_std[c];
         T through_moments = (bias_grad[c] + normal * weight_grad[c]) / (T)(batch * length);
-        x_grad[i] = (INCOMING(n, c, l) - through_moments) * scale[c];
+        x_grad[i] = (INCOMING(n, c, l) - through_moments) * (weight[c] * inverse_std[c]);
     }
 }

@@ -34,12 +34,8 @@ class Channels:
         return mean, self._reduce("sum_squared_deviations", 1, x, mean)[0] / count
 
     def statistics(self, x: Array, weight: Array, eps: float) -> tuple[Array, ...]:
-        """The moments, then `1 / sqrt(variance + eps)`, and the weight times that."""
-        if _count_parts(x) == 1:
-            return self._reduce("moments", 4, x, dense(weight), x.dtype.type(eps))
-        mean, variance = self.moments(x)
-        inverse_std = 1 / self._cupy.sqrt(variance + eps)
-        return mean, variance, inverse_std, weight * inverse_std
+        """Both moments and the two results of `norm_scale`, if each sum has only one part."""
+        return self._reduce("moments", 4, x, dense(weight), x.dtype.type(eps))
 
     def batch_norm(self, x: Array, *per_channel: Array, relu: bool = False) -> Array:
         """`(x - mean) * scale + bias`."""
@@ -51,12 +47,12 @@ class Channels:
         """The gradients for the weight and the bias, given the mean and `inverse_std`."""
         return self._reduce("batch_norm_sums", 2, x, *_incoming(grad, y), *map(dense, statistics))
 
-    def batch_norm_grad(self, grad: Array, x: Array, *per_channel: Array, y: Array = None) -> Array:
-        """That for `x`, given the mean, `inverse_std`, the scale and those two gradients."""
-        return self._map("batch_norm_grad", x, *_incoming(grad, y), *map(dense, per_channel))
+    def batch_norm_input_grad(self, grad: Array, x: Array, *terms: Any, y: Array = None) -> Array:
+        """That for `x`, which is the whole batch, so the kernel knows the last term, the count."""
+        return self._map("batch_norm_grad", x, *_incoming(grad, y), *map(dense, terms[:5]))
 
     def _reduce(self, kernel: str, results: int, x: Array, *more: Any) -> tuple[Array, ...]:
-        rows, parts = _as_rows(x), _count_parts(x)
+        rows, parts = _as_rows(x), count_parts(x)
         batch, channels, length = rows.shape
         threads = min(ceil_div(batch * length, ELEMENTS_PER_THREAD), launch.THREADS)
         sums = [self._cupy.empty((channels * parts,), x.dtype) for _ in range(results)]
@@ -73,7 +69,8 @@ class Channels:
         return result.swapaxes(0, 1).reshape(x.shape)
 
 
-def _count_parts(x: Array) -> int:
+def count_parts(x: Array) -> int:
+    """Among how many blocks of threads each channel's sum is divided."""
     return min(ceil_div(x.size // x.shape[1], ELEMENTS_PER_PART), MAX_PARTS)
 
 

@@ -6,6 +6,7 @@ of images is one matrix, so nothing has to be transposed between the layers.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from minidl.backend.cupy import launch
 from minidl.backend.cupy.arrays import CupyArrays, checked_key
-from minidl.backend.cupy.channels import Channels, fits_kernels
+from minidl.backend.cupy.channels import Channels, count_parts, fits_kernels
 from minidl.backend.cupy.launch import (
     Launcher,
     dense,
@@ -22,8 +23,7 @@ from minidl.backend.cupy.launch import (
     strides_of,
     widened,
 )
-from minidl.backend.cupy.runner import Runner
-from minidl.backend.program import Call, Linked, Program
+from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core.kernels import Array, other_axes
 from minidl.core.shapes import Shape
 from minidl.core.window import Window
@@ -43,13 +43,40 @@ class CupyBackend(CupyArrays):
         self._launch = Launcher(self.xp)
         self._channels = Channels(self.xp, self._launch)
 
-    def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
-        """A GPU takes the whole batch at once."""
-        return 1
+    # Compiled programs. A launch costs the host more than most kernels take, so they merge.
 
     def link(self, program: Program, dtype: Any) -> Linked:
-        """`program`, ready to run."""
-        return Runner(program, self)
+        return Runner(replace(program, calls=_merged(program)), self)
+
+    def with_epilogue(self, kernel: str, arguments: list[Any], bias: Array, relu: bool) -> Any:
+        if kernel == "max_pool":
+            return self._max_pool(arguments[0], arguments[1], bias, relu)
+        if kernel == "batch_norm":
+            return self._channels.batch_norm(*arguments, relu=relu)
+        if kernel in ("conv", "linear"):  # their own bias joins the ReLU
+            bias, arguments[2] = arguments[2], None
+        return super().with_epilogue(kernel, arguments, bias, relu)
+
+    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
+        channels, run = y.shape[1], math.prod(y.shape[2:])
+        if not y.flags.c_contiguous and y.swapaxes(0, 1).flags.c_contiguous:
+            run *= len(y)
+        else:
+            y = dense(y)
+        epilogue = y if bias is None else dense(bias), bias is not None, relu
+        self._launch("elementwise.add_bias", y.dtype, y.size, channels, run, *epilogue, y)
+        return y
+
+    def _statistics(self, x: Array, weight: Array, eps: float) -> tuple[Array, ...]:
+        """`channel_moments`, and then `norm_scale`."""
+        if count_parts(x) == 1:
+            return self._channels.statistics(x, weight, eps)
+        mean, variance = self.channel_moments(x)
+        return mean, variance, *self.norm_scale(variance, weight, eps)
+
+    def _gated(self, grad: Array, y: Array, *others: Any) -> Any:
+        """`relu_grad(grad, y)`, and then the kernel of BatchNorm that the last argument names."""
+        return getattr(self._channels, others[-1])(grad, *others[:-1], y=y)
 
     # Convolution
 
@@ -153,14 +180,13 @@ class CupyBackend(CupyArrays):
             return super().batch_norm(x, mean, scale, bias)
         return self._channels.batch_norm(x, mean, scale, bias)
 
-    def batch_norm_grad(
-        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
-    ) -> tuple[Array, Array, Array]:
-        if not fits_kernels(x, grad, mean, inverse_std, weight):
-            return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-        sums = self._channels.batch_norm_sums(grad, x, mean, inverse_std)
-        per_channel = mean, inverse_std, weight * inverse_std, *sums
-        return self._channels.batch_norm_grad(grad, x, *per_channel), *sums
+    def batch_norm_sums(self, grad: Array, x: Array, mean: Array, inverse_std: Array) -> Any:
+        kernels: Any = self._channels if fits_kernels(x, grad, mean, inverse_std) else super()
+        return kernels.batch_norm_sums(grad, x, mean, inverse_std)
+
+    def batch_norm_input_grad(self, grad: Array, x: Array, *terms: Any) -> Array:
+        kernels: Any = self._channels if fits_kernels(x, grad, *terms[:5]) else super()
+        return kernels.batch_norm_input_grad(grad, x, *terms)
 
     def sum(self, x: Array, axes: Shape) -> Array:
         if fits_kernels(x) and x.ndim > 1 and axes == other_axes(x):
@@ -276,6 +302,26 @@ class CupyBackend(CupyArrays):
             some = ours[first : first + launch.MOST_PARAMETERS]
             count, numbers = sum(state[0].size for state in some), map(dtype.type, settings)
             self._launch(f"optimizers.{kernel}", dtype, count, parameters_of(some), *numbers)
+
+
+def _merged(program: Program) -> list[Call]:
+    """The calls, in which BatchNorm's kernels take on their neighbours' work."""
+    calls = list(program.calls)
+    for call in program.calls:
+        y = call.outputs[-1]
+        users = [other for other in calls if y in other.inputs]
+        scaling = next((x for x in users if x.kernel == "norm_scale"), None)
+        if call.kernel == "channel_moments" and scaling and scaling.inputs[1] in program.inputs:
+            operands, outputs = [*call.inputs, scaling.inputs[1]], [*call.outputs, *scaling.outputs]
+            calls[calls.index(call)] = Call("_statistics", operands, outputs, scaling.settings)
+            calls.remove(scaling)
+        is_for_norm = all(x.kernel.startswith("batch_norm_") and x.inputs[0] is y for x in users)
+        if call.kernel == "relu_grad" and is_for_norm and y not in program.outputs:
+            calls.remove(call)
+            for user in users:
+                operands, settings = call.inputs + user.inputs[1:], [*user.settings, user.kernel]
+                calls[calls.index(user)] = Call("_gated", operands, user.outputs, settings)
+    return calls
 
 
 def _blocks(images: Array, channels: int, window: Window) -> list[slice]:

@@ -63,6 +63,7 @@ class Assembler:
     def __init__(self, batch: int, chunks: int) -> None:
         self.batch, self.chunks = batch, chunks
         self.instructions: list[Instruction] = []
+        self.sparse: set[Variable] = set()  # gradients that max pooling has left mostly zero
 
     def emit(
         self,

@@ -3,7 +3,6 @@
 import array
 import ctypes
 from collections import Counter
-from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -62,8 +61,7 @@ class LinkedProgram:
     def __init__(self, program: Program) -> None:
         self._program = program
         outside = [*program.inputs, *program.outputs]
-        batch = next((x.shape[0] for x in outside if x.per_image), 1)
-        schedule = [_loops(x, batch, program.chunks) for x in phases(lower(program, batch))]
+        schedule = [_loops(x, program.batch, program.chunks) for x in phases(lower(program))]
         # For each variable: its slot, then in floats its offset and its steps by image and by part
         self._places = {
             x: (slot, 0, image_size(x) if x.per_image else 0, 0)
@@ -132,7 +130,7 @@ class LinkedProgram:
         table = self._tables.setdefault(id(x), np.ascontiguousarray(x, dtype))
         return NOWHERE, table.ctypes.data + offset * table.itemsize, step * table.itemsize, 0
 
-    def __call__(self, inputs: Sequence[Array]) -> list[Array]:
+    def __call__(self, *inputs: Array) -> list[Array]:
         arrays = [empty((self._workspace + ALIGNMENT,), np.float32)]
         for x, (shape, is_turned) in zip(inputs, self._inputs, strict=True):
             if x.shape != shape or x.dtype.char != "f":

@@ -12,13 +12,14 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.backend.base import Backend
+from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import (
     blas,
     channels,
+    chunks,
     convolution,
     elementwise,
     formulas,
@@ -26,14 +27,13 @@ from minidl.backend.numpy import (
     one_image,
     pooling,
     resampling,
-    runner,
     scattering,
 )
 from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
-from minidl.backend.program import Call, Linked, Program
+from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core.formulas import Formula
-from minidl.core.kernels import Array, other_axes
+from minidl.core.kernels import Array, other_axes, per_channel
 from minidl.core.resampling import Taps
 from minidl.core.shapes import Shape
 from minidl.core.window import Window
@@ -43,28 +43,35 @@ SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 LONGEST_PAIRWISE = 2**16
 
 
-class NumpyBackend(Backend):
+class NumpyBackend(TunedBackend):
     """Batch-last memory, cache-sized blocks, reused buffers, and BLAS's threads."""
 
     name = "numpy"
 
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
-        """Into how many chunks the threads should cut the batch of these calls."""
         can_limit_blas = bool(blas.libraries())  # or each of our threads would start as many again
-        return count_chunks(calls, lambda call: runner.OVERHEAD) if can_limit_blas else 1
+        return count_chunks(calls, lambda call: chunks.OVERHEAD) if can_limit_blas else 1
 
     def link(self, program: Program, dtype: Any) -> Linked:
-        """`program`, ready to run on arrays of `dtype`."""
         if one_image.is_supported(program):
             return one_image.OneImage(program, NumpyBackend(), dtype)
-        return runner.Runner(program, NumpyBackend())
+        return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
+
+    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
+        if bias is not None:
+            with layout.unbuffered():
+                y += per_channel(bias, y)
+        if relu:
+            flat = y.ravel("K")  # a view, as every result of ours is dense in some order
+            elementwise.relu(flat, flat)
+        return y
 
     def copy(self, x: Array) -> Array:
         return layout.copy(x)
 
     def reshape(self, x: Array, shape: Shape) -> Array:
-        is_flattening = len(shape) == 2 and x.ndim > 3 and x.size and shape[0] == len(x) > 1
-        if is_flattening and layout.is_batch_last(x):  # a copy, in which the batch stays last
+        is_flattening = len(shape) == 2 and x.ndim > 3 and x.size and shape[0] in (len(x), -1)
+        if is_flattening and len(x) > 1 and layout.is_batch_last(x):  # the batch stays last
             return layout.copy(batch_last(x).swapaxes(0, 1)).reshape(-1, len(x)).T.reshape(shape)
         return x.reshape(shape)
 
@@ -131,15 +138,18 @@ class NumpyBackend(Backend):
             return super().batch_norm(x, mean, scale, bias)
         return batch_first(channels.batch_norm(batch_last(x), mean, scale, bias), x.ndim)
 
-    def batch_norm_grad(
-        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
-    ) -> tuple[Array, Array, Array]:
-        if not _are_images(x, grad, mean, inverse_std, weight):
-            return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-        images, count = (batch_last(grad), batch_last(x)), x.size // x.shape[1]
-        sums = channels.batch_norm_sums(*images, mean, inverse_std)
-        per_channel = mean, inverse_std, weight * inverse_std, *sums
-        return batch_first(channels.batch_norm_grad(*images, count, *per_channel), x.ndim), *sums
+    def batch_norm_sums(
+        self, grad: Array, x: Array, mean: Array, inverse_std: Array
+    ) -> tuple[Array, Array]:
+        if not _are_images(x, grad, mean, inverse_std):
+            return super().batch_norm_sums(grad, x, mean, inverse_std)
+        return channels.batch_norm_sums(batch_last(grad), batch_last(x), mean, inverse_std)
+
+    def batch_norm_input_grad(self, grad: Array, x: Array, *terms: Any) -> Array:
+        if not _are_images(x, grad, *terms[:5]):
+            return super().batch_norm_input_grad(grad, x, *terms)
+        x_grad = channels.batch_norm_input_grad(batch_last(grad), batch_last(x), *terms)
+        return batch_first(x_grad, x.ndim)
 
     def sum(self, x: Array, axes: Shape) -> Array:
         if _is_large(x) and axes == other_axes(x) and layout.is_batch_last(x):

@@ -63,10 +63,11 @@ def batch_norm_sums(grad: Array, x: Array, mean: Array, inverse_std: Array) -> t
     return products * inverse_std, bias_grad
 
 
-def batch_norm_grad(grad: Array, x: Array, count: int, *per_channel: Array) -> Array:
-    """The gradient for its input, where the statistics are those of `count` pixels."""
-    mean, inverse_std, scale, weight_grad, bias_grad = per_channel
+def batch_norm_input_grad(grad: Array, x: Array, *terms: Array) -> Array:
+    """The gradient for its input."""
+    mean, inverse_std, weight, weight_grad, bias_grad, count = terms
     factor, shift = -weight_grad * inverse_std / count, bias_grad / count
+    scale = weight * inverse_std
     x_grad = empty(x.shape, x.dtype)
 
     def block(channels: slice) -> None:

@@ -16,32 +16,32 @@ from minidl.backend.base import Backend
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, layout
 from minidl.backend.numpy.pooling import LONGEST_SUM
-from minidl.backend.numpy.steps import Steps
-from minidl.backend.program import Call, Program, Variable
+from minidl.backend.program import Program, Runner, Variable, program_of
 from minidl.core.kernels import Array
 from minidl.core.window import Window, span
 
 MOST_ELEMENTS = 1 << 22  # of all the results, or of one layer's columns
 LEAST_SHARED = 1 << 25  # multiply-adds. For fewer, BLAS's threads wait more than they work
 
-_KERNELS = (  # the others run as they do for a batch
-    *("conv", "conv_input_grad", "linear", "max_pool", "sum_pool"),
-    *("batch_norm", "add", "add_bias", "reshape"),
-)
+# The other kernels run as they do for a batch.
+_KERNELS = "conv", "conv_input_grad", "linear", "max_pool", "sum_pool", "batch_norm", "reshape"
+_ARITHMETIC = "add", "subtract", "multiply", "divide"
 
 
 def is_supported(program: Program) -> bool:
-    """Whether `program` has one small image, and exchanges nothing with another program."""
-    images = [x for call in program.calls for x in (*call.inputs, *call.outputs) if x.per_image]
-    elements = max(sum(x.size for x in set(images)), _most_columns(program))
-    return not program.private and images[0].shape[0] == 1 and elements <= MOST_ELEMENTS
+    """Whether `program` has one small image, and no backward pass will need its values."""
+    images = {x for call in program.calls for x in (*call.inputs, *call.outputs) if x.per_image}
+    argmaxes = {call.outputs[1] for call in program.calls if call.kernel == "max_pool"}
+    is_small = 0 < max(sum(x.size for x in images), _most_columns(program)) <= MOST_ELEMENTS
+    is_needed = program.private or argmaxes.intersection(program.outputs)
+    return program.batch == 1 and is_small and not is_needed
 
 
 def _most_columns(program: Program) -> int:
     """The elements of the largest im2col matrix."""
     sizes = [0]
     for call in program.calls:
-        if window := call.settings.get("window"):
+        if window := call.window:
             image = call.outputs[0] if call.kernel == "conv_input_grad" else call.inputs[0]
             sizes.append(image.shape[1] * window.channel_cells)
     return max(sizes)
@@ -56,7 +56,7 @@ class OneImage:
         self.nbytes = self._idle[0].nbytes
         self._is_small = all(call.multiply_adds < LEAST_SHARED for call in program.calls)
 
-    def __call__(self, inputs: Sequence[Any]) -> list[Any]:
+    def __call__(self, *inputs: Any) -> list[Any]:
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -78,14 +78,18 @@ class _Workspace:
         self.images = {x: self._full(x.shape) for x in variables if x.per_image}
         self.scratch = self._full([_most_columns(program)])
         self.zeros = self._full([max(x.size for x in self.images)])
-        general = Steps(backend, batch=1)
         for call in program.calls:
-            window = call.settings.get("window")
-            if call.kernel in _KERNELS and not (window and max(window.kernel_size) > LONGEST_SUM):
-                operands = [self.images.get(x, x) for x in (call.outputs[0], *call.inputs)]
-                getattr(self, call.kernel)(*operands, **call.settings)
+            y, window = self.images.get(call.outputs[0]), call.window
+            if call.kernel in _ARITHMETIC:
+                self._add_step(self._arithmetic, getattr(np, call.kernel), *call.operands, y)
+            elif call.kernel in _KERNELS and not (window and max(window.kernel_size) > LONGEST_SUM):
+                operands = [self.images.get(x, x) for x in call.operands]
+                getattr(self, call.kernel)(y, *operands, *call.settings)
             else:
-                self._add_step(self._run_general, getattr(general, call.kernel), call)
+                alone = program_of([call], call.outputs)
+                self._add_step(self._run_general, alone, Runner(alone, backend))
+                continue
+            self._finish(y, call.bias, call.relu)
 
     def run(self, inputs: Sequence[Array]) -> list[Array]:
         for x, array in zip(self.program.inputs, inputs, strict=True):
@@ -105,11 +109,12 @@ class _Workspace:
         else:
             self.shared[x] = array
 
-    def _run_general(self, kernel: Callable[..., Any], call: Call) -> None:
-        results = kernel(*map(self._find, call.inputs), **call.settings)
-        results = results if isinstance(results, tuple) else [results]
-        for y, array in zip(call.outputs, results, strict=True):
+    def _run_general(self, program: Program, run: Runner) -> None:
+        for y, array in zip(program.outputs, run(*map(self._find, program.inputs)), strict=True):
             self._store(y, array)
+
+    def _arithmetic(self, function: np.ufunc, a: Variable, b: Variable, y: Array) -> None:
+        function(self._find(a), self._find(b), out=y)
 
     def _full(self, shape: Sequence[int], value: float = 0) -> Array:
         array = np.full(shape, value, self.dtype)
@@ -140,24 +145,16 @@ class _Workspace:
         out, rows = y.reshape(y.shape[1], -1), x.reshape(x.shape[1], -1)
         self._add_step(lambda: function(rows, self.shared[values].reshape(-1, 1), out=out))
 
-    def _finish(self, y: Array, bias: Variable | None, relu: bool) -> None:
+    def _finish(self, y: Array, bias: Variable | None, relu: bool = False) -> None:
         if bias is not None:
             self._per_channel(np.add, y, y, bias)
         if relu:  # NumPy's maximum is vectorised for two arrays, not for a number
             self._add_step(np.maximum, y, self.zeros[: y.size].reshape(y.shape), out=y)
 
-    # The kernels, as `Steps` defines them
+    # The kernels, each with its result in front of its usual arguments
 
     def conv(
-        self,
-        y: Array,
-        x: Array,
-        weight: Variable,
-        bias: Variable | None = None,
-        *,
-        window: Window,
-        groups: int,
-        relu: bool = False,
+        self, y: Array, x: Array, weight: Variable, bias: Any, window: Window, groups: int
     ) -> None:
         axes = tuple(range(1, window.rank + 1))
         spans = tuple(map(span, window.kernel_size, window.dilation))
@@ -173,10 +170,10 @@ class _Workspace:
         columns = columns.reshape(groups, -1, out.shape[2])  # (G, C*K, L)
         shape = *out.shape[:2], -1
         self._add_step(lambda: np.matmul(self.shared[weight].reshape(shape), columns, out=out))
-        self._finish(y, bias, relu)
+        self._finish(y, bias)
 
     def conv_input_grad(
-        self, x: Array, grad: Array, weight: Variable, window: Window, groups: int, **_: Any
+        self, x: Array, grad: Array, weight: Variable, window: Window, groups: int
     ) -> None:
         grads = grad.reshape(groups, grad.shape[1] // groups, -1)  # (G, F, L)
         columns = self._columns(x.shape[1], window).reshape(-1, window.cells, *window.output_size)
@@ -187,28 +184,15 @@ class _Workspace:
             covered = x[0, :, *positions]
             self._add_step(np.add, covered, columns[:, offset, *windows], out=covered)
 
-    def linear(
-        self, y: Array, x: Array, weight: Variable, bias: Variable | None = None, relu: bool = False
-    ) -> None:
+    def linear(self, y: Array, x: Array, weight: Variable, bias: Variable | None) -> None:
         self._add_step(lambda: np.matmul(self.shared[weight], x[0], out=y[0]))
-        self._finish(y, bias, relu)
+        self._finish(y, bias)
 
-    def max_pool(
-        self,
-        y: Array,
-        x: Array,
-        bias: Variable | None = None,
-        *,
-        window: Window,
-        relu: bool = False,
-    ) -> None:
-        """Only a backward program would read the argmax."""
+    def max_pool(self, y: Array, x: Array, window: Window) -> None:
         self._pool(np.maximum, y, self._padded(x, window, -math.inf), window)
-        self._finish(y, bias, relu)
 
-    def sum_pool(self, y: Array, x: Array, window: Window, scale: float = 1) -> None:
+    def sum_pool(self, y: Array, x: Array, window: Window) -> None:
         self._pool(np.add, y, self._padded(x, window, 0), window)
-        self._add_step(np.multiply, y, scale, out=y)
 
     def _pool(self, combine: np.ufunc, y: Array, x: Array, window: Window) -> None:
         """Along one axis after the other, which takes kH + kW passes in place of kH * kW."""
@@ -225,26 +209,10 @@ class _Workspace:
                 self._add_step(combine, so_far, other, out=x)
                 so_far = x
 
-    def batch_norm(
-        self,
-        y: Array,
-        x: Array,
-        mean: Variable,
-        scale: Variable,
-        bias: Variable,
-        relu: bool = False,
-    ) -> None:
+    def batch_norm(self, y: Array, x: Array, mean: Variable, scale: Variable, bias: Any) -> None:
         self._per_channel(np.subtract, y, x, mean)
         self._per_channel(np.multiply, y, y, scale)
-        self._finish(y, bias, relu)
-
-    def add(self, y: Array, a: Array, b: Array, relu: bool = False) -> None:
-        self._add_step(np.add, a, b, out=y)
-        self._finish(y, None, relu)
-
-    def add_bias(self, y: Array, x: Array, bias: Variable, relu: bool = False) -> None:
-        self._per_channel(np.add, y, x, bias)
-        self._finish(y, None, relu)
+        self._finish(y, bias)
 
     def reshape(self, y: Array, x: Array, shape: Sequence[int]) -> None:
         self._copy(y, x.reshape(shape))

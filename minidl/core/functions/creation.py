@@ -43,7 +43,7 @@ def full(
     device: str | None = None,
 ) -> Tensor:
     """A Tensor of `shape`, filled with `fill_value`."""
-    dtype = dtypes.checked(_or_float32(dtype))
+    dtype, fill_value = dtypes.checked(_or_float32(dtype)), dtypes.plain_number(fill_value)
     filled = Tensor.wrap(backend_for(device).xp.full(as_shape((shape,)), fill_value, dtype))
     filled.requires_grad = requires_grad
     return filled

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from minidl.core.dtypes import plain_number
 from minidl.core.ops import movement
 from minidl.core.tensor import Operand, Tensor, as_tensor, as_tensors
 from minidl.core.torch_hints import with_hints
@@ -56,7 +57,7 @@ def pad(
         raise ValueError(f"pad: pad_width must not be negative, got {pad_width!r}")
     pairs = tuple((int(a), int(b)) for a, b in np.broadcast_to(widths, (x.ndim, 2)))
     if mode == "constant":
-        return x.apply(movement.Pad(pairs, constant_values))
+        return x.apply(movement.Pad(pairs, plain_number(constant_values)))
     if mode not in ("edge", "reflect", "symmetric", "wrap"):
         raise ValueError(f"pad: mode is constant, edge, reflect, symmetric or wrap, got {mode!r}")
     for axis, pair in enumerate(pairs):

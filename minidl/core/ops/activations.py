@@ -11,7 +11,7 @@ import numpy as np
 from minidl.core import engine
 from minidl.core.formulas import Math
 from minidl.core.kernels import Array
-from minidl.core.ops.elementwise import Elementwise, Erf, Exp, Log1p, Sigmoid
+from minidl.core.ops.elementwise import Elementwise, Erf, Exp, Log1p, RunKernel, Sigmoid
 
 if TYPE_CHECKING:
     from minidl.core.tensor import Tensor
@@ -39,7 +39,7 @@ class Activation(Elementwise):
             wide = x.astype(np.promote_types(x.dtype, np.float32))
             derivative: Tensor = self.derivative(_ON_THE_TAPE, wide)
             return grad * derivative
-        return grad.wrap(self.xp.asarray(self.backend.activation_grad(grad.data, x.data, self)))
+        return grad.apply(RunKernel("activation_grad", self), x)
 
 
 def step(x: Any) -> Any:

@@ -132,9 +132,8 @@ class MatMul(Op):
 class Linear(Op):
     """`x @ weight.T + bias` for `(N, inputs)`, `(outputs, inputs)` and perhaps `(outputs,)`."""
 
-    def forward(self, x: Array, weight: Array, *bias: Array) -> Array:
-        y = self.backend.matmul(x, weight.T)
-        return y + bias[0] if bias else y
+    def forward(self, x: Array, weight: Array, bias: Array | None = None) -> Array:
+        return self.backend.linear(x, weight, bias)
 
     def backward(self, grad: Tensor, x: Tensor, weight: Tensor, *bias: Tensor) -> Any:
         return lambda: grad @ weight, lambda: grad.T @ x, *[lambda: grad.sum(0) for _ in bias]

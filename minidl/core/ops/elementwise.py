@@ -10,6 +10,7 @@ from minidl.core import rng
 from minidl.core.backends import backend_for
 from minidl.core.engine import Op
 from minidl.core.kernels import Array
+from minidl.core.shapes import Shape
 
 if TYPE_CHECKING:
     from numpy.typing import DTypeLike
@@ -19,6 +20,16 @@ if TYPE_CHECKING:
 
 class Elementwise(Op):
     is_elementwise = True
+
+
+class RunKernel(Op):
+    """One of the backend's kernels, as a step of a gradient that is not differentiated again."""
+
+    def __init__(self, kernel: str, *settings: Any) -> None:
+        self.kernel, self.settings = kernel, settings
+
+    def forward(self, *arrays: Array) -> Any:
+        return getattr(self.backend, self.kernel)(*arrays, *self.settings)
 
 
 class Negate(Elementwise):
@@ -174,12 +185,15 @@ class Dropout(Elementwise):
     num_aux = 1
     keep: float
 
-    def forward(self, x: Array) -> tuple[Array, Array]:
-        mask = self.backend.dropout_mask(x.shape, self.keep, x.dtype, rng.draw_seed())
+    def draw_mask(self, shape: Shape, dtype: DTypeLike, like: Tensor) -> Tensor:
+        """A new mask, on the device of `like`."""
+        return like.wrap(like.backend.dropout_mask(shape, self.keep, dtype, rng.draw_seed()))
+
+    def forward(self, x: Array, mask: Array) -> tuple[Array, Array]:
         return x * mask, mask
 
-    def backward(self, grad: Tensor, mask: Tensor) -> Tensor:
-        return grad * mask
+    def backward(self, grad: Tensor, mask: Tensor) -> Any:
+        return grad * mask, None
 
 
 @dataclass(eq=False)

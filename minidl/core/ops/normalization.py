@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from minidl.core import engine, formulas
 from minidl.core.engine import Op
 from minidl.core.kernels import Array, other_axes, per_channel
+from minidl.core.ops.elementwise import RunKernel
 
 if TYPE_CHECKING:
     from minidl.core.tensor import Tensor
@@ -22,7 +23,7 @@ class BatchNorm(Op):
 
     def forward(self, x: Array, weight: Array, bias: Array) -> tuple[Array, Array, Array]:
         mean, variance = self.backend.channel_moments(x)
-        scale = weight / self.xp.sqrt(variance + self.eps)
+        _, scale = self.backend.norm_scale(variance, weight, self.eps)
         return self.backend.batch_norm(x, mean, scale, bias), mean, variance
 
     def backward(
@@ -38,7 +39,7 @@ class BatchNormGrad(Op):
     eps: float
 
     def forward(self, y: Array, x: Array, weight: Array, mean: Array, variance: Array) -> Any:
-        inverse_std = 1 / self.xp.sqrt(variance + self.eps)
+        inverse_std, _ = self.backend.norm_scale(variance, weight, self.eps)
         return tuple(self.backend.batch_norm_grad(y, x, mean, inverse_std, weight))
 
     def backward(self, grads: Any, y: Tensor, x: Tensor, weight: Tensor, *_: Tensor) -> Any:
@@ -68,7 +69,8 @@ class FixedBatchNorm(Op):
     eps: float
 
     def forward(self, x: Array, weight: Array, bias: Array, mean: Array, variance: Array) -> Array:
-        return self.backend.batch_norm(x, mean, weight / self.xp.sqrt(variance + self.eps), bias)
+        _, scale = self.backend.norm_scale(variance, weight, self.eps)
+        return self.backend.batch_norm(x, mean, scale, bias)
 
     def backward(
         self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor
@@ -96,5 +98,4 @@ class GroupNorm(Op):
     def backward(self, grad: Tensor, x: Tensor, weight: Tensor, bias: Tensor) -> Any:
         if engine.grad_mode.is_enabled:  # a second derivative may follow
             return formulas.group_norm_grad(grad, x, weight, self.groups, self.eps)
-        grads = self.backend.group_norm_grad(grad.data, x.data, weight.data, self.groups, self.eps)
-        return list(map(grad.wrap, grads))
+        return RunKernel("group_norm_grad", self.groups, self.eps)(grad, x, weight)

@@ -120,7 +120,8 @@ def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
         return x
     if p == 1:
         return x * 0
-    y: Tensor = elementwise.Dropout(1 - p)(x)[0]
+    op = elementwise.Dropout(1 - p)
+    y: Tensor = op(x, op.draw_mask(x.shape, x.dtype, x))[0]
     return y
 
 

@@ -165,7 +165,7 @@ def adaptive_avg_pool(x: Operand, output_size: OutputSize, *, data_format: str =
     size = adaptive_size("adaptive_avg_pool", images.size, output_size)
     checks.check_new_size("adaptive_avg_pool", images.size, size)
     axes = zip(images.size, size, strict=True)
-    op = pooling.AdaptiveAvgPool([checks.memoize(resampling.adaptive, *axis) for axis in axes])
+    op = pooling.AdaptiveAvgPool(tuple(checks.memoize(resampling.adaptive, *axis) for axis in axes))
     return images.from_channels_first(images.to_channels_first(x).apply(op))
 
 

@@ -67,7 +67,7 @@ def _choose_op(
         return images, pooling.Upsample(window)
     else:
         tables = [resampling.nearest(*axis) for axis in axes]
-    return images, pooling.Interpolate(tables, mode, align_corners, factors)
+    return images, pooling.Interpolate(tuple(tables), mode, align_corners, factors)
 
 
 def checked_mode(op: str, mode: str, align_corners: bool) -> str:

@@ -10,7 +10,7 @@ import minidl
 import minidl.core.ops
 from minidl.core.observers import Observer
 from minidl.core.ops.activations import Activation
-from minidl.core.ops.elementwise import Elementwise
+from minidl.core.ops.elementwise import Elementwise, RunKernel
 from tests.op_table import CASES, assert_matches_reference, run
 
 
@@ -35,10 +35,14 @@ class OpsSeen(Observer):
         self.classes.add(type(record.op))
 
 
+# Base classes, and an op that only a gradient without `create_graph` applies
+NOT_SEEN = minidl.Op, Elementwise, Activation, RunKernel
+
+
 def all_ops():
     for module in pkgutil.walk_packages(minidl.core.ops.__path__, "minidl.core.ops."):
         for _, value in inspect.getmembers(importlib.import_module(module.name), inspect.isclass):
-            if issubclass(value, minidl.Op) and value not in (minidl.Op, Elementwise, Activation):
+            if issubclass(value, minidl.Op) and value not in NOT_SEEN:
                 yield value
 
 

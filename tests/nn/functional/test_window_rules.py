@@ -77,6 +77,9 @@ def test_nan_stays_in_its_own_windows():
 def test_the_first_maximum_takes_the_whole_gradient(pool):
     assert_cells(gradient(pool, image([[0, 0], [0, 0]])), [[1, 0], [0, 0]])
     assert_cells(gradient(pool, image([[0, 1], [1, 0]])), [[0, 1], [0, 0]])
+    assert_cells(gradient(pool, image([[INF, NAN], [0, 0]])), [[0, 1], [0, 0]])
+    if pool is F.global_max_pool and minidl.get_backend().device == "cuda":
+        return  # any of several NaNs may win there, as tests/backend/cupy checks
     assert_cells(gradient(pool, image([[INF, NAN], [NAN, 0]])), [[0, 1], [0, 0]])
 
 

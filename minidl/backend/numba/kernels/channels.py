@@ -1,4 +1,4 @@
-"""Sums and scalings per channel of `(pixels, C)`, for biases and BatchNorm."""
+"""Sums and scalings per channel of `(pixels, C)`, for biases, BatchNorm and GroupNorm."""
 
 from __future__ import annotations
 
@@ -88,14 +88,16 @@ def norm_grad_factors(
     channels: int,
     count: int,
     inverse_std: Floats,
-    scale: Floats,
+    weight: Floats,
     weight_grad: Floats,
     bias_grad: Floats,
     factor: Floats,
     shift: Floats,
+    scale: Floats,
 ) -> None:
-    """What reaches BatchNorm's input through the statistics is `(x - mean) * factor + shift`."""
+    """The gradient of BatchNorm's input is `(x - mean) * factor + shift + grad * scale`."""
     for c in range(channels):
+        scale[c] = weight[c] * inverse_std[c]
         factor[c] = -scale[c] * weight_grad[c] * inverse_std[c] / count
         shift[c] = -scale[c] * bias_grad[c] / count
 
@@ -130,14 +132,13 @@ def affine(
     has_relu: int,
     y: Floats,
 ) -> None:
-    """`(x - mean) * scale + bias + other * other_scale`, without the terms that are not given."""
+    """`(x - mean) * scale + bias`, and `+ other * other_scale` if that is given."""
     zero = zeros(WIDTH)
     floor = zero if has_relu else filled(zero, np.float32(-np.inf))
     for c in range(0, channels, WIDTH):
         count = channels - c
-        centre = load(zero, mean, c, count) if is_given(mean) else zero
-        factor = load(zero, scale, c, count) if is_given(scale) else filled(zero, np.float32(1))
-        shift = load(zero, bias, c, count) if is_given(bias) else zero
+        centre, factor = load(zero, mean, c, count), load(zero, scale, c, count)
+        shift = load(zero, bias, c, count)
         other_factor = load(zero, other_scale, c, count) if is_given(other) else zero
         for position in range(c, pixels * channels, channels):
             value = multiply_add(load(zero, x, position, count) - centre, factor, shift)
@@ -195,7 +196,7 @@ def group_grad_factors(
 
 
 def plane_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
-    """`channels.channel_sums` for memory that is `(C, pixels)`."""
+    """`channel_sums` for memory that is `(C, pixels)`."""
     zero, lanes = zeros(WIDTH), on_stack(totals, WIDTH)
     for c in range(channels):
         sums = products = widened(zero)
@@ -226,7 +227,7 @@ def plane_affine(
     has_relu: int,
     y: Floats,
 ) -> None:
-    """`channels.affine` for memory that is `(C, pixels)`, and without a ReLU."""
+    """`affine` for memory that is `(C, pixels)`, and without a ReLU."""
     for c in range(channels):
         source, target = at(x, c * pixels), at(y, c * pixels)
         centre, factor, shift = mean[c], scale[c], bias[c]

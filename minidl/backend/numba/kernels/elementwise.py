@@ -1,11 +1,12 @@
-"""Kernels on flat memory, each one loop that Numba vectorises by itself."""
+"""Kernels on flat memory, most of them one loop that Numba vectorises by itself."""
 
 from __future__ import annotations
 
 import numpy as np
 
 from minidl.backend.numba.intrinsics import at
-from minidl.backend.numba.jit import Floats, Ints
+from minidl.backend.numba.jit import Floats, Ints, Kernel
+from minidl.backend.numba.lanes import WIDTH, at_least, filled, load, store, zeros
 
 TILE = 16  # floats in a cache line
 
@@ -23,12 +24,37 @@ def gate(count: int, x: Floats, y: Floats, out: Floats) -> None:
         out[i] = np.float32(0) if y[i] <= 0 else value
 
 
-def add(count: int, a: Floats, b: Floats, has_relu: int, out: Floats) -> None:
-    """`a + b`, and perhaps a ReLU."""
-    floor = np.float32(0 if has_relu else -np.inf)
-    for i in range(count):
-        value = a[i] + b[i]
-        out[i] = floor if value < floor else value
+def arithmetic(operator: int) -> Kernel:
+    """`a + b`, `a - b`, `a * b` or `a / b`, for an `operator` from 0 to 3, and perhaps a ReLU."""
+
+    def combine(
+        images: int,
+        pixels: int,
+        channels: int,
+        a: Floats,
+        b: Floats,
+        steps: Ints,
+        has_relu: int,
+        out: Floats,
+    ) -> None:
+        """`steps` has each operand's step by image, by pixel and by channel. The last is 1 or 0."""
+        zero, has_a_run, has_b_run = zeros(WIDTH), steps[2], steps[5]
+        floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+        for n in range(images):
+            for p in range(pixels):
+                left, right = at(a, n * steps[0] + p * steps[1]), at(b, n * steps[3] + p * steps[4])
+                first, second = filled(zero, left[0]), filled(zero, right[0])
+                for c in range(0, channels, WIDTH):
+                    x = load(zero, left, c, channels - c) if has_a_run else first
+                    y = load(zero, right, c, channels - c) if has_b_run else second
+                    if operator < 2:
+                        value = x + y if operator == 0 else x - y
+                    else:
+                        value = x * y if operator == 2 else x / y
+                    position = (n * pixels + p) * channels + c
+                    store(at_least(value, floor), out, position, channels - c)
+
+    return combine
 
 
 def copy_runs(runs: int, length: int, x: Floats, x_step: int, out: Floats, out_step: int) -> None:
@@ -57,21 +83,6 @@ def permute(
                     for chunk in range(1, chunks):
                         for k in range(length):
                             target[k] += source[chunk * step + k * column_step]
-
-
-def mix_offsets(
-    rows: int, columns: int, x: Floats, old: int, new: int, matrix: Ints, out: Floats
-) -> None:
-    """`(rows, columns, old)` to `(columns, rows, new)`, summing the entries that `matrix` marks."""
-    for i in range(rows * columns * new):
-        out[i] = 0
-    for entry in range(old * new):
-        if matrix[entry]:
-            for i in range(rows):
-                source = at(x, i * columns * old + entry // new)
-                target = at(out, i * new + entry % new)
-                for j in range(columns):
-                    target[j * rows * new] += source[j * old]
 
 
 def sgd_step(count: int, numbers: Floats, param: Floats, grad: Floats, velocity: Floats) -> None:

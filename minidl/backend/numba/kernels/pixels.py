@@ -35,11 +35,9 @@ def pixel_sums(taps: int, is_long: bool) -> Kernel:
         table: Ints,
         pixels: int,
         any_taps: int,
-        scale: Floats,
         y: Floats,
     ) -> None:
         zero, length = zeros(WIDTH), taps or any_taps
-        factor = filled(zero, scale[0])
         for n in range(images):
             for c in range(0, channels, WIDTH):
                 image, out = at(x, n * x_step + c), at(y, n * pixels * channels + c)
@@ -49,8 +47,7 @@ def pixel_sums(taps: int, is_long: bool) -> Kernel:
                         if table[tap] >= 0:
                             value = load(zero, image, table[tap], channels - c)
                             sums, wide = sums + value, wide + widened(value)
-                    result = (narrowed(wide) if is_long else sums) * factor
-                    store(result, out, pixel * channels, channels - c)
+                    store(narrowed(wide) if is_long else sums, out, pixel * channels, channels - c)
 
     return sum_pixels
 

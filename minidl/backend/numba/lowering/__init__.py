@@ -1,31 +1,20 @@
 """From the calls of a program to instructions: a function for each kernel that a call can name.
 
-Each is handed the Assembler, the call's outputs, its inputs and its settings.
+Each is handed the Assembler, the call's outputs, its arguments, and its epilogue if it has one.
 """
 
-from collections.abc import Callable
-
 from minidl.backend.numba.instructions import Assembler, Instruction
-from minidl.backend.numba.lowering import (
-    convolution,
-    dense,
-    flat,
-    groups,
-    normalization,
-    pooling,
-    softmax,
-)
+from minidl.backend.numba.lowering import convolution, dense, flat, normalization, pooling
 from minidl.backend.program import Program
 
-_FAMILIES = convolution, dense, flat, groups, normalization, pooling, softmax
+_FAMILIES = convolution, dense, flat, normalization, pooling
 
 
-def lower(program: Program, batch: int) -> list[Instruction]:
+def lower(program: Program) -> list[Instruction]:
     """The instructions that do the work of `program`."""
-    assembler = Assembler(batch, program.chunks)
+    assembler = Assembler(program.batch, program.chunks)
     for call in program.calls:
-        rule: Callable[..., None] = next(
-            getattr(family, call.kernel) for family in _FAMILIES if call.kernel in family.KERNELS
-        )
-        rule(assembler, *call.outputs, *call.inputs, **call.settings)
+        rule = next(getattr(x, call.kernel) for x in _FAMILIES if hasattr(x, call.kernel))
+        epilogue = {name: x for name, x in [("bias", call.bias), ("relu", call.relu)] if x}
+        rule(assembler, *call.outputs, *call.operands, *call.settings, **epilogue)
     return assembler.instructions

@@ -18,10 +18,9 @@ from minidl.backend.numba.lowering.flat import accumulator, permuted
 from minidl.backend.numba.lowering.pooling import reading, sum_pixels
 from minidl.backend.program import Variable
 from minidl.core.kernels import Array
-from minidl.core.shapes import Shape, ceil_div
+from minidl.core.shapes import ceil_div
 from minidl.core.window import Window
 
-KERNELS = "conv", "conv_input_grad", "conv_weight_grad", "mix_offsets"
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
 CACHED_WEIGHTS = 1 << 17  # more come from memory, and need four times the windows
 SHORTEST_SPARSE_RUN = 3 * WIDTH  # a listed value has to serve a few whole vectors
@@ -84,8 +83,7 @@ def conv(
     y: Variable,
     x: Variable,
     weight: Variable,
-    bias: Variable | None = None,
-    *,
+    bias: Variable | None,
     window: Window,
     groups: int,
     relu: bool = False,
@@ -136,7 +134,7 @@ def conv_input_grad(
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
     out = code.images(x.shape[1], tables.padded_size(window)) if window.is_padded else x
     code.emit(elementwise.clear, Each(image_size(out)), out, writes=[out])
-    if geo.skips_zeros(is_sparse):
+    if geo.skips_zeros(is_sparse or grad in code.sparse):
         geo.sparse_product(True, grad, out, weight)
     else:
         order = tables.apart(window, geo.images[1])
@@ -166,8 +164,9 @@ def conv_weight_grad(
 ) -> None:
     """The windows are the depth. Each chunk has a total of its own, and those are added last."""
     geo = _Geometry(code, x, grad, window, groups)
+    skips_zeros = geo.skips_zeros(is_sparse or grad in code.sparse)
     has_few_filters = 3 * (geo.width + 1) * geo.by_runs < geo.by_filters
-    is_plain = groups == 1 and not has_few_filters and not geo.skips_zeros(is_sparse)
+    is_plain = groups == 1 and not has_few_filters and not skips_zeros
     if is_plain and weight.size > 2 * grad.size:
         _weight_grad_at_once(geo, weight, geo.padded(x), grad)
         return
@@ -176,7 +175,7 @@ def conv_weight_grad(
         kernel = pixels.depthwise_weight_grads(strip_width(groups, 2))
         table = tables.pixels_of_windows(window)
         code.emit(kernel, *reading(x, table), grad, total, writes=[total])
-    elif geo.skips_zeros(is_sparse):
+    elif skips_zeros:
         geo.sparse_product(False, grad, geo.padded(x), total)
         order = BY_FILTER
     elif has_few_filters:
@@ -218,13 +217,6 @@ def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Var
             writes=[total],
             images=geo.images,
         )
-
-
-def mix_offsets(
-    code: Assembler, out: Variable, weight: Variable, matrix: Array, shape: Shape
-) -> None:
-    operands = *weight.shape[:2], weight, *matrix.shape, matrix.astype(np.int64), out
-    code.emit(elementwise.mix_offsets, *operands, writes=[out], items=1)
 
 
 def _depthwise(

@@ -1,5 +1,7 @@
 """Instructions for the dense layer. The threads divide the weight, so that it is read only once."""
 
+from typing import Any
+
 import numpy as np
 
 from minidl.backend.numba.instructions import Assembler, At, Each
@@ -9,16 +11,9 @@ from minidl.backend.program import Variable
 from minidl.core.kernels import Array
 from minidl.core.shapes import ceil_div
 
-KERNELS = "linear", "linear_input_grad", "linear_weight_grad"
-
 
 def linear(
-    code: Assembler,
-    y: Variable,
-    x: Variable,
-    weight: Variable,
-    bias: Variable | None = None,
-    relu: bool = False,
+    code: Assembler, y: Variable, x: Variable, weight: Variable, bias: Any, relu: bool = False
 ) -> None:
     (filters, depth), step = weight.shape, REGISTERS // 8
     kernel = products.inner_products(4 if code.batch > 1 else 1, step)
@@ -33,9 +28,9 @@ def linear(
     )
 
 
-def linear_input_grad(code: Assembler, x: Variable, grad: Variable, weight: Variable) -> None:
-    images, filters = np.arange(code.batch) * weight.shape[0], np.arange(weight.shape[0])
-    product(code, x, grad, images, filters, weight, _work(code, weight))
+def matmul(code: Assembler, y: Variable, a: Variable, b: Variable) -> None:
+    rows, columns = np.arange(code.batch) * b.shape[0], np.arange(b.shape[0])
+    product(code, y, a, rows, columns, b, _work(code, b))
 
 
 def linear_weight_grad(code: Assembler, weight: Variable, x: Variable, grad: Variable) -> None:

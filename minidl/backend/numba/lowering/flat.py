@@ -1,5 +1,6 @@
 """Instructions that see memory as flat, or only rearrange it."""
 
+import functools
 import math
 from typing import Any
 
@@ -8,20 +9,37 @@ import numpy as np
 from minidl.backend.numba.instructions import Assembler, At, Each, Partial, image_size, pixel_count
 from minidl.backend.numba.jit import Kernel
 from minidl.backend.numba.kernels import elementwise, formulas
+from minidl.backend.numba.kernels import softmax as softmaxes
 from minidl.backend.program import Variable
 from minidl.core.formulas import Formula
 from minidl.core.shapes import Shape, ceil_div
 
-KERNELS = (
-    *("add", "relu", "relu_grad", "activation", "activation_grad"),
-    *("reshape", "concatenate", "slice_channels", "sgd_step", "adam_step"),
-)
 BLOCK = 1024  # elements: the unit in which threads divide a weight
+_EXP_NUMBERS = np.array(softmaxes.EXP_NUMBERS)
 
 
-def add(code: Assembler, out: Variable, a: Variable, b: Variable, relu: bool = False) -> None:
-    count, items = (Each(image_size(a)), None) if a.per_image else (a.size, 1)
-    code.emit(elementwise.add, count, a, b, relu, out, writes=[out], items=items)
+def _arithmetic(
+    symbol: str, code: Assembler, y: Variable, a: Variable, b: Any, relu: bool = False
+) -> None:
+    sizes = [pixel_count(y), y.shape[1]]
+    steps = [_steps(x, y) if isinstance(x, Variable) else (0, 0, 0) for x in (a, b)]
+    if all(step[1:] in ((0, 0), _steps(y, y)[1:]) for step in steps):  # then one run is enough
+        sizes, steps = [1, image_size(y)], [(step[0], 0, int(any(step[1:]))) for step in steps]
+    operands = Each(1), *sizes, a, b, np.array(steps), relu, y
+    code.emit(elementwise.arithmetic("+-*/".index(symbol)), *operands, writes=[y])
+
+
+def _steps(x: Variable, y: Variable) -> tuple[int, int, int]:
+    """How far `x` moves in memory for each image, pixel and channel of the `y` it broadcasts to."""
+    _, channels, *size = (1,) * (len(y.shape) - len(x.shape)) + x.shape
+    return image_size(x) * x.per_image, channels * (math.prod(size) > 1), int(channels > 1)
+
+
+add, subtract, multiply, divide = (functools.partial(_arithmetic, symbol) for symbol in "+-*/")
+
+
+def broadcast_to(code: Assembler, y: Variable, x: Variable, shape: Shape) -> None:
+    multiply(code, y, x, np.ones(1))
 
 
 def relu(code: Assembler, y: Variable, x: Variable) -> None:
@@ -69,8 +87,9 @@ def concatenate(code: Assembler, y: Variable, *parts: Variable) -> None:
         start += x.shape[1]
 
 
-def slice_channels(code: Assembler, y: Variable, x: Variable, start: int, stop: int) -> None:
-    operands = Each(pixel_count(x)), stop - start, At(x, start), x.shape[1], y, stop - start
+def gather(code: Assembler, y: Variable, x: Variable, key: tuple[slice, slice]) -> None:
+    start = range(x.shape[1])[key[1]].start
+    operands = Each(pixel_count(x)), y.shape[1], At(x, start), x.shape[1], y, y.shape[1]
     code.emit(elementwise.copy_runs, *operands, writes=[y])
 
 
@@ -83,6 +102,26 @@ def reshape(code: Assembler, y: Variable, x: Variable, shape: Shape) -> None:
         sizes, steps = np.array([rows, columns]), np.array([rows * columns, 1, rows])
         code.emit(elementwise.permute, Each(1), x, sizes, steps, 1, 0, out, writes=[out])
         x = out
+
+
+def softmax(code: Assembler, y: Variable, x: Variable) -> None:
+    """Of `(rows, length)`."""
+    code.emit(softmaxes.softmax, Each(1), x.shape[1], _EXP_NUMBERS, x, y, writes=[y])
+
+
+def cross_entropy(
+    code: Assembler, out: Variable, logits: Variable, targets: Variable, grad: Variable | None
+) -> None:
+    """Of `(classes, samples)`. Given a `grad`, its gradient."""
+    classes, samples = logits.shape
+    blocks = [array and At(array, step=BLOCK) for array in (logits, targets, grad, out)]
+    code.emit(
+        softmaxes.cross_entropy,
+        *(Each(BLOCK, samples), classes, samples, _EXP_NUMBERS, *blocks),
+        writes=[out],
+        items=ceil_div(samples, BLOCK),
+        work=4 * logits.size,
+    )
 
 
 def sgd_step(code: Assembler, numbers: Variable, *arrays: Variable) -> None:

@@ -1,25 +1,22 @@
-"""Instructions for biases and BatchNorm."""
+"""Instructions for sums, BatchNorm and GroupNorm."""
 
 from typing import Any
 
 import numpy as np
 
-from minidl.backend.numba.instructions import Assembler, Each, pixel_count
-from minidl.backend.numba.kernels import channels
+from minidl.backend.numba.instructions import Assembler, Each, image_size, pixel_count
+from minidl.backend.numba.jit import Kernel
+from minidl.backend.numba.kernels import channels, elementwise
 from minidl.backend.numba.lowering.flat import accumulator
+from minidl.backend.numba.lowering.pooling import sum_pixels
 from minidl.backend.program import Variable
-
-KERNELS = (
-    *("add_bias", "channel_sums", "channel_moments", "norm_scale", "fold_batch_norm"),
-    *("batch_norm", "batch_norm_sums", "batch_norm_grad", "fixed_batch_norm_grad"),
-)
+from minidl.core.shapes import Shape
 
 
-def add_bias(code: Assembler, y: Variable, x: Variable, bias: Variable, relu: bool = False) -> None:
-    _affine(code, y, x, None, None, bias, None, None, relu)
-
-
-def channel_sums(code: Assembler, total: Variable, x: Variable) -> None:
+def sum(code: Assembler, total: Variable, x: Variable, axes: Shape) -> None:
+    if total.per_image:
+        sum_pixels(code, total, x, np.arange(pixel_count(x))[None])
+        return
     sums = _sums(code, x, None)
     code.emit(channels.finish_sums, *sums, None, None, None, total, writes=[total], items=1)
 
@@ -29,10 +26,9 @@ def channel_moments(code: Assembler, mean: Variable, variance: Variable, x: Vari
     code.emit(channels.finish_moments, *operands, writes=[mean, variance], items=1)
 
 
-def norm_scale(
-    code: Assembler, inverse_std: Variable, scale: Variable, *inputs: Variable, eps: float
-) -> None:
-    operands = scale.size, *inputs, np.array([float(eps)]), inverse_std, scale
+def norm_scale(code: Assembler, inverse_std: Variable, scale: Variable, *arguments: Any) -> None:
+    variance, weight, eps = arguments
+    operands = scale.size, variance, weight, np.array([float(eps)]), inverse_std, scale
     code.emit(channels.norm_scale, *operands, writes=[inverse_std, scale], items=1)
 
 
@@ -59,18 +55,13 @@ def batch_norm_sums(
     code.emit(channels.finish_sums, *operands, writes=[weight_grad, bias_grad], items=1)
 
 
-def batch_norm_grad(
-    code: Assembler, out: Variable, grad: Variable, x: Variable, *inputs: Variable
+def batch_norm_input_grad(
+    code: Assembler, out: Variable, grad: Variable, x: Variable, mean: Variable, *terms: Any
 ) -> None:
-    mean, inverse_std, scale, *sums = inputs
-    factors = [Variable(mean.shape, False), Variable(mean.shape, False)]
-    operands = mean.size, x.size // mean.size, inverse_std, scale, *sums, *factors
-    code.emit(channels.norm_grad_factors, *operands, writes=factors, items=1)
-    _affine(code, out, x, mean, *factors, grad, scale, False)
-
-
-def fixed_batch_norm_grad(code: Assembler, out: Variable, grad: Variable, scale: Variable) -> None:
-    _affine(code, out, grad, None, scale, None, None, None, False)
+    factor, shift, scale = results = [Variable(mean.shape) for _ in range(3)]
+    operands = mean.size, terms[-1], *terms[:-1], *results
+    code.emit(channels.norm_grad_factors, *operands, writes=results, items=1)
+    _affine(code, out, x, mean, factor, shift, grad, scale, False)
 
 
 def _affine(code: Assembler, y: Variable, x: Variable, *terms: Any) -> None:
@@ -84,3 +75,71 @@ def _sums(code: Assembler, a: Variable, b: Variable | None) -> tuple[Any, ...]:
         channels.channel_sums, Each(pixel_count(a)), a.shape[1], a, b, totals, writes=[totals]
     )
     return a.shape[1], totals, code.chunks, totals.size // 2
+
+
+# GroupNorm takes BatchNorm's kernels through one image at a time.
+
+
+def group_norm(
+    code: Assembler, y: Variable, x: Variable, weight: Variable, bias: Variable, *settings: Any
+) -> None:
+    image = _Image(code, x, weight, *settings)
+    image.affine(y, image.scale, bias, None, None)
+
+
+def group_norm_grad(
+    code: Assembler,
+    x_grad: Variable,
+    weight_grad: Variable,
+    bias_grad: Variable,
+    grad: Variable,
+    x: Variable,
+    weight: Variable,
+    *settings: Any,
+) -> None:
+    image, grads = _Image(code, x, weight, *settings), [weight_grad, bias_grad]
+    operands = weight.size, image.sums(grad), 1, 0, image.mean, image.inverse_std
+    image.emit(channels.finish_sums, *operands, results=grads)
+    factors = [code.images(weight.size, ()), code.images(weight.size, ())]
+    terms = image.inverse_std, image.scale, *grads
+    image.emit(channels.group_grad_factors, *image.sizes, *terms, results=factors)
+    image.affine(x_grad, *factors, grad, image.scale)
+
+
+class _Image:
+    """One image of `x`, with its channels' `mean`, `inverse_std` and `scale`.
+
+    With `is_planar`, an image is one row that holds channel after channel, as a user's array does.
+    """
+
+    def __init__(
+        self,
+        code: Assembler,
+        x: Variable,
+        weight: Variable,
+        groups: int,
+        eps: float,
+        is_planar: bool = False,
+    ) -> None:
+        self.code, self.x, self.is_planar = code, x, is_planar
+        self.channels, self.pixels = weight.size, image_size(x) // weight.size
+        self.sizes = self.channels, self.channels // groups, self.pixels
+        self.mean, self.inverse_std, self.scale = (code.images(weight.size, ()) for _ in range(3))
+        operands = *self.sizes, self.sums(x), np.array([float(eps)])
+        self.emit(channels.group_moments, *operands, results=[self.mean, self.inverse_std])
+        self.emit(channels.multiply, self.channels, weight, self.inverse_std, results=[self.scale])
+
+    def emit(self, kernel: Kernel, *operands: Any, results: list[Variable]) -> None:
+        self.code.emit(kernel, *operands, *results, writes=results, images=(1, 1))
+
+    def sums(self, a: Variable) -> Variable:
+        """Each channel's sums of `a` and of `a * x`."""
+        totals = self.code.images(4 * self.channels, ())  # (2, C) in float64
+        self.emit(elementwise.clear, image_size(totals), results=[totals])
+        kernel = channels.plane_sums if self.is_planar else channels.channel_sums
+        self.emit(kernel, self.pixels, self.channels, a, self.x, results=[totals])
+        return totals
+
+    def affine(self, y: Variable, *terms: Variable | None) -> None:
+        kernel = channels.plane_affine if self.is_planar else channels.affine
+        self.emit(kernel, self.pixels, self.channels, self.x, self.mean, *terms, 0, results=[y])

@@ -11,7 +11,6 @@ from minidl.backend.program import Variable
 from minidl.core.kernels import Array
 from minidl.core.window import Window
 
-KERNELS = "max_pool", "max_pool_grad", "sum_pool", "spread"
 LONGEST_SUM = 32  # terms in float32
 
 
@@ -20,9 +19,8 @@ def max_pool(
     y: Variable,
     argmax: Variable,
     x: Variable,
-    bias: Variable | None = None,
-    *,
     window: Window,
+    bias: Variable | None = None,
     relu: bool = False,
 ) -> None:
     table = tables.pixels_of_windows(window)
@@ -39,20 +37,22 @@ def max_pool_grad(
     table, offsets = tables.windows_of_pixels(window)
     operands = *reading(grad, table), offsets.astype(np.float32), argmax, x
     code.emit(pixels.max_pool_grads(_unrolled(table, 1)), *operands, writes=[x])
+    if x.size >= 3 * grad.size:
+        code.sparse.add(x)
 
 
-def sum_pool(code: Assembler, y: Variable, x: Variable, window: Window, scale: float = 1) -> None:
-    sum_pixels(code, y, x, tables.pixels_of_windows(window), scale)
+def sum_pool(code: Assembler, y: Variable, x: Variable, window: Window) -> None:
+    sum_pixels(code, y, x, tables.pixels_of_windows(window))
 
 
-def spread(code: Assembler, x: Variable, y: Variable, window: Window, scale: float = 1) -> None:
-    sum_pixels(code, x, y, tables.windows_of_pixels(window)[0], scale)
+def spread(code: Assembler, x: Variable, y: Variable, window: Window) -> None:
+    sum_pixels(code, x, y, tables.windows_of_pixels(window)[0])
 
 
-def sum_pixels(code: Assembler, y: Variable, x: Variable, table: Array, scale: float = 1) -> None:
-    """Each pixel of `y` is `scale` times the sum of the pixels of `x` that `table` lists for it."""
+def sum_pixels(code: Assembler, y: Variable, x: Variable, table: Array) -> None:
+    """Each pixel of `y` is the sum of the pixels of `x` that `table` lists for it."""
     kernel = pixels.pixel_sums(_unrolled(table, 1), table.shape[1] > LONGEST_SUM)
-    code.emit(kernel, *reading(x, table), np.array([float(scale)]), y, writes=[y])
+    code.emit(kernel, *reading(x, table), y, writes=[y])
 
 
 def reading(x: Variable, table: Array) -> tuple[Any, ...]:
