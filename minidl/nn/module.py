@@ -139,16 +139,9 @@ class Module:
                 for inner_name, inner in member._walk(owners):
                     yield f"{name}.{inner_name}", inner
 
-    def _distinct(self, keep: Callable[[Member], bool]) -> list[tuple[str, Any]]:
-        found: dict[int, tuple[str, Member]] = {}
-        for name, member in self._walk():
-            if keep(member):
-                found.setdefault(id(member), (name, member))
-        return list(found.values())
-
     def named_parameters(self) -> list[tuple[str, Parameter]]:
         """Every Parameter at any depth, once, with its first dotted name."""
-        return self._distinct(lambda member: isinstance(member, Parameter))
+        return _distinct(self._walk(), lambda member: isinstance(member, Parameter))
 
     def parameters(self) -> list[Parameter]:
         """Every Parameter at any depth, once."""
@@ -156,11 +149,11 @@ class Module:
 
     def named_buffers(self) -> list[tuple[str, Tensor]]:
         """Every buffer at any depth, once, with its first dotted name."""
-        return self._distinct(lambda member: not isinstance(member, Module | Parameter))
+        return _distinct(self._walk(), lambda member: not isinstance(member, Module | Parameter))
 
     def named_modules(self) -> list[tuple[str, Module]]:
         """This module, named "", and every module inside it, once."""
-        return [("", self), *self._distinct(lambda member: isinstance(member, Module))]
+        return [("", self), *_distinct(self._walk(), lambda member: isinstance(member, Module))]
 
     def modules(self) -> list[Module]:
         """This module and every module inside it, once."""
@@ -168,11 +161,7 @@ class Module:
 
     def named_children(self) -> list[tuple[str, Module]]:
         """The modules that this one holds directly, once, with their first names."""
-        found: dict[int, tuple[str, Module]] = {}
-        for name, member in self._members():
-            if isinstance(member, Module):
-                found.setdefault(id(member), (name, member))
-        return list(found.values())
+        return _distinct(self._members(), lambda member: isinstance(member, Module))
 
     def children(self) -> list[Module]:
         """The modules that this one holds directly, once."""
@@ -348,6 +337,14 @@ class Hook:
 
     def __exit__(self, *_: object) -> None:
         self.remove()
+
+
+def _distinct(members: Iterator[tuple[str, Member]], keep: Callable[[Member], bool]) -> list[Any]:
+    found: dict[int, tuple[str, Member]] = {}
+    for name, member in members:
+        if keep(member):
+            found.setdefault(id(member), (name, member))
+    return list(found.values())
 
 
 def _will_not_train(name: str, old: Any, new: Any) -> bool:

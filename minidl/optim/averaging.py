@@ -6,6 +6,7 @@ from typing import Any
 
 from minidl.core.checks import check_devices
 from minidl.nn import Module, Parameter
+from minidl.nn.functional import checks
 
 
 class EMA:
@@ -19,9 +20,7 @@ class EMA:
     def __init__(self, model: Module, decay: float = 0.999) -> None:
         if not isinstance(model, Module):
             raise TypeError(f"EMA: expected a Module, got {type(model).__name__}")
-        if not 0 <= decay <= 1:
-            raise ValueError(f"EMA: decay must lie between 0 and 1, got {decay}")
-        self.decay, self._source = float(decay), model
+        self.decay, self._source = checks.fraction("EMA", "decay", decay), model
         self.model = copy.deepcopy(model).freeze().eval()
 
     def update(self) -> None:

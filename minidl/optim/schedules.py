@@ -165,7 +165,7 @@ class MultiStepLR(Schedule):
     """Multiplies the rate by `gamma` at each step that is among the `milestones`."""
 
     def __init__(self, optimizer: Optimizer, milestones: Iterable[int], gamma: float = 0.1) -> None:
-        self.milestones = checked_steps("MultiStepLR", milestones, minimum=0)
+        self.milestones = _checked_steps("MultiStepLR", milestones)
         self.gamma = self._factor("gamma", gamma)
         super().__init__(optimizer)
 
@@ -285,11 +285,11 @@ class OneCycleLR(Schedule):
                 group["momentum"] = momentum
 
 
-def checked_steps(op: str, milestones: Iterable[int], minimum: int) -> list[int]:
+def _checked_steps(op: str, milestones: Iterable[int]) -> list[int]:
     """`milestones` as a list of integers."""
     if not isinstance(milestones, Iterable):
         raise TypeError(f"{op}: milestones is a list of steps, got {milestones!r}")
-    return [checked_count(op, "milestones", step, minimum) for step in milestones]
+    return [checked_count(op, "milestones", step) for step in milestones]
 
 
 def _cosine(progress: float) -> float:
@@ -379,7 +379,7 @@ class SequentialLR(Schedule):
         self, optimizer: Optimizer, schedulers: Sequence[Schedule], milestones: Iterable[int]
     ) -> None:
         self.schedulers = list(schedulers)
-        self.milestones = steps = checked_steps("SequentialLR", milestones, minimum=0)
+        self.milestones = steps = _checked_steps("SequentialLR", milestones)
         for part in self.schedulers:
             if not isinstance(part, Schedule) or part.optimizer is not optimizer:
                 raise ValueError("SequentialLR: all schedulers must be schedules of its optimiser")

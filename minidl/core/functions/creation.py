@@ -201,7 +201,7 @@ def _check_fits(op: str, dtype: DTypeLike, low: int, high: int) -> None:
 
 
 def _float_dtype(op: str, dtype: DTypeLike | None) -> dtypes.DType:
-    checked = dtypes.checked(dtypes.FLOAT32 if dtype is None else dtype)
+    checked = dtypes.checked(_or_float32(dtype))
     if checked.kind != "f":
         raise TypeError(f"{op}: draws floats, but got dtype {checked}")
     return checked

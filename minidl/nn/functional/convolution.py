@@ -1,6 +1,7 @@
 """im2col and col2im, and convolution in both directions."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -119,7 +120,7 @@ def conv(
     also be `(before, after)` pairs, "same" or "valid". LeCun et al. (1989).
     """
     x, weight, *biases = checks.with_weights("conv", x, weight, bias)
-    options = stride, padding, dilation, groups, data_format
+    options = groups, data_format, stride, padding, dilation
     images, window = checks.memoize(_conv_geometry, x.shape, weight.shape, *options)
     for bias in biases:
         checks.check_shape("conv", "a bias", bias, weight.shape[:1])
@@ -128,20 +129,14 @@ def conv(
 
 
 def _conv_geometry(
-    shape: Shape,
-    weight_shape: Shape,
-    stride: Sizes,
-    padding: Padding,
-    dilation: Sizes,
-    groups: int,
-    data_format: str,
+    shape: Shape, weight_shape: Shape, groups: int, data_format: str, *options: Any
 ) -> tuple[Images, windows.Window]:
     images = checks.images_of("conv", shape, data_format)
     groups = checks.positive("conv", "groups", groups)
     _check_filters("conv", images, weight_shape, groups)
     images.check_channels(f"conv with weight {weight_shape}", weight_shape[1] * groups)
     op = f"conv of {shape}"
-    window = windows.sliding(op, images.size, weight_shape[2:], stride, padding, dilation)
+    window = windows.sliding(op, images.size, weight_shape[2:], *options)
     window.check_size(op)
     return images, window
 

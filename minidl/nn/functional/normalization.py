@@ -204,7 +204,8 @@ def layer_norm(
 def normalize(x: Operand, p: float = 2.0, axis: Axes = 1, eps: float = 1e-12) -> Tensor:
     """`x / max(norm(x, p, axis), eps)`: the same shape, with length one along `axis`."""
     x = as_float(x)
-    least = max(_checked_eps("normalize", eps), _smallest(x)) if eps else 0
+    smallest = float(np.finfo(x.dtype).smallest_subnormal)  # in float16, `eps` would round to zero
+    least = max(_checked_eps("normalize", eps), smallest) if eps else 0
     return x / norm(x, p, axis, keepdims=True).clip(least)
 
 
@@ -221,11 +222,6 @@ def cosine_similarity(a: Operand, b: Operand, axis: int = 1, eps: float = 1e-8) 
         raise ValueError(f"cosine_similarity: {a.shape} and {b.shape} do not broadcast") from None
     a, b = (normalize(x.broadcast_to(shape), 2, axis, eps) for x in (a, b))
     return (a * b).sum(axis)
-
-
-def _smallest(x: Tensor) -> float:
-    """In float16 the usual `eps` would round to zero."""
-    return float(np.finfo(x.dtype).smallest_subnormal)
 
 
 def _checked_eps(op: str, eps: float) -> float:
