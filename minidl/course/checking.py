@@ -13,14 +13,7 @@ import numpy as np
 
 import minidl
 from minidl.course import answers, engine, kernels, learning, network, ops, report, training
-from minidl.course.exercise import (
-    Check,
-    Exercise,
-    Mistake,
-    Stopped,
-    copies,
-    smallest_fault,
-)
+from minidl.course.exercise import Check, Exercise, Fault, Mistake, Stopped, copies, smallest_fault
 from minidl.course.training import Parts, Run
 from minidl.data import Dataset
 from minidl.training.progress import is_notebook
@@ -107,9 +100,8 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
     try:
         with _silence():
             fault = smallest_fault(check, answer, exercise.forbidden)
-            for suspect in check.suspects if fault and fault.is_started else ():
-                found = smallest_fault(suspect, answer, exercise.forbidden)
-                if found and found.is_started:
+            for suspect in check.suspects if _is_wrong(fault) else ():
+                if _is_wrong(found := smallest_fault(suspect, answer, exercise.forbidden)):
                     check, fault = suspect, found
                     break
     except Stopped:
@@ -117,7 +109,7 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
         raise
     if fault is None:
         print(f"Right: {check.title}.")
-    elif fault.error and not fault.is_started:
+    elif isinstance(fault.error, NotImplementedError):
         print(f"Not started: {check.title}. Write your code in place of this line:")
         print(report.locate(fault.error), end="")
     else:
@@ -127,6 +119,10 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
             check.actual(answer, **copies(fault.arguments))
         print(report.describe_fault(check, fault))
     return fault is None
+
+
+def _is_wrong(fault: Fault | None) -> bool:
+    return fault is not None and not isinstance(fault.error, NotImplementedError)
 
 
 def _can_train(exercise: Exercise, answer: Any) -> bool:
@@ -150,7 +146,7 @@ def _digits(source: str | Path) -> tuple[Dataset, Dataset]:
 
 
 def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Dataset) -> list[Run]:
-    """The run with the learner's answer, then any that it is compared with. Empty if it is slow."""
+    """The run with the learner's answer, and perhaps one without. Empty if it is slow."""
     calls = dict.fromkeys(exercise.methods or [exercise.answer_name], 0)
     parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
     digits = len(train_set.subset(slice(parts.digits)))
@@ -167,9 +163,11 @@ def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Datase
         )
         return []
     print(f"Accuracy on {len(test_set):,} unseen digits: {runs[0].accuracy:.1%}", flush=True)
-    if parts.rival and (rival := Run(Parts(**parts.rival), train_set, test_set)).accuracy:
-        print(f"The same training {rival.parts.name}: {rival.accuracy:.1%}")
-        runs.append(rival)
+    if parts.digits:  # so few that the network overfits, and the answer is the remedy
+        plain = Run(Parts(digits=parts.digits, epochs=parts.epochs), train_set, test_set)
+        if plain.accuracy is not None:
+            print(f"The same training without your code: {plain.accuracy:.1%}")
+            runs.append(plain)
     return runs
 
 

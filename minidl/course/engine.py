@@ -11,7 +11,7 @@ import numpy as np
 from minidl.core.engine import Record, no_grad
 from minidl.core.kernels import Array
 from minidl.core.tensor import Tensor
-from minidl.course.exercise import Check, Exercise, Mistake, kind_of
+from minidl.course.exercise import Check, Exercise, Mistake, refusal
 
 
 @dataclass(eq=False)
@@ -83,7 +83,7 @@ def run(answer: Any, graph: Graph, grad: float, once: bool = False) -> Array:
         values.append(Value([values[x] for _, x in terms], vjp_of(index, [w for w, _ in terms])))
     grads = answer(values[-1], np.array(grad))
     if not (isinstance(grads, dict) and values[0] in grads):
-        raise Mistake(f"It returned {kind_of(grads)}. Expected a dict that has each leaf as a key.")
+        raise refusal(grads, "a dict that has each leaf as a key")
     return np.asarray(grads[values[0]], float)
 
 

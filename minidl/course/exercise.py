@@ -20,9 +20,8 @@ import numpy as np
 from minidl.core.kernels import Array
 
 Choices: TypeAlias = Mapping[str, Sequence[Any]]  # each setting's values, the simplest first
-Settings: TypeAlias = dict[str, Any]  # one of those values for each setting
-Indices: TypeAlias = tuple[int, ...]  # where each of those values stands among its choices
-Arguments: TypeAlias = dict[str, Any]  # the input that some settings describe
+Indices: TypeAlias = tuple[int, ...]  # which of its values each setting has
+Arguments: TypeAlias = dict[str, Any]  # one input, by name
 
 SECONDS = 5  # for one call on one small input
 EXHAUSTIVE_STEPS, RANDOM_TRIES = 2, 300
@@ -52,7 +51,7 @@ class Check:
     title: str
     rule: str  # shown with a wrong result
     choices: Choices
-    build: Callable[[Settings], Arguments]
+    build: Callable[..., Arguments]  # of one value for each setting
     expected: Callable[..., Array]  # of the arguments
     actual: Callable[..., Any]  # of the answer and the arguments
     # By setting: what it means if the answer is right until that setting leaves its first value.
@@ -84,11 +83,6 @@ class Fault:
     actual: Array = None
     raised: Collection[str] = ()  # the settings that cannot go back to their first value
 
-    @property
-    def is_started(self) -> bool:
-        """Whether the learner has replaced the prepared file's `raise NotImplementedError`."""
-        return not isinstance(self.error, NotImplementedError)
-
 
 # For writing checks
 
@@ -103,30 +97,31 @@ def scattered(*shape: int) -> Array:
     return np.round(3 * np.sin(counting(shape) ** 2), 1)
 
 
-def kind_of(value: Any) -> str:
-    """How a message names a value of the wrong type."""
-    return "None" if value is None else f"an object of type {type(value).__name__}"
+def refusal(result: Any, wanted: str) -> Mistake:
+    """The error for a result of the wrong type."""
+    kind = "None" if result is None else f"an object of type {type(result).__name__}"
+    return Mistake(f"It returned {kind}, not {wanted}.")
 
 
 def one_of(results: Any, names: Sequence[str], name: str) -> Any:
     """The result called `name`, of an answer that must return one for each of the `names`."""
     if not (isinstance(results, list | tuple) and len(results) == len(names)):
-        raise Mistake(f"It returned {kind_of(results)}, not the results ({', '.join(names)}).")
+        raise refusal(results, f"the results ({', '.join(names)})")
     return results[names.index(name)]
 
 
 # The search
 
 
-def smallest_fault(check: Check, answer: Any, forbidden: Collection[str]) -> Fault | None:
+def smallest_fault(check: Check, answer: Any, forbidden: Sequence[str]) -> Fault | None:
     """What `answer` gets wrong on the simplest input that shows a fault, or None if none does."""
 
     @functools.cache
     def fault_at(indices: Indices) -> Fault | None:
         pairs = zip(check.choices.items(), indices, strict=True)
         with contextlib.suppress(Impossible):
-            arguments = check.build({name: values[index] for (name, values), index in pairs})
-            return judge(check, answer, forbidden, arguments)
+            arguments = check.build(**{name: values[index] for (name, values), index in pairs})
+            return _judge(check, answer, forbidden, arguments)
         return None
 
     lengths = [len(values) for values in check.choices.values()]
@@ -164,28 +159,26 @@ def _simpler(indices: Indices) -> Iterator[Indices]:
 # One answer on one input
 
 
-def judge(
-    check: Check, answer: Any, forbidden: Collection[str], arguments: Arguments
-) -> Fault | None:
+def _judge(check: Check, answer: Any, forbidden: Sequence[str], inputs: Arguments) -> Fault | None:
     """What is wrong with `answer` on one input, if anything."""
-    handed = copies(arguments)
+    handed = copies(inputs)
     try:
         with guarded(forbidden), np.errstate(all="ignore"):
             actual = check.actual(answer, **handed)
     except Impossible:
         raise
     except Exception as error:
-        return Fault(arguments, error)
+        return Fault(inputs, error)
 
-    for name, before in arguments.items():
+    for name, before in inputs.items():
         if isinstance(before, np.ndarray) and not np.array_equal(before, handed[name]):
             problem = f"It changed its input {name}, which others still need"
-            return Fault(arguments, None, problem, before, handed[name])
+            return Fault(inputs, None, problem, before, handed[name])
     if not isinstance(actual, np.ndarray):
-        return Fault(arguments, Mistake(f"It returned {kind_of(actual)}, not a NumPy array."))
-    expected = np.asarray(check.expected(**arguments))
+        return Fault(inputs, refusal(actual, "a NumPy array"))
+    expected = np.asarray(check.expected(**inputs))
     problem = _difference(expected, actual)
-    return Fault(arguments, None, problem, expected, actual) if problem else None
+    return Fault(inputs, None, problem, expected, actual) if problem else None
 
 
 def copies(arguments: Arguments) -> Arguments:

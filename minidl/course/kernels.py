@@ -16,11 +16,9 @@ from minidl.course.exercise import (
     SIZES,
     Arguments,
     Check,
-    Choices,
     Exercise,
     Impossible,
     Mistake,
-    Settings,
     counting,
     one_of,
 )
@@ -34,7 +32,7 @@ AXIS_CHOICES = {
     "after": (0, 1),
     "spare": (0, 1),  # elements beyond the last window
 }
-CHOICES: Choices = {
+CHOICES: dict[str, Any] = {
     **{f"{name} {axis}": values for axis in "WH" for name, values in AXIS_CHOICES.items()},
     "channels": SIZES,
     "batch": SIZES,
@@ -47,7 +45,7 @@ POSITION = (
 )
 
 
-def window_of(settings: Settings, make: Callable[..., Window] = windows.sliding) -> Window:
+def window_of(settings: Arguments, make: Callable[..., Window] = windows.sliding) -> Window:
     """The windows that the settings describe, on an image that is just large enough for them."""
     count, kernel, stride, dilation, before, after, spare = (
         np.array([settings[f"{name} H"], settings[f"{name} W"]]) for name in AXIS_CHOICES
@@ -60,7 +58,7 @@ def window_of(settings: Settings, make: Callable[..., Window] = windows.sliding)
         raise Impossible from error
 
 
-def batch_of(settings: Settings, *shape: int) -> Array:
+def batch_of(settings: Arguments, *shape: int) -> Array:
     """A counting array of shape `(N, C, *shape)`."""
     shape = settings["batch"], settings["channels"], *shape
     return counting(shape, settings["dtype"], settings["first"]).copy(order=settings["order"])
@@ -76,13 +74,13 @@ def kernel_exercise(methods: list[str], *checks: Check) -> Exercise:
 # im2col and col2im
 
 
-def im2col_input(settings: Settings) -> Arguments:
+def im2col_input(**settings: Any) -> Arguments:
     window = window_of(settings)
     x = batch_of(settings, *window.input_size)
     return {"x": x, "window": window, "pad_value": settings["pad_value"]}
 
 
-def col2im_input(settings: Settings) -> Arguments:
+def col2im_input(**settings: Any) -> Arguments:
     window = window_of(settings)
     return {"cols": batch_of(settings, window.cells, *window.output_size), "window": window}
 
@@ -116,7 +114,7 @@ COL2IM = kernel_exercise(
 # Max pooling
 
 
-def pool_input(settings: Settings) -> Arguments:
+def pool_input(**settings: Any) -> Arguments:
     window = window_of(settings, windows.pooling)
     x = batch_of(settings, *window.input_size)
     mixed = np.random.default_rng(0).integers(-1, 2, x.shape)
@@ -125,8 +123,8 @@ def pool_input(settings: Settings) -> Arguments:
     return {"x": x, "window": window}
 
 
-def pool_grad_input(settings: Settings) -> Arguments:
-    arguments = pool_input(settings)
+def pool_grad_input(**settings: Any) -> Arguments:
+    arguments = pool_input(**settings)
     return {**arguments, "grad": batch_of(settings, *arguments["window"].output_size) + 9}
 
 
@@ -177,7 +175,7 @@ MAX_POOL = kernel_exercise(
 # The blocked convolution
 
 
-def conv_input(settings: Settings) -> Arguments:
+def conv_input(**settings: Any) -> Arguments:
     window, filters, dtype = window_of(settings), settings["filters"], settings["dtype"]
     return {
         "x": batch_of(settings, *window.input_size),

@@ -6,6 +6,7 @@ from functools import partial, reduce
 from typing import Any
 
 import numpy as np
+from numpy.random import default_rng
 
 import minidl
 from minidl import nn, optim
@@ -18,32 +19,29 @@ from minidl.course.exercise import (
     Check,
     Exercise,
     Mistake,
-    Settings,
     counting,
-    kind_of,
     one_of,
+    refusal,
     scattered,
 )
 from minidl.course.ops import EPS, EPS_HINT, gradient_for, op_checks, run_on_tape, tensor_from
 from minidl.course.pictures import Picture
-from minidl.course.training import Batch, Classifier, FunctionLayer, Parts, Run, network, shift
+from minidl.course.training import Batch, Classifier, FunctionLayer, Parts, Run, network
 from minidl.nn import functional as F
 
 
 def run_for_number(answer: Any, **arguments: Any) -> Array:
     result = answer(*arguments.values())
     if not isinstance(result, int | float | np.number | np.ndarray | Tensor) or np.ndim(result):
-        raise Mistake(f"It returned {kind_of(result)}, not a number.")
+        raise refusal(result, "a number")
     return np.array(float(result))
 
 
 # Gradient descent
 
 
-def descent_input(settings: Settings) -> Arguments:
-    steps, size, lr = settings.values()
-    batches = counting((steps, size)) ** 2
-    return {"w": counting([size], start=10), "batches": batches, "lr": lr}
+def descent_input(steps: int, size: int, lr: float) -> Arguments:
+    return {"w": counting([size], start=10), "batches": counting((steps, size)) ** 2, "lr": lr}
 
 
 def descended(w: Array, batches: Array, lr: float) -> Array:
@@ -93,7 +91,7 @@ DESCEND = Exercise(
 # Receptive fields
 
 
-def layers_input(settings: Settings) -> Arguments:
+def layers_input(**settings: int) -> Arguments:
     sizes = list(settings.values())
     layers = [layer for layer in zip(sizes[::2], sizes[1::2], strict=True) if layer != (1, 1)]
     return {"layers": layers or [(1, 1)]}
@@ -114,10 +112,6 @@ def draw_fields(answer: Any, picture: Picture, digit: Array) -> None:
     picture.maps(title, seen, [f"{side} x {side}" for side in sides])
 
 
-def dense_network(parts: Parts) -> nn.Sequential:
-    return nn.Sequential(nn.Flatten(), nn.Linear(784, 32), nn.ReLU(), nn.Linear(32, 10))
-
-
 RECEPTIVE_FIELD = Exercise(
     "receptive_field",
     [
@@ -130,11 +124,7 @@ RECEPTIVE_FIELD = Exercise(
             run_for_number,
         )
     ],
-    lambda answer: {
-        "illustrate": partial(draw_fields, answer),
-        "name": "with the CNN",
-        "rival": {"name": "with a dense network", "network": dense_network},
-    },
+    lambda answer: {"illustrate": partial(draw_fields, answer)},
 )
 
 
@@ -156,7 +146,7 @@ KAIMING = Exercise(
             "the standard deviation",
             "The variance is 2 / fan_in, and fan_in is the number of products in one output.",
             {"layer": [(3, 8), (5, 50)], "kernel": [(), (1, 1), (3, 3), (2, 5), (3,), (2, 3, 4)]},
-            lambda settings: {"shape": settings["layer"] + settings["kernel"]},
+            lambda layer, kernel: {"shape": layer + kernel},
             lambda shape: math.sqrt(2 / math.prod(shape[1:])),
             run_for_number,
             hints={"kernel": "It is right for a dense layer. Each cell of a kernel counts too."},
@@ -170,9 +160,8 @@ KAIMING = Exercise(
 # Adam
 
 
-def adam_input(settings: Settings) -> Arguments:
-    steps, parameters, size, lr, betas, eps = settings.values()
-    return {"grads": scattered(steps, parameters, size), "lr": lr, "betas": betas, "eps": eps}
+def adam_input(steps: int, parameters: int, size: int, **settings: Any) -> Arguments:
+    return {"grads": scattered(steps, parameters, size), **settings}
 
 
 def run_optimizer(optimizer_class: type, grads: Array, **settings: Any) -> Array:
@@ -218,7 +207,7 @@ OVERFITTING = {"digits": 300, "epochs": 60}
 
 def run_dropout(answer: Any, p: float, shape: tuple[int, ...]) -> Array:
     """The factor for the kept elements, once chance and the gradient are found right."""
-    x, rng = Tensor(scattered(*shape) + 0.05, requires_grad=True), np.random.default_rng(0)
+    x, rng = Tensor(scattered(*shape) + 0.05, requires_grad=True), default_rng(0)
     results = [tensor_from(answer(x, p, True, rng)) for _ in range(2)]
     factors = np.stack([y.numpy() / x.numpy() for y in results])  # (call, *shape)
     is_dropped = factors == 0
@@ -235,13 +224,13 @@ def run_dropout(answer: Any, p: float, shape: tuple[int, ...]) -> Array:
 
 
 def classifier_with_dropout(answer: Any, inputs: int, outputs: int) -> nn.Module:
-    rng = np.random.default_rng(0)
+    rng = default_rng(0)
     layer: nn.Module = FunctionLayer(lambda x: answer(x, 0.75, layer.training, rng))
     return nn.Sequential(layer, nn.Linear(inputs, outputs))
 
 
 def draw_dropped(answer: Any, picture: Picture, digit: Array) -> None:
-    dropped = answer(Tensor(np.stack([digit] * 8)), 0.75, True, np.random.default_rng(0))
+    dropped = answer(Tensor(np.stack([digit] * 8)), 0.75, True, default_rng(0))
     picture.maps("Your dropout on the pixels (the CNN has it before its last layer)", dropped)
 
 
@@ -252,11 +241,9 @@ DROPOUT = Exercise(
             "evaluation",
             "When training is False, the result is x as it is.",
             {"p": (0.25, 0.9), "size": (1, 50)},
-            lambda settings: {"x": scattered(settings["size"]), "p": settings["p"]},
+            lambda p, size: {"x": scattered(size), "p": p},
             lambda x, p: x,
-            lambda answer, x, p: (
-                tensor_from(answer(Tensor.wrap(x), p, False, np.random.default_rng(0))).data
-            ),
+            lambda answer, x, p: run_on_tape(lambda x: answer(x, p, False, default_rng(0)), x=x),
         ),
         Check(
             "training",
@@ -271,16 +258,22 @@ DROPOUT = Exercise(
         **OVERFITTING,
         "classifier": partial(classifier_with_dropout, answer),
         "illustrate": partial(draw_dropped, answer),
-        "rival": {"name": "without dropout", **OVERFITTING},
     },
     forbidden=["dropout", "dropout_mask"],
 )
 
 
-def shift_input(settings: Settings) -> Arguments:
-    down, right, batch, channels, height, width, dtype = settings.values()
-    images = counting((batch, channels, abs(down) + height, abs(right) + width), dtype)
-    return {"images": images, "moves": np.array([(down, right), (0, 0), (-down, -right)])[:batch]}
+def shift_input(down: int, right: int, batch: int, dtype: str, **sizes: int) -> Arguments:
+    shape = batch, sizes["channels"], abs(down) + sizes["height"], abs(right) + sizes["width"]
+    moves = np.array([(down, right), (0, 0), (-down, -right)])
+    return {"images": counting(shape, dtype), "moves": moves[:batch]}
+
+
+def shift(images: Array, moves: Array) -> Array:
+    H, W = images.shape[2:]
+    padded = np.pad(images, [(0, 0), (0, 0), (H, H), (W, W)])
+    corners = zip(padded, H - moves[:, 0], W - moves[:, 1], strict=True)
+    return np.stack([image[:, top : top + H, left : left + W] for image, top, left in corners])
 
 
 def shifted_by(answer: Any, images: Any) -> Tensor:
@@ -308,7 +301,6 @@ SHIFT = Exercise(
         "illustrate": lambda picture, digit: picture.maps(
             "The digit in eight epochs, as your code shifts it", shifted_by(answer, [digit] * 8)
         ),
-        "rival": {"name": "without shifts", **OVERFITTING},
     },
 )
 
@@ -316,17 +308,11 @@ SHIFT = Exercise(
 # Residual connections
 
 
-def block(x: Tensor, first: Any, second: Any, has_skip: bool = True) -> Tensor:
-    branch = second(F.relu(first(x)))
-    return F.relu(x + branch if has_skip else branch)
-
-
 def with_factors(residual: Any, x: Tensor, first: Tensor, second: Tensor) -> Any:
     return residual(x, lambda x: first * x, lambda x: second * x)
 
 
-def residual_input(settings: Settings) -> Arguments:
-    x, first, second, shape = settings.values()
+def residual_input(x: int, first: float, second: float, shape: tuple[int, ...]) -> Arguments:
     return {"x": x * counting(shape), "first": np.array(first), "second": np.array(second)}
 
 
@@ -340,7 +326,7 @@ def deep_classifier(residual: Any, inputs: int, outputs: int) -> nn.Module:
 RESIDUAL = Exercise(
     "residual",
     op_checks(
-        partial(with_factors, block),
+        lambda x, first, second: F.relu(x + second * F.relu(first * x)),
         {"x": (2, -3), "first": (5.0, -2.0), "second": (7.0, -0.1, -4.0)}
         | {"shape": [(1,), (2, 3), (2, 2, 2, 2)]},
         residual_input,
@@ -351,24 +337,17 @@ RESIDUAL = Exercise(
         },
         run=lambda answer, **arguments: run_on_tape(partial(with_factors, answer), **arguments),
     ),
-    lambda answer: {
-        "classifier": partial(deep_classifier, answer),
-        "rival": {
-            "name": "without the skips",
-            "classifier": partial(deep_classifier, partial(block, has_skip=False)),
-        },
-    },
+    lambda answer: {"classifier": partial(deep_classifier, answer)},
 )
 
 
 # Folding BatchNorm into a convolution
 
 
-def fold_input(settings: Settings) -> Arguments:
-    *shape, scale = settings.values()
+def fold_input(scale: float, **sizes: int) -> Arguments:
     names = enumerate(("bias", "mean", "var", "gamma", "beta"))
-    others = {name: counting(shape[:1], start=2 + i * i) for i, name in names}
-    return {"weight": counting(shape), **others, "var": scale * others["var"]}
+    others = {name: counting([sizes["filters"]], start=2 + i * i) for i, name in names}
+    return {"weight": counting([*sizes.values()]), **others, "var": scale * others["var"]}
 
 
 def fold(

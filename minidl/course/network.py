@@ -23,7 +23,6 @@ from minidl.course.exercise import (
     Choices,
     Exercise,
     Impossible,
-    Settings,
     counting,
     one_of,
     scattered,
@@ -39,7 +38,7 @@ CHOICES: Choices = {
 }
 
 
-def network_input(settings: Settings) -> Arguments:
+def network_input(**settings: Any) -> Arguments:
     """Images, labels, and each layer's weight and bias: `w0`, `b0`, `w1` and so on."""
     kernel, channels, batch = settings["kernel"], settings["channels"], settings["batch"]
     size = np.array([settings["height"], settings["width"]])
@@ -140,7 +139,7 @@ def learn_with(network: type, run: Run, batches: Iterable[Batch]) -> Classifier:
 # The pieces. They are tried only once the whole has failed, as an answer may do without them.
 
 
-def piece_input(name: str, settings: Settings) -> Arguments:
+def piece_input(name: str, **settings: Any) -> Arguments:
     N, C, filters, oH, oW, size, stride, scale = settings.values()
     size, stride = {"conv": (size, 1), "max_pool": (2, 2)}.get(name, (size, stride))
     x = scale * scattered(N, C, (oH - 1) * stride + size, (oW - 1) * stride + size)
@@ -205,9 +204,7 @@ OPS = [
     op_piece("conv", F.conv, "x", "weight", "bias"),
 ]
 FORWARD_PIECES = [
-    window_piece(
-        "im2col", "Offset (i, j) of window (r, s) lies on r * stride + i, s * stride + j."
-    ),
+    window_piece("im2col", "Along each axis, offset k of window o lies on o * stride + k."),
     *(checks[0] for checks in OPS),
 ]
 BACKWARD_PIECES = [

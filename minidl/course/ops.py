@@ -22,9 +22,8 @@ from minidl.course.exercise import (
     Choices,
     Exercise,
     Mistake,
-    Settings,
     counting,
-    kind_of,
+    refusal,
     scattered,
 )
 from minidl.course.training import FunctionLayer
@@ -45,7 +44,7 @@ def run_op(op: type, of: str = "", grad: Array = None, **inputs: Array) -> Array
         if len(grads) != len(inputs):
             raise Mistake(f"backward must return one gradient for each of: {', '.join(inputs)}.")
         result = grads[list(inputs).index(of)]
-        return tensor_from(result() if callable(result) else result, "backward").data
+        return tensor_from(result() if callable(result) else result).data
 
 
 def run_on_tape(function: Any, of: str = "", grad: Array = None, **inputs: Array) -> Array:
@@ -60,19 +59,16 @@ def gradient_for(leaf: Tensor, y: Tensor) -> Array:
     return minidl.grad((y + 0 * leaf.sum()).sum(), [leaf])[0].data
 
 
-def tensor_from(result: Any, function: str = "It") -> Tensor:
+def tensor_from(result: Any) -> Tensor:
     if not isinstance(result, Tensor):
-        raise Mistake(
-            f"{function} returned {kind_of(result)}, not a Tensor. "
-            "Compute with the Tensors that it is handed, and return the result."
-        )
+        raise refusal(result, "a Tensor. Compute with the Tensors that it is handed")
     return result
 
 
 def op_checks(
     reference: Callable[..., Tensor],
     choices: Choices,
-    build: Callable[[Settings], Arguments],
+    build: Callable[..., Arguments],
     rules: dict[str, str],
     title: str = "the gradient for {}",
     run: Callable[..., Any] = run_op,
@@ -81,9 +77,9 @@ def op_checks(
     """The checks of an Op against `reference`. `rules` has "forward", then each input's name."""
     expected = partial(run_on_tape, reference)
 
-    def with_grad(settings: Settings) -> Arguments:
+    def with_grad(**settings: Any) -> Arguments:
         """The incoming gradient holds no 1, which would hide that it was not used."""
-        y = expected(**(inputs := build(settings)))
+        y = expected(**(inputs := build(**settings)))
         return {**inputs, "grad": counting(y.shape, y.dtype, start=10)}
 
     checks = [Check("forward", rules["forward"], choices, build, expected, run, **options)]
@@ -101,18 +97,12 @@ def op_exercise(
 
 # Softsign
 
-
-def softsign_input(settings: Settings) -> Arguments:
-    first, shape, dtype = settings.values()
-    return {"x": first - 2 * counting(shape, dtype, start=0)}
-
-
 SOFTSIGN = op_exercise(
     "Softsign",
     op_checks(
         lambda x: x / (1 + abs(x)),
         {"first": (3, -3, 0, 0.25, -100), "shape": [(1,), (2,), (2, 1, 3, 3)], "dtype": DTYPES},
-        softsign_input,
+        lambda first, shape, dtype: {"x": first - 2 * counting(shape, dtype, start=0)},
         {
             "forward": "The result is x / (1 + |x|), in the dtype of x.",
             "x": "The gradient that goes out is the one that came in, times the derivative at x.",
@@ -138,9 +128,8 @@ def broadcastable_pairs() -> list[tuple[Shape, Shape]]:
     return sorted(pairs, key=lambda pair: sum(math.prod(shape) + len(shape) for shape in pair))
 
 
-def scale_input(settings: Settings) -> Arguments:
-    (x_shape, gain_shape), first, dtype = settings.values()
-    return {"x": counting(x_shape, dtype, first), "gain": counting(gain_shape, dtype, first + 3)}
+def scale_input(shapes: tuple[Shape, Shape], first: int, dtype: str) -> Arguments:
+    return {"x": counting(shapes[0], dtype, first), "gain": counting(shapes[1], dtype, first + 3)}
 
 
 def relu_and_gain(op: type, channels: int) -> nn.Module:
@@ -165,8 +154,7 @@ SCALE = op_exercise(
 # The matrix product
 
 
-def matmul_input(settings: Settings) -> Arguments:
-    rows, inner, columns, first, dtype = settings.values()
+def matmul_input(rows: int, inner: int, columns: int, first: int, dtype: str) -> Arguments:
     x, w = counting((rows, inner), dtype, first), counting((inner, columns), dtype, first + 3)
     return {"x": x, "w": w}
 
@@ -195,15 +183,14 @@ MATMUL = op_exercise(
 # Softmax with cross-entropy
 
 
-def loss_input(settings: Settings) -> Arguments:
-    batch, classes, offset, row_gap, class_gap = settings.values()
+def loss_input(batch: int, classes: int, offset: int, row_gap: int, class_gap: int) -> Arguments:
     rows, columns = np.indices((batch, classes))
     logits = scattered(batch, classes) + offset + row_gap * rows + class_gap * columns
     return {"logits": logits, "one_hot": np.eye(classes)[np.arange(batch) % classes]}
 
 
 LOSS_CHOICES: dict[str, Any] = {"batch": SIZES, "classes": (2, 3, 4)}
-LOSS_CHOICES |= dict.fromkeys(["offset", "row gap", "class gap"], (0, 1000, -1000))
+LOSS_CHOICES |= dict.fromkeys(["offset", "row_gap", "class_gap"], (0, 1000, -1000))
 CROSS_ENTROPY = op_exercise(
     "CrossEntropy",
     op_checks(
@@ -216,8 +203,8 @@ CROSS_ENTROPY = op_exercise(
         },
         hints={
             "offset": "It is right on small logits. Subtract each row's maximum before exp.",
-            "row gap": "It is right while the rows are alike. Each row needs its own maximum.",
-            "class gap": "It is right while a row's logits are close. Is it their maximum that you "
+            "row_gap": "It is right while the rows are alike. Each row needs its own maximum.",
+            "class_gap": "It is right while a row's logits are close. Is it their maximum that you "
             "subtract? A probability can then still be 0, so the loss is log(S) - z[t].",
         },
     ),
@@ -233,17 +220,12 @@ def normalise(x: Tensor) -> Tensor:
     return (x - x.mean((0, 2, 3), keepdims=True)) / (x.var((0, 2, 3), keepdims=True) + EPS).sqrt()
 
 
-def normalise_input(settings: Settings) -> Arguments:
-    *shape, scale = settings.values()
-    return {"x": scale * scattered(*shape)}
-
-
 BATCH_NORM = op_exercise(
     "Normalise",
     op_checks(
         normalise,
         {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES, "scale": (1, 0.01)},
-        normalise_input,
+        lambda scale, **shape: {"x": scale * scattered(*shape.values())},
         {
             "forward": "Each channel's mean and variance are over the batch and all pixels.\n"
             "The variance divides by their number, and 1e-5 goes under the root.",

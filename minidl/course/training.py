@@ -23,7 +23,6 @@ from minidl.nn import functional as F
 
 BATCH_SIZE = 50
 POINTS, MEASURED = 10, 500  # of a curve, and the digits for each
-MOVES = range(5)  # pixels to the right
 # Seconds for 200 steps, since a right answer made of Python loops could take an hour.
 PATIENCE = 120 if sys.platform == "emscripten" else 30
 
@@ -84,8 +83,6 @@ class Parts:
     digits: int | None = None  # how many to train on, if not all
     epochs: int = 2
     illustrate: Callable[[Picture, Array], object] | None = None  # adds to the digit's picture
-    name: str = "with your code"
-    rival: dict[str, Any] = field(default_factory=dict)  # the parts of a run to compare with
 
 
 class Run:
@@ -94,8 +91,8 @@ class Run:
     def __init__(self, parts: Parts, train_set: Dataset, test_set: Dataset) -> None:
         train_set = train_set.subset(slice(parts.digits))
         self.parts, self.steps, self.accuracy = parts, 0, None
-        self.curves: dict[int, list[tuple[float, float]]] = {}  # by step: `score` on both batches
-        self._unseen, self._seen = (_first(x, MEASURED) for x in (test_set, train_set))
+        self.curves: dict[int, list[tuple[float, float]]] = {}  # by step: the two sets' scores
+        self._measured = [_first(digits, MEASURED) for digits in (test_set, train_set)]
         with _from_seed_0(), minidl.use_backend(parts.backend), contextlib.suppress(Stopped):
             self.model = parts.network(parts)
             loader = DataLoader(train_set, BATCH_SIZE, shuffle=True)
@@ -112,16 +109,8 @@ class Run:
         if time.monotonic() >= self._deadline:
             raise Stopped
         if self.steps % max(1, self._total // POINTS) == 0:
-            self.curves[self.steps] = [
-                score(self.model.eval(), *x) for x in (self._unseen, self._seen)
-            ]
+            self.curves[self.steps] = [score(self.model.eval(), *x) for x in self._measured]
             self.model.train()
-
-    def moved_accuracy(self, pixels: int) -> float:
-        """On unseen digits that lie so many pixels further right."""
-        images, labels = self._unseen
-        moved = shift(images.numpy(), np.full((len(labels), 2), (0, pixels)))
-        return score(self.model.eval(), Tensor(moved), labels)[1]
 
 
 def score(classifier: Classifier, images: Tensor, labels: Tensor) -> tuple[float, float]:
@@ -129,14 +118,6 @@ def score(classifier: Classifier, images: Tensor, labels: Tensor) -> tuple[float
     with minidl.no_grad():
         logits = classifier(images)
     return F.cross_entropy(logits, labels).item(), (logits.argmax(1) == labels).numpy().mean()
-
-
-def shift(images: Array, moves: Array) -> Array:
-    """Each image of `(N, C, H, W)`, moved by its `(down, right)`. What comes in is zero."""
-    H, W = images.shape[2:]
-    padded = np.pad(images, [(0, 0), (0, 0), (H, H), (W, W)])
-    corners = zip(padded, H - moves[:, 0], W - moves[:, 1], strict=True)
-    return np.stack([image[:, top : top + H, left : left + W] for image, top, left in corners])
 
 
 def _first(digits: Dataset, count: int) -> Any:
@@ -185,12 +166,12 @@ def draw(runs: list[Run]) -> Picture:
     with minidl.use_backend(parts.backend):
         _draw_digit(picture, parts, runs[0].model.eval())
     steps = list(runs[0].curves)
-    curves = {run.parts.name: np.array([run.curves[step] for step in steps]).T for run in runs}
+    names = "with your code", "without it"
+    curves = [np.array([run.curves[step] for step in steps]).T for run in runs]
     for index, (title, unit) in enumerate([("Loss", 1), ("Accuracy in %", 100)]):
-        lines = {name: unit * curve[index] for name, curve in curves.items()}
+        lines = {name: unit * curve[index] for name, curve in zip(names, curves, strict=False)}
         picture.chart(title, "step (solid: validation, dashed: training)", steps, lines)
-    lines = {run.parts.name: [100 * run.moved_accuracy(x) for x in MOVES] for run in runs}
-    return picture.chart("Accuracy on shifted digits", "pixels to the right", MOVES, lines)
+    return picture
 
 
 def _draw_digit(picture: Picture, parts: Parts, model: nn.Sequential) -> None:

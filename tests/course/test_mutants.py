@@ -268,10 +268,11 @@ def is_same(name, answer, expected):
 
 
 def is_caught(name, answer):
-    """To save time, all the checks first get only the small inputs with which each begins."""
+    """To save time no input is shrunk, and the checks first get only a few of their inputs."""
     checks, forbidden = BY_NAME[name].checks, BY_NAME[name].forbidden
-    for tries in (0, exercise.RANDOM_TRIES):
-        with mock.patch.object(exercise, "RANDOM_TRIES", tries):
+    for steps, tries in [(0, 10), (exercise.EXHAUSTIVE_STEPS, exercise.RANDOM_TRIES)]:
+        effort = {"EXHAUSTIVE_STEPS": steps, "RANDOM_TRIES": tries, "_simpler": lambda _: []}
+        with mock.patch.multiple(exercise, **effort):
             try:
                 if any(smallest_fault(check, answer, forbidden) for check in checks):
                     return True

@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 
 import minidl
-from minidl.course import engine, kernels, learning, network, ops, training
+from minidl.course import engine, kernels, learning, network, ops, pictures, training
 from minidl.data import Dataset
 
 METHODS = {
@@ -41,6 +41,7 @@ def few_digits(monkeypatch):
     train, test = minidl.data.load("sample")
     parts = [Dataset(part.images[:n], part.labels[:n]) for part, n in [(train, 600), (test, 200)]]
     monkeypatch.setattr(minidl.data, "load", lambda _: parts)
+    monkeypatch.setattr(training, "POINTS", 2)
     return parts
 
 
@@ -61,7 +62,8 @@ def test_every_exercise_is_tested_here(course):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_a_solution_passes_and_trains(name, run, course, few_digits, tmp_path, monkeypatch):
-    monkeypatch.setitem(learning.OVERFITTING, "epochs", 3)
+    monkeypatch.setitem(learning.OVERFITTING, "epochs", 4)
+    monkeypatch.setattr(minidl.course.exercise, "RANDOM_TRIES", 25)  # the notebooks' tests try all
     status, output = run(name, course / "solutions" / f"{name}.py")
     assert status == 0, output
     assert accuracy_in(output) > (15 if name == "residual" else 65)  # 24 steps are few for it
@@ -96,6 +98,55 @@ def test_a_prepared_file_is_not_started(name, run):
 def test_training_uses_what_the_answer_returns(exercise, name, old, new, edited, few_digits):
     spoilt = runpy.run_path(str(edited(name, old, new)))[exercise.answer_name]
     assert training.Run(training.Parts(**exercise.parts(spoilt)), *few_digits).accuracy < 0.25
+
+
+@pytest.mark.slow
+def test_the_network_overfits_and_both_remedies_help(course, monkeypatch):
+    monkeypatch.setattr(training, "POINTS", 5)
+
+    def losses(parts):
+        """For each point of the curves, on unseen digits and on those that were trained on."""
+        run = training.Run(training.Parts(**parts), *training.sample())
+        return np.array([*run.curves.values()])[:, :, 0].T
+
+    unseen, seen = losses(learning.OVERFITTING)
+    assert seen[-1] < 0.01 and unseen[-1] > 1.2 * unseen.min()
+    for name, exercise in [("dropout", learning.DROPOUT), ("shift", learning.SHIFT)]:
+        answer = runpy.run_path(str(course / "solutions" / f"{name}.py"))[name]
+        assert losses(exercise.parts(answer))[0, -1] < 0.8 * unseen[-1]
+
+
+@pytest.mark.slow
+def test_the_digit_and_its_network_leave_chance_alone():
+    state = minidl.core.rng.get_rng_state()
+    first, second = minidl.course.cnn(trained=False), minidl.course.cnn(trained=False)
+    assert minidl.core.rng.get_rng_state() == state
+    assert first[0].weight.tolist() == second[0].weight.tolist()
+    assert not np.shares_memory(first[0].weight.data, second[0].weight.data)
+    assert minidl.course.digit().shape == (1, 1, 28, 28)
+    assert minidl.course.cnn()(minidl.course.digit()).argmax().item() == 7
+
+
+def test_a_map_is_drawn_pixel_by_pixel():
+    svg = minidl.course.show(**{"a_<b> é": np.array([[0, -1.0, 0], [0.5, 0, np.nan]])}).svg()
+    root = ElementTree.fromstring(svg)
+    strokes = {
+        x.get("d"): (x.get("stroke"), x.get("stroke-opacity")) for x in root.iterfind(".//{*}path")
+    }
+    assert strokes == {"M1 0h1": (pictures.ORANGE, "1.00"), "M0 1h1": (pictures.BLUE, "0.50")}
+    assert svg.isascii() and root.find("{*}text").text == "a <b> é"
+
+
+@pytest.mark.parametrize("values", [[3, 3, 3], [0.001, 0.002, np.nan], [-5, 2e6, np.inf]])
+def test_a_curve_stays_inside_its_chart(values):
+    svg = pictures.Picture().chart("loss", "step", range(3), {"line": values}).svg()
+    *grid, curve = (
+        np.array([point.split(",") for point in line.get("points").split()], float)
+        for line in ElementTree.fromstring(svg).iterfind("{*}polyline")
+    )
+    grid = np.concatenate(grid)
+    assert (grid.min(0) <= curve).all() and (curve <= grid.max(0)).all()
+    assert np.sign(curve[0, 1] - curve[1, 1]) == np.sign(values[1] - values[0])  # y points down
 
 
 def test_training_gives_up_on_a_slow_answer(run, course, monkeypatch):
