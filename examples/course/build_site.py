@@ -17,18 +17,24 @@ from typing import Any
 
 from jupyterlite_pyodide_kernel.constants import PYODIDE_KERNEL_PLUGIN_ID, PYODIDE_VERSION
 
-from notebooks import ROOT, write_notebooks
+from notebooks import HERE, ROOT, write_notebooks
 
 KERNEL_NEEDS = ["ipython", "jedi", "micropip"]  # in the versions that Pyodide's lock file names
 # The rest of minidl's dependencies serve files, and safetensors has no wheel for the browser.
 OTHER_PACKAGES = ["comm", "numpy", "threadpoolctl", "tqdm"]
+ADVICE = """**Your work is saved as you type and at each run, in this browser on this device, and
+nowhere else.** A private window forgets it, and so does clearing the browser's data. To hand it in,
+or to keep a copy, choose File > Download with the chapter open, and send that `.ipynb` file as it
+is. To start a chapter again, delete it in the list of files: the original comes back.
+
+"""
 
 
 def build_site(site: Path, answers: str = "exercises") -> None:
     """Build in a scratch folder, so that a failure leaves an earlier site whole."""
     with tempfile.TemporaryDirectory() as name:
         scratch = Path(name)
-        write_notebooks(scratch / "files", answers, kernel="python")
+        write_notebooks(scratch / "files", answers, kernel="python", advice=ADVICE)
         pyodide = scratch / "static" / "pyodide"
         fetch_pyodide(pyodide)
         kernel = {
@@ -38,13 +44,29 @@ def build_site(site: Path, answers: str = "exercises") -> None:
         settings = {
             "appName": "Inside minidl",
             "disabledExtensions": ["jupyterlab-jupytext"],  # it needs a server
+            "exposeAppInBrowser": True,  # for site.js
+            "settingsOverrides": {
+                "@jupyterlab/docmanager-extension:plugin": {
+                    "defaultViewers": {"markdown": "Markdown Preview"}
+                },
+                "@jupyterlab/notebook-extension:tracker": {"kernelShutdown": True},  # on closing
+            },
             "litePluginSettings": {PYODIDE_KERNEL_PLUGIN_ID: kernel},
         }
         _write_json(scratch / "jupyter-lite.json", {"jupyter-config-data": settings})
         options = ["--apps", "lab", "--no-sourcemaps", "--no-unused-shared-packages"]
         _run(sys.executable, "-m", "jupyterlite_core", "build", *options, cwd=scratch)
+        add_script(scratch / "_output" / "lab")
         shutil.rmtree(site, ignore_errors=True)
         shutil.copytree(scratch / "_output", site)
+
+
+def add_script(lab: Path) -> None:
+    """Make JupyterLab's page run site.js."""
+    shutil.copy(HERE / "site.js", lab)
+    start, end = (lab / "index.html").read_text("utf-8").split("</head>")
+    script = '<script type="module" src="site.js"></script>'
+    (lab / "index.html").write_text(f"{start}{script}</head>{end}", "utf-8")
 
 
 def fetch_pyodide(folder: Path) -> None:
@@ -116,4 +138,4 @@ if __name__ == "__main__":
         parser.error(f"{site} holds something other than an earlier site. Name a new folder")
     build_site(site, "solutions" if options.solutions else "exercises")
     print(f"Serve it with: python -m http.server --bind 127.0.0.1 --directory {site}")
-    print("Then open http://127.0.0.1:8000/lab/index.html?path=README.ipynb")
+    print("Then open http://127.0.0.1:8000/")

@@ -3,6 +3,7 @@
 import re
 import runpy
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -14,7 +15,8 @@ nbclient, nbformat = pytest.importorskip("nbclient"), pytest.importorskip("nbfor
 
 ROOT = Path(__file__).resolve().parents[2]
 CHAPTERS = sorted((ROOT / "docs" / "course").glob("[0-9]*.md"))
-write_notebooks = runpy.run_path(str(ROOT / "examples/course/notebooks.py"))["write_notebooks"]
+script = runpy.run_path(str(ROOT / "examples/course/notebooks.py"))
+write_notebooks = script["write_notebooks"]
 
 
 @pytest.fixture(scope="module")
@@ -44,11 +46,28 @@ def test_a_notebook_prints_what_its_chapter_shows_and_trains(chapter, solved):
     assert len(accuracies) == text.count("check.py") and min(accuracies) > 80
 
 
-def test_every_link_leads_to_a_file(solved):
+def test_every_link_leads_to_a_file_and_to_its_heading(solved):
+    pages = {path: path.read_text("utf-8") for path in solved.rglob("*.md")}
     for path in solved.glob("*.ipynb"):
-        cells = [x.source for x in nbformat.read(path, 4).cells if x.cell_type == "markdown"]
-        targets = re.findall(r"\]\((.*?)\)", "".join(cells))
-        assert targets and [x for x in targets if not (solved / x).is_file()] == []
+        cells = nbformat.read(path, 4).cells
+        pages[path] = "\n".join(x.source for x in cells if x.cell_type == "markdown")
+    assert solved / "manual/docs/glossary.md" in pages
+    for path, text in pages.items():
+        prose = re.sub(r"```.*?```|`[^`]*`", "", text, flags=re.S)
+        for link, anchor in re.findall(r"\]\(([^:#)]*)#?([^:)]*)\)", prose):
+            target = (path.parent / link).resolve()
+            assert target.is_file()
+            if anchor:
+                headings = re.findall(r"^#+ (.*)", pages[target].replace("`", ""), re.M)
+                assert unquote(anchor) in [heading.replace(" ", "-") for heading in headings]
+
+
+def test_an_anchor_is_translated_and_a_cells_own_picture_is_dropped(tmp_path):
+    (tmp_path / "page.md").write_text("## Step 1: `add`\n")
+    assert script["_jupyter_anchor"](tmp_path / "page.md", "step-1-add") == "#Step-1%3A-add"
+    code, picture = "```python\nshow()\n```\n", "\n![A digit](digit.svg)\n"
+    kept = f"\nWords.\n{picture}"
+    assert script["_without_results"](code + picture + kept + code + kept) == (code + kept) * 2
 
 
 def test_a_students_work_is_kept(tmp_path):
