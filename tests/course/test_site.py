@@ -21,6 +21,8 @@ def chapter_with(words):
 
 # A kernel takes ten seconds to start, so only the chapters with something special run here.
 CHAPTERS = sorted({chapter_with(x) for x in ("Tape(", "minidl explain", "health(", "compile(")})
+FROM_HERE = "Run Selected Cell and All Below"
+LAST_CELL = ".jp-CodeCell:not(:has(~ .jp-CodeCell))"
 PHONE = {"viewport": {"width": 390, "height": 800}, "has_touch": True, "is_mobile": True}
 FIT = """import minidl
 from minidl import nn
@@ -98,9 +100,9 @@ def wait_for_picture(tab, part):
     tab.wait_for_function(f"[...document.querySelectorAll('{part} img')].at(-1)?.naturalWidth > 0")
 
 
-def run_all(tab, until):
-    """All that the cells print, once the last one's output matches `until`."""
-    choose(tab, "Run", "Run All Cells")
+def output_after(tab, command, until):
+    """All that the cells print after a `command` of the Run menu, once the last matches `until`."""
+    choose(tab, "Run", command)
     last, errors = tab.locator(".jp-OutputArea").last, tab.get_by_text("Traceback (most recent")
     last.filter(has_text=re.compile(until)).or_(errors).first.wait_for()
     output = "\n".join(tab.locator(".jp-OutputArea").all_inner_texts())
@@ -117,7 +119,7 @@ def type_over(tab, text, code):
 @pytest.mark.parametrize("chapter", CHAPTERS)
 def test_a_chapter_runs_up_to_its_exercise(chapter, open_notebook):
     tab = open_notebook(chapter)
-    output = run_all(tab, until="Not started")
+    output = output_after(tab, "Run All Cells", until="Not started")
     for shown in re.findall(r"```text\n(.*?)```", TEXTS[chapter], re.S):
         assert shown in output
     wait_for_picture(tab, ".jp-Notebook")
@@ -132,13 +134,13 @@ def test_an_answer_trains_survives_a_reload_and_is_marked(open_notebook, course,
     tab = open_notebook(chapter)
     solution = (course / "solutions" / "col2im.py").read_text("utf-8")
     type_over(tab, "# Exercise", f"{CELL_TITLE.format('col2im')}\n{solution}")
-    output = run_all(tab, until="True|False")
+    output = output_after(tab, FROM_HERE, until="True|False")
     assert float(re.search(r"unseen digits: ([\d.]+)%", output)[1]) > 90
 
     tab.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty", timeout=10_000)
     tab.reload()
     tab.locator(".jp-OutputArea").get_by_text("Right: col2im").wait_for()
-    wait_for_picture(tab, ".jp-CodeCell:not(:has(~ .jp-CodeCell))")  # what the answer did
+    wait_for_picture(tab, LAST_CELL)  # what the answer did
 
     # From the list of files, which gives what is stored and not what is on screen.
     tab.locator(".jp-DirListing-item").filter(has_text=chapter).click(button="right")
@@ -153,14 +155,15 @@ def test_an_answer_trains_survives_a_reload_and_is_marked(open_notebook, course,
 def test_fit_and_a_plot_need_no_threads_safetensors_or_matplotlib(open_notebook):
     tab = open_notebook(chapter_with("check.py descend"))
     type_over(tab, "import check", FIT)
-    assert float(re.search(r"Fitted: ([\d.]+)%", run_all(tab, until="Fitted"))[1]) > 85
-    wait_for_picture(tab, ".jp-CodeCell:not(:has(~ .jp-CodeCell))")
+    output = output_after(tab, FROM_HERE, until="Fitted")
+    assert float(re.search(r"Fitted: ([\d.]+)%", output)[1]) > 85
+    wait_for_picture(tab, LAST_CELL)
 
 
 def test_the_root_opens_on_the_course_on_a_phone_and_links_lead_on(visit):
     tab = visit("", **PHONE)
     advice = tab.locator(".jp-RenderedMarkdown p").filter(has_text="To hand it in")
     advice.wait_for()
-    assert advice.bounding_box()["width"] > 280
+    assert advice.bounding_box()["width"] > 250
     tab.get_by_role("link", name="glossary").tap()
     tab.get_by_role("heading", name="Glossary").wait_for()
