@@ -16,9 +16,12 @@ from minidl import nn
 from minidl.core.shapes import Shape
 from minidl.data import Augment
 from minidl.models import networks
-from minidl.models.pretrained import resnet_classifier
+from minidl.models.mobilenet import mobilenetv3_small
+from minidl.models.pretrained import photograph_shape, with_preprocessing
+from minidl.models.resnet import resnet18
 
 OWN_MODEL_FORMS = "FILE.py:NAME or MODULE:NAME"
+CAUTIOUS_LR = 0.0003  # pretrained MobileNet collapses at 0.001, and so may a user's model
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class Recipe:
     batch_size: int
     lr: float
     augment: Augment | None = None
+    tuning_lr: float = 0.001  # in the place of `lr`, for all layers of pretrained weights
 
 
 MODELS = {
@@ -37,8 +41,22 @@ MODELS = {
     "lenet": Recipe(networks.lenet, epochs=5, batch_size=64, lr=0.005),
     "deep": Recipe(networks.deep, 12, 128, 0.005, Augment(shift=2, rotate=10, scale=0.1)),
 }
-# The large models suit only some data, so they are not among MODELS.
-BUILT_IN = MODELS | {"resnet18": Recipe(resnet_classifier, epochs=5, batch_size=32, lr=0.001)}
+
+
+def _for_photographs(network: Callable[[int], nn.Module], tuning_lr: float) -> Recipe:
+    def classifier(input_shape: Shape, classes: int) -> nn.Sequential:
+        photograph_shape(input_shape)  # refuses other channels
+        return with_preprocessing(network(classes))
+
+    return Recipe(classifier, epochs=5, batch_size=32, lr=0.001, tuning_lr=tuning_lr)
+
+
+# These suit only some data, so they are not among MODELS.
+LARGE_MODELS = {
+    "resnet18": _for_photographs(resnet18, 0.001),
+    "mobilenetv3_small": _for_photographs(mobilenetv3_small, CAUTIOUS_LR),
+}
+BUILT_IN = MODELS | LARGE_MODELS
 
 
 def is_custom(name: str) -> bool:
@@ -49,7 +67,8 @@ def is_custom(name: str) -> bool:
 def recipe_for(model: str | Callable[..., Any]) -> Recipe:
     """That of a built-in model. A user's own, by name or as code, gets the defaults of "small"."""
     if not isinstance(model, str) or is_custom(model):
-        return replace(MODELS["small"], network=functools.partial(_build_custom, model))
+        network = functools.partial(_build_custom, model)
+        return replace(MODELS["small"], network=network, tuning_lr=CAUTIOUS_LR)
     if model not in BUILT_IN:
         raise ValueError(f"unknown model {model!r}: choose from {', '.join(BUILT_IN)}")
     return BUILT_IN[model]

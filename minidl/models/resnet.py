@@ -1,42 +1,26 @@
 """ResNet-18. He et al. (2016), "Deep residual learning for image recognition"."""
 
 import os
-from pathlib import Path
 
 from minidl import nn
-from minidl._support.extras import require
 from minidl.core.tensor import Tensor
+from minidl.models.pretrained import read_weights
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive
-from minidl.nn.serialization import load
 
 
 def resnet18(num_classes: int = 1000, weights: str | os.PathLike[str] | None = None) -> "ResNet":
     """ResNet-18, from colour images `(N, 3, H, W)` to scores `(N, num_classes)`.
 
-    `weights` is a safetensors file with timm's and torchvision's keys, or a name on Hugging Face,
-    such as "timm/resnet18.a1_in1k". If they are for another number of classes, the last layer,
+    `weights` is a safetensors file with timm's and torchvision's keys, a run's folder, or a name on
+    Hugging Face, such as "timm/resnet18.a1_in1k". For another number of classes, the last layer,
     `fc`, starts anew. ImageNet's weights expect `(pixels - mean) / std`, with pixels from 0 to 1,
     the mean (0.485, 0.456, 0.406) and the std (0.229, 0.224, 0.225). Call `eval()` to predict.
     """
     model = ResNet(positive("resnet18", "num_classes", num_classes))
     if weights is not None:
-        state = load(_file_of(weights))
-        fresh = model.state_dict()
-        if "fc.bias" in state and state["fc.bias"].shape != (num_classes,):
-            state |= {key: fresh[key] for key in ("fc.weight", "fc.bias")}
-        counters = {key: fresh[key] for key in fresh if key.endswith("num_batches_tracked")}
-        model.load_state_dict(counters | state)  # older files have no counters
+        read_weights(weights).load_into(model, model.fc)
     return model
-
-
-def _file_of(weights: str | os.PathLike[str]) -> Path:
-    path = Path(weights)
-    is_name = isinstance(weights, str) and weights.count("/") == 1 and weights[0] not in "./~"
-    if not is_name or path.is_file() or path.suffix in (".safetensors", ".pth", ".pt", ".bin"):
-        return path.expanduser()
-    hub = require("huggingface_hub", "hub", f"Fetching {weights}")
-    return Path(hub.hf_hub_download(weights, "model.safetensors"))
 
 
 class ResNet(nn.Module):
