@@ -1,5 +1,7 @@
 """Fine-tune a ResNet-18 from ImageNet on your photographs: --data has a folder for each class."""
 
+import json
+
 from common import save_rows, start
 
 import minidl
@@ -10,10 +12,11 @@ from minidl.nn import functional as F
 
 SIZE = 128
 OPTIONS = [("--weights", "timm/resnet18.a1_in1k"), ("--images", 2000)]  # at most so many
+OPTIONS += [("--save", "finetune.safetensors")]
 
 
 class Classifier(nn.Module):
-    def __init__(self, classes, weights):
+    def __init__(self, classes, weights=None):
         self.resnet = minidl.models.resnet18(classes, weights)
         self.standardize = Standardize(3, mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225))
 
@@ -52,8 +55,12 @@ if __name__ == "__main__":
     resnet = model.resnet
     train_parts([resnet.layer3, resnet.layer4, resnet.fc], lr=0.002, epochs=args.epochs)
 
+    # To use it again: Classifier(classes).eval(), and load_state_dict(minidl.load(file))
+    names = [str(name) for name in train.class_names or range(train.num_classes)]
+    minidl.save(model.state_dict(), args.save, {"class_names": json.dumps(names)})
+    print(f"saved {args.save}")
+
     x, _ = next(iter(DataLoader(test, 8)))
     with minidl.no_grad():
         found = model.eval()(x).argmax(axis=1).tolist()
-    names = train.class_names or range(train.num_classes)
-    save_rows({"found": x}, args.out, captions=[str(names[label]) for label in found])
+    save_rows({"found": x}, args.out, captions=[names[label] for label in found])

@@ -129,5 +129,10 @@ def test_fine_tuning_on_a_folder(run, tmp_path):
     for i in np.flatnonzero(train.labels < 2)[:160]:
         (folder := tmp_path / "photos" / str(train.labels[i])).mkdir(parents=True, exist_ok=True)
         image_module.fromarray(train.images[i]).save(folder / f"{i}.jpg")
-    assert percentages(run("finetune", "--data", "photos"))[-1] > 80
+    accuracy = percentages(run("finetune", "--data", "photos"))[-1]
+    model = runpy.run_path(str(EXAMPLES / "finetune.py"))["Classifier"](2)
+    model.load_state_dict(minidl.load(tmp_path / "finetune.safetensors"))
+    held_out = minidl.data.load("photos", shape=(3, 128, 128))[0].split(0.1)[1]
+    assert 100 * minidl.evaluate(model, held_out).accuracy == pytest.approx(accuracy, abs=0.1)
+    assert accuracy > 80
     assert (tmp_path / "finetune.png").read_bytes().startswith(b"\x89PNG")

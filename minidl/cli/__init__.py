@@ -12,6 +12,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import minidl
+from minidl._support.files import printable
 
 COMMANDS = ("data", "train", "evaluate", "predict", "explain", "export", "mark", "info")
 
@@ -29,16 +30,21 @@ def main(argv: Sequence[str] | None = None) -> int:
             warnings.showwarning = _show_warning
             args.run(args)
     except KeyboardInterrupt as interrupt:
-        print(f"minidl: interrupted. {interrupt}".rstrip(), file=sys.stderr)
+        _say(f"interrupted. {interrupt}".rstrip())
         return 130
     except USER_ERRORS as error:
-        print(f"minidl: error: {describe(error)}", file=sys.stderr)
+        _say(f"error: {describe(error)}")
         return 1
     return 0
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    print(f"minidl: warning: {message}", file=sys.stderr)
+    _say(f"warning: {message}")
+
+
+def _say(message: str) -> None:
+    """It may quote the name of a file or a class, whose escape codes a terminal would obey."""
+    print("minidl:", "\n".join(map(printable, message.split("\n"))), file=sys.stderr)
 
 
 def describe(error: BaseException) -> str:

@@ -11,10 +11,12 @@ from minidl import data
 from minidl._support.extras import MissingExtraError
 from minidl._support.files import printable
 from minidl.cli import options
+from minidl.data.layout import first_few
 from minidl.data.sources import read
 from minidl.explain import plots
 from minidl.explain.scorecard import Scorecard
 from minidl.training import Run
+from minidl.training.recipe import warn_of_unpredicted
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -35,8 +37,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     backend = options.choose_backend(args)
     trained = options.open_run(args)
-    dataset, part = _other_data(trained, args) if args.data else trained.held_out()
-    card = Scorecard(_labels(trained, dataset), trained.probabilities(dataset), trained.class_names)
+    dataset, part = _other_data(trained, args) if args.data else _own_data(trained)
+    card = Scorecard(
+        _labels(trained, dataset), trained._probability_blocks(dataset), trained.class_names
+    )
+    warn_of_unpredicted(card.labels, card.predictions, card.class_names, trained._settings)
 
     source, mistakes = args.data or trained.data, _mistakes(card, dataset)
     if args.json:
@@ -45,8 +50,8 @@ def run(args: argparse.Namespace) -> None:
         print(json.dumps(result))
     else:
         print(
-            f"{part} accuracy {card.accuracy:.2%} on {len(dataset):,} images of {source}, "
-            f"on the {backend} backend\n\n{card}"
+            f"{part} accuracy {card.accuracy:.2%} on {len(dataset):,} images of "
+            f"{printable(source)}, on the {backend} backend\n\n{card}"
         )
         if dataset.files and mistakes:
             lines = [
@@ -62,7 +67,10 @@ def run(args: argparse.Namespace) -> None:
     except MissingExtraError as error:
         print(f"No plots were drawn. {error}", file=sys.stderr)
     else:
-        print(f"Drew curves.png, confusion.png and mistakes.png in {out}", file=sys.stderr)
+        print(
+            f"Drew curves.png, confusion.png and mistakes.png in {printable(str(out))}",
+            file=sys.stderr,
+        )
 
 
 def _mistakes(card: Scorecard, dataset: data.Dataset) -> list[dict[str, str]]:
@@ -77,12 +85,17 @@ def _mistakes(card: Scorecard, dataset: data.Dataset) -> list[dict[str, str]]:
     ]
 
 
+def _own_data(trained: Run) -> tuple[data.Dataset, str]:
+    job = trained._job()
+    return (job.test, "test") if job.test else (job.held_out, job.held_out_name)
+
+
 def _other_data(trained: Run, args: argparse.Namespace) -> tuple[data.Dataset, str]:
     source = read(args.data, trained._options(options.reading_options(args)))
     print(source, file=sys.stderr)
     first, test = source.train, source.test
     if test is not None and test.labels is not None:
-        return test, "test"
+        return test, next(name for name, part in source.parts.items() if part is test)
     return first, "overall" if test is None else "training"
 
 
@@ -102,6 +115,6 @@ def _labels(trained: Run, dataset: data.Dataset) -> np.ndarray:
     if unknown := [name for name in names if name not in numbers]:
         raise ValueError(
             f"the data has the class {unknown[0]!r}, but the model knows only "
-            f"{', '.join(trained.class_names)}"
+            f"{first_few(trained.class_names, 20)}"
         )
     return np.array([numbers[name] for name in names])[positions]

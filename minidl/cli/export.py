@@ -5,7 +5,9 @@ import json
 from pathlib import Path
 
 import minidl
+from minidl._support.files import printable
 from minidl.cli import options
+from minidl.data.layout import Options
 from minidl.export import to_onnx
 
 
@@ -22,11 +24,23 @@ def run(args: argparse.Namespace) -> None:
     if out.suffix == ".safetensors":  # a slip that would overwrite the run itself
         raise ValueError(f"{out} is a name for weights. Choose another --out, such as model.onnx")
     channels, height, width = trained.input_shape
+    reading = trained._options(Options(0))
+    resize = {
+        "channels": channels,
+        "height": height,
+        "width": width,
+        "method": reading.resize,
+        "interpolation": reading.interpolation or "bilinear",
+        "crop_fraction": reading.crop_fraction or 1,
+    }
     metadata = {
         "model": trained.model_name,
         "class_names": json.dumps(trained.class_names, ensure_ascii=False),
         "input": f"float32 (batch, {channels}, {height}, {width}), channels first, from 0 to 1",
         "output": f"float32 (batch, {len(trained.class_names)}), class scores before softmax",
+        "resize": json.dumps(resize),
     }
     to_onnx(trained.model, minidl.zeros(1, *trained.input_shape), out, metadata=metadata)
-    print(f"Wrote {out}\ninput:  {metadata['input']}\noutput: {metadata['output']}")
+    print(printable(f"Wrote {out}"))
+    for key in ("input", "output", "resize"):
+        print(f"{key + ':':<8}{metadata[key]}")

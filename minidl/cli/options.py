@@ -4,7 +4,7 @@ import argparse
 import functools
 import math
 import os
-import sys
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -61,7 +61,7 @@ def open_run(args: argparse.Namespace) -> Run:
     if not trained.is_finished:
         advice = f"minidl train --resume --out {args.folder}"
         advice += f" --model {args.model}" if args.model else ""
-        print(f"minidl: warning: this run is unfinished. To finish it: {advice}", file=sys.stderr)
+        warnings.warn(f"this run is unfinished. To finish it: {advice}", stacklevel=2)
     return trained
 
 

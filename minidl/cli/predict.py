@@ -41,14 +41,19 @@ def run(args: argparse.Namespace) -> None:
     is_table = len(args.inputs) == 1 and first.is_file() and kind_of(first) in DATA_KINDS
     names, dataset = _read_table(trained, args) if is_table else _read_images(trained, args.inputs)
 
-    probabilities = trained.probabilities(dataset)
-    classes = [trained.class_names[best] for best in probabilities.argmax(axis=1)]
-    rows = list(zip(names, classes, probabilities.max(axis=1).tolist(), strict=True))
-    print(f"model {trained.model_name} of {args.folder}, backend {backend}", file=sys.stderr)
+    classes, confidences = [], []
+    for probabilities in trained._probability_blocks(dataset):
+        classes += [trained.class_names[best] for best in probabilities.argmax(axis=1)]
+        confidences += probabilities.max(axis=1).tolist()
+    rows = list(zip(names, classes, confidences, strict=True))
+    print(
+        printable(f"model {trained.model_name} of {args.folder}, backend {backend}"),
+        file=sys.stderr,
+    )
     if args.out:
         with atomic_write(args.out) as file:
             file.write(_as_csv(rows, args.kaggle).encode())
-        print(f"Wrote {len(rows):,} predictions to {args.out}", file=sys.stderr)
+        print(f"Wrote {len(rows):,} predictions to {printable(str(args.out))}", file=sys.stderr)
     if args.json:
         entries = [dict(zip(("image", "class", "confidence"), row, strict=True)) for row in rows]
         print(json.dumps({"predictions": entries, "backend": backend}))

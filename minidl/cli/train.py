@@ -15,20 +15,26 @@ from typing import Any
 import numpy as np
 
 import minidl
+from minidl._support.files import printable
 from minidl.cli import options
 from minidl.models.catalog import BUILT_IN, is_custom
 from minidl.training import Callback, Trainer, distributed, runs
 from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, RunFolder
-from minidl.training.recipe import Job, Settings
+from minidl.training.recipe import Job, Outcome, Settings
 
-RUNS = Path("runs")
+RUNS, FLIPS = Path("runs"), ["horizontal", "vertical", "both"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("--model", choices=options.ModelChoices(), help="the network (default: small)")
-    add("--weights", metavar="NAME_OR_FILE", help="start from these, as in timm/resnet18.a1_in1k")
+    add(
+        "--model",
+        choices=options.ModelChoices(),
+        help="the network (default: the weights', or small)",
+    )
+    add("--weights", metavar="SOURCE", help="start from a run, a file, or a name on Hugging Face")
     add("--freeze", action="store_true", default=None, help="train only the last layer")
+    add("--balance", action="store_true", default=None, help="draw all classes equally often")
     add(
         "--data",
         metavar="SOURCE",
@@ -61,7 +67,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--compile",
         action=argparse.BooleanOptionalAction,
-        help="plan the whole network (the default for built-in layers), or run it op by op",
+        help="plan the whole network (the default), or run it op by op",
     )
     add("--out", type=Path, metavar="DIR", help="default: a new numbered folder under runs/")
     add("--resume", action="store_true", help="go on with the run in --out, or the newest in runs/")
@@ -72,7 +78,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shift", type=float, metavar="PIXELS", help="move each image by up to this much")
     add("--rotate", type=float, metavar="DEGREES", help="turn it by up to this much")
     add("--scale", type=float, metavar="FRACTION", help="zoom it by up to this much")
-    add("--flip", action="store_true", default=None, help="mirror half of the images")
+    add("--flip", nargs="?", const=True, choices=FLIPS, help="mirror half of the images")
     add("--crop", type=float, metavar="FRACTION", help="crop away up to this much of its area")
     add("--jitter", type=float, metavar="FRACTION", help="vary its colours by up to this much")
     add("--no-augment", dest="augment", action="store_false", default=None, help="none at all")
@@ -107,13 +113,18 @@ class _Report(Callback):
 
 def _train(args: argparse.Namespace, world: distributed.World) -> None:
     out, checkpoint = world.on_leader(_find_run, args)
-    settings = _settings(args, checkpoint)
     backend = _choose_backend(args, checkpoint)
     world.divide_host()
-    job = settings.load_data(checkpoint.notes if checkpoint else None)
+    if checkpoint is None:
+        job = Job.new(_given_settings(args), world)
+    else:
+        saved = runs.saved_settings(checkpoint)
+        job = dataclasses.replace(saved, **_given_settings(args)).load_data(checkpoint.notes)
+    settings = job.settings
 
     world.print(
-        f"model {settings.model}, data {settings.data} ({len(job.train):,} training and "
+        printable(f"model {settings.model}, data {settings.data} ")
+        + f"({len(job.train):,} training and "
         f"{len(job.held_out):,} {job.held_out_name} images), backend {backend}"
         + (f", {world.size} processes" if world.size > 1 else ""),
         file=sys.stderr,
@@ -126,29 +137,37 @@ def _train(args: argparse.Namespace, world: distributed.World) -> None:
     if checkpoint is not None and checkpoint.position.is_finished(settings.epochs):
         backend, processes = (checkpoint.environment[name] for name in ("backend", "processes"))
     with _folder_or_new(out, world) as out:
-        history = job.run(out, checkpoint is not None, _Report(job), world, compiles)
+        outcome = job.run(out, checkpoint, _Report(job), world, compiles)
     place = {"backend": backend, "processes": processes, "out": str(out)}
-    world.print(_result(job, history, place, args.json))
+    world.print(_result(job, outcome, place, args.json))
 
 
-def _result(job: Job, history: list[dict[str, Any]], place: dict[str, Any], as_json: bool) -> str:
-    settings, part, samples = job.settings, job.held_out_name, len(job.held_out)
-    kept, seconds = history[-1], sum(entry["seconds"] for entry in history)
-    if settings.patience is not None:
-        kept = min(history, key=lambda entry: entry["validation_loss"])
+def _result(job: Job, outcome: Outcome, place: dict[str, Any], as_json: bool) -> str:
+    settings, kept, epochs = job.settings, outcome.kept, len(outcome.history)
+    scores = {job.held_out_name: (kept["validation_accuracy"], len(job.held_out))}
+    if job.test:
+        scores = {"test": (outcome.test_accuracy, len(job.test))} | scores
     if as_json:
-        result: dict[str, Any] = {"test_accuracy": None, "test_samples": 0}
-        result |= {f"{part}_accuracy": kept["validation_accuracy"], f"{part}_samples": samples}
-        result |= {"train_samples": len(job.train), "train_seconds": seconds}
-        result |= {"epochs_trained": len(history), "epoch_kept": kept["epoch"]}
+        # Programs have always found the data's only held-out part under "test".
+        is_only_part = not (job.split_from or settings.patience)
+        result: dict[str, Any] = {}
+        test = scores[job.held_out_name] if is_only_part else (None, 0)
+        for part, (accuracy, samples) in ({"test": test} | scores).items():
+            result |= {f"{part}_accuracy": accuracy, f"{part}_samples": samples}
+        result |= {"train_samples": len(job.train), "train_seconds": outcome.seconds}
+        result |= {"epochs_trained": epochs, "epoch_kept": kept["epoch"]}
         return json.dumps(result | dataclasses.asdict(settings) | place)
-    which = f" with the weights of epoch {kept['epoch']} of {len(history)}" * bool(
-        settings.patience
-    )
-    return (
-        f"{part} accuracy {kept['validation_accuracy']:.2%} on {samples:,} images of "
-        f"{settings.data}{which}, after {seconds:.1f} s of training on the {place['backend']} "
-        f"backend. Saved in {place['out']}"
+    figures = [
+        f"{part} accuracy {x:.2%} on {count:,} images" for part, (x, count) in scores.items()
+    ]
+    which = f" with the weights of epoch {kept['epoch']} of {epochs}"
+    if not (settings.patience or settings.transfers):
+        which = ""
+    elif kept["epoch"] == 0:
+        which = " with the weights that it began with, which no epoch improved on"
+    return printable(
+        f"{' and '.join(figures)} of {settings.data}{which}, after {outcome.seconds:.1f} s "
+        f"of training on the {place['backend']} backend. Saved in {place['out']}"
     )
 
 
@@ -170,13 +189,6 @@ def _find_run(args: argparse.Namespace) -> tuple[Path | None, Checkpoint | None]
 def _given_settings(args: argparse.Namespace) -> dict[str, Any]:
     names = [field.name for field in dataclasses.fields(Settings)]
     return {name: getattr(args, name) for name in names if getattr(args, name, None) is not None}
-
-
-def _settings(args: argparse.Namespace, checkpoint: Checkpoint | None) -> Settings:
-    """The flags that were given, over the resumed run's settings or else the model's recipe."""
-    if checkpoint is None:
-        return Settings.with_defaults(**_given_settings(args))
-    return dataclasses.replace(runs.saved_settings(checkpoint), **_given_settings(args))
 
 
 def _choose_backend(args: argparse.Namespace, checkpoint: Checkpoint | None) -> str:

@@ -18,6 +18,7 @@ from minidl.explain.health import Signal
 from minidl.explain.scorecard import Scorecard
 
 MOST_NAMED_CLASSES = 30  # beyond this, a confusion matrix has no room for names and counts
+MOST_DRAWN_CLASSES = 1000  # beyond this, it has no pixel for each pair
 PLAIN: dict[str, Any] = {"parse_math": False}  # so that a $ in a class name stays a $
 Target = str | Path | None
 
@@ -66,7 +67,9 @@ def signals(layers: Sequence[Signal], path: Target = None) -> Any:
 
 def confusion_matrix(card: Scorecard, path: Target = None) -> Any:
     """How often each class was taken for each other. Only the mistakes are coloured."""
-    counts, classes = card.confusion(), len(card.class_names)
+    is_whole = len(card.class_names) <= MOST_DRAWN_CLASSES
+    shown = card.most_confused(MOST_DRAWN_CLASSES if is_whole else MOST_NAMED_CLASSES)
+    counts, classes = card.confusion(shown), len(shown)
     mistakes = np.where(np.eye(classes, dtype=bool), np.nan, counts)
     most = max(np.nanmax(mistakes), 1)
     side = min(3 + 0.4 * classes, 14)
@@ -74,9 +77,10 @@ def confusion_matrix(card: Scorecard, path: Target = None) -> Any:
     axes = figure.subplots()
     axes.imshow(mistakes, cmap="Oranges", vmin=0, vmax=most)
     axes.set(xlabel="predicted class", ylabel="true class", facecolor="0.88")
-    axes.set_title(f"Confusion matrix: accuracy {card.accuracy:.2%}")
+    which = "" if is_whole else f" of the {classes} most confused classes"
+    axes.set_title(f"Confusion matrix{which}: accuracy {card.accuracy:.2%}")
     if classes <= MOST_NAMED_CLASSES:
-        names = [_short(name) for name in card.class_names]
+        names = [_short(card.class_names[number]) for number in shown]
         slant = {"rotation": 45, "ha": "right"} if max(map(len, names)) > 3 else {}
         axes.set_xticks(range(classes), names, **slant, **PLAIN)
         axes.set_yticks(range(classes), names, **PLAIN)
@@ -99,7 +103,7 @@ def worst_mistakes(
         true, guess = card.labels[index], card.predictions[index]
         title = (
             f"true: {_short(card.class_names[true])}\n"
-            f"model: {_short(card.class_names[guess])} ({card.probabilities[index, guess]:.0%})"
+            f"model: {_short(card.class_names[guess])} ({card.confidences[index]:.0%})"
         )
         title += f"\n{_short(printable(Path(files[index]).name))}" if files else ""
         axes.imshow(_displayable(images[index]), cmap="gray")

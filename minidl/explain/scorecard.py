@@ -1,36 +1,54 @@
 """How a classifier did on labelled images, class by class."""
 
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 
-@dataclass(frozen=True, eq=False)
 class Scorecard:
-    """True `labels` `(N,)` beside the model's `probabilities` `(N, classes)`."""
+    """True `labels` `(N,)` beside the model's `predictions`, and its `confidences` in those.
 
-    labels: NDArray[Any]
-    probabilities: NDArray[Any]
-    class_names: tuple[str, ...]
+    `probabilities` is `(N, classes)`, or yields it in blocks of rows. It is not kept.
+    """
 
-    @cached_property
-    def predictions(self) -> NDArray[Any]:
-        """The most probable class of each image, `(N,)`."""
-        return np.asarray(self.probabilities.argmax(axis=1))
+    def __init__(
+        self,
+        labels: NDArray[Any],
+        probabilities: NDArray[Any] | Iterator[NDArray[Any]],
+        class_names: tuple[str, ...],
+    ) -> None:
+        self.labels, self.class_names = labels, class_names
+        columns, done = [], 0
+        for block in probabilities if isinstance(probabilities, Iterator) else [probabilities]:
+            of_truth = block[np.arange(len(block)), labels[done : done + len(block)]]
+            done += len(block)
+            columns.append((block.argmax(axis=1), block.max(axis=1), of_truth))
+        self.predictions, self.confidences, self._of_truth = map(
+            np.concatenate, zip(*columns, strict=True)
+        )
 
     @property
     def accuracy(self) -> float:
         """The fraction of the images that got their true class."""
         return float((self.predictions == self.labels).mean())
 
-    def confusion(self) -> NDArray[Any]:
-        """Counts `(classes, classes)`: a row for each true class, a column for each prediction."""
-        classes = len(self.class_names)
-        pairs = self.labels * classes + self.predictions
-        return np.bincount(pairs, minlength=classes**2).reshape(classes, classes)
+    def confusion(self, classes: NDArray[Any] | None = None) -> NDArray[Any]:
+        """Counts among `classes`: a row for each true class, a column for each prediction."""
+        classes = np.arange(len(self.class_names)) if classes is None else classes
+        places = np.full(len(self.class_names), len(classes))  # all others share a last place
+        places[classes] = np.arange(len(classes))
+        counts = np.zeros((len(classes) + 1, len(classes) + 1), int)
+        np.add.at(counts, (places[self.labels], places[self.predictions]), 1)
+        return counts[:-1, :-1]
+
+    def most_confused(self, count: int) -> NDArray[Any]:
+        """The numbers of the `count` classes that are in the most mistakes, in their own order."""
+        wrong = self.predictions != self.labels
+        involved = np.concatenate([self.labels[wrong], self.predictions[wrong]])
+        mistakes = np.bincount(involved, minlength=len(self.class_names))
+        return np.sort(np.argsort(-mistakes, kind="stable")[:count])
 
     def per_class(self) -> list[dict[str, Any]]:
         """Each class's samples, precision and recall. A fraction of no samples is None."""
@@ -55,7 +73,7 @@ class Scorecard:
     def worst_mistakes(self, count: int) -> NDArray[Any]:
         """The numbers of the misjudged images whose true class got the least probability."""
         wrong = np.flatnonzero(self.predictions != self.labels)
-        return wrong[np.argsort(self.probabilities[wrong, self.labels[wrong]])][:count]
+        return wrong[np.argsort(self._of_truth[wrong])][:count]
 
     def __str__(self) -> str:
         width = max(len("class"), *map(len, self.class_names))

@@ -21,12 +21,12 @@ from minidl import optim
 from minidl.core.tensor import Tensor
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.data.dataset import LazyArray
+from minidl.models.pretrained import MODEL_FILE
 from minidl.nn.serialization import load_with_metadata, pack, save, unpack
 
 FORMAT_VERSION = 2
 METADATA_KEY, CHECKSUM_KEY = "minidl.checkpoint", "minidl.checksum"
-CHECKPOINT_FILE, MODEL_FILE = "checkpoint.safetensors", "model.safetensors"
-HISTORY_FILE, LOCK_FILE = "history.csv", ".lock"
+CHECKPOINT_FILE, HISTORY_FILE, LOCK_FILE = "checkpoint.safetensors", "history.csv", ".lock"
 EMPTY_BLOCK = bytes(4096)  # what a disk or a copy that has failed leaves in a file
 
 
@@ -82,6 +82,11 @@ class Checkpoint:
     def trained_weights(self) -> dict[str, Tensor]:
         """The weights to use: the result, or else the last ones."""
         return self.result or self.weights
+
+    def check_settings(self, settings: dict[str, Any]) -> None:
+        """Refuse to resume with `settings`, unless they are the run's."""
+        if found := differences(self.settings, settings):
+            raise ValueError(f"cannot resume with other settings: {found}")
 
     def write(self, path: str | os.PathLike[str]) -> None:
         """Replace the file at `path`, atomically."""
@@ -311,6 +316,7 @@ def settings_of(
         "data": fingerprint(loader.dataset),
         "batch_size": loader.batch_size,
         "shuffle": loader.shuffle,
+        "sampler": None if loader.sampler is None else type(loader.sampler).__name__,
         "drop_last": loader.drop_last,
         "augment": _augmentation(loader.transform),
         "optimizer": type(optimizer).__name__,

@@ -88,7 +88,7 @@ class World:
 
     def epoch_seed(self, loader: DataLoader) -> int:
         """A seed for `loader.plan` that is the same on all ranks."""
-        return self.on_leader(rng.draw_seed) if loader.shuffle or self.size > 1 else 0
+        return self.on_leader(rng.draw_seed) if loader.is_random or self.size > 1 else 0
 
     def fetch(
         self, loader: DataLoader, plan: list[NDArray[Any]], seed: int, start: int = 0

@@ -72,7 +72,7 @@ class Objective:
         self, model: nn.Module, loader: DataLoader, world: World, progress: bool
     ) -> Metrics:
         """The means over all of `loader`, in inference mode. The ranks take the batches in turn."""
-        seed = world.epoch_seed(loader) if loader.shuffle else 0
+        seed = world.epoch_seed(loader) if loader.is_random else 0
         plan = loader.plan(seed)[world.rank :: world.size]
         tally, convert = Tally(), converter_for(model)
         bar = progress_bar("evaluate", len(plan), progress and world.rank == 0)

@@ -1,44 +1,55 @@
 """What `minidl train` does: its settings, and the call of `fit` that they make."""
 
 import dataclasses
-from collections.abc import Sequence
+import sys
+import time
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from minidl import models, nn, optim
+from minidl import nn, optim
 from minidl._support.files import printable
+from minidl.compiler.compiled import as_asked
 from minidl.core import rng
+from minidl.core.shapes import Shape, ceil_div
 from minidl.core.tensor import Tensor
-from minidl.data import Augment, DataLoader, Dataset, digits
+from minidl.data import Augment, BalancedSampler, DataLoader, Dataset, digits
 from minidl.data.catalog import CATALOG
 from minidl.data.files import files_under, kind_of, size_limit
-from minidl.data.layout import Options
+from minidl.data.layout import Options, first_few
 from minidl.data.sources import Source, read
-from minidl.models.catalog import is_custom, recipe_for
-from minidl.models.pretrained import IMAGENET_SHAPE, resnet_classifier
+from minidl.models import MODELS, Standardize
+from minidl.models.catalog import LARGE_MODELS, is_custom, recipe_for
+from minidl.models.pretrained import IMAGENET_SHAPE, photograph_shape, with_preprocessing
 from minidl.nn import functional as F
-from minidl.nn.serialization import load
-from minidl.training.callbacks import EarlyStopping
-from minidl.training.checkpoints import RunFolder, fingerprint
+from minidl.nn.normalization import BatchNorm
+from minidl.training.callbacks import CSVLogger, EarlyStopping, Validation
+from minidl.training.checkpoints import HISTORY_FILE, Checkpoint, RunFolder, fingerprint
 from minidl.training.distributed import World
 from minidl.training.fitting import fit, predict
 from minidl.training.metrics import scores_in
+from minidl.training.objective import Loss, Objective
 from minidl.training.progress import is_terminal
 from minidl.training.trainer import Callback
+from minidl.training.transfer import FITTING, NeverWorse, Start, Structure
 
-VALIDATION_FRACTION = 0.1  # held out when the data has no labelled test part
-MOST_CLASSES = 100_000
-READING = "shape", "layout", "resize", "pixel_range", "label_column", "channel_order"
+EDITION = 3  # 2 added names for large labels, and augmented digits; 3 added all of transfer.py
+VALIDATION_FRACTION = 0.1
+MOST_CLASSES, MOST_SCORES = 100_000, 2**22  # the second, in memory at a time
+READING = *FITTING, "layout", "pixel_range", "label_column", "channel_order"
 SAMPLE_EPOCHS, FOR_DIGITS = 12, Augment(shift=1.5, rotate=8, scale=0.1)
-FROZEN_LR = 0.01  # one layer alone can take large steps
+# From pretrained weights: the last layer's peak rate alone, and how many images to train on in all
+FROZEN_LR, TRANSFER_IMAGES, TRANSFER_BATCH, TRANSFER_EPOCHS = 0.002, 4000, 32, 5
 
 
-def smoothed_loss(output: Any, labels: Tensor) -> Tensor:
+def smoothed_loss(output: Any, labels: Tensor, reduction: str = "mean") -> Tensor:
     """Cross-entropy with label smoothing."""
-    return F.cross_entropy(scores_in(output), labels, label_smoothing=0.1)
+    return F.cross_entropy(scores_in(output), labels, label_smoothing=0.1, reduction=reduction)
 
 
 @dataclass(frozen=True)
@@ -69,97 +80,258 @@ class Settings:
     label_column: int | str | None = None
     channel_order: str | None = None
     edition: int | None = None  # of the defaults that no other setting shows
+    balance: bool | None = None
+    interpolation: str | None = None
+    crop_fraction: float | None = None
+    split_seed: int | None = None
+    stratify: bool | None = None
+    validates_on_test: bool | None = None  # since the first weights were trained on all the rest
+    adds_preprocessing: bool | None = None  # to a user's own model
 
     @classmethod
-    def with_defaults(cls, **given: Any) -> "Settings":
-        """A new run's."""
-        recipe = recipe_for(given.get("model", "small"))
-        lr = FROZEN_LR if given.get("freeze") else recipe.lr
-        base = cls("small", "sample", recipe.epochs, recipe.batch_size, lr, seed=0, edition=2)
-        settings = dataclasses.replace(base, **given)
-        if (settings.model, settings.data) == ("small", "sample") and "epochs" not in given:
-            return dataclasses.replace(settings, epochs=SAMPLE_EPOCHS)
-        return settings
+    def with_defaults(cls, given: dict[str, Any], start: Start | None) -> "Settings":
+        """A new run's: the flags that were `given`, over what suits the weights and the model."""
+        if given.get("freeze") and start is None:
+            raise ValueError("--freeze keeps pretrained weights as they are: give --weights")
+        given = (start.settings() if start else {}) | given
+        if start and "run" in start.notes and "model" not in given:
+            raise ValueError(
+                f"{given['weights']} is a run of a model of your own, and a run's folder never "
+                "makes minidl import code. If you trust that code, name it again with --model"
+            )
+        model, data = given.get("model", "small"), given.get("data", "sample")
+        recipe = recipe_for(model)
+        epochs = SAMPLE_EPOCHS if (model, data) == ("small", "sample") else recipe.epochs
+        base = cls(model, data, epochs, recipe.batch_size, recipe.lr, seed=0, edition=EDITION)
+        chosen: dict[str, Any] = {"split_seed": given.get("seed", 0), "stratify": True}
+        reading = {"shape": IMAGENET_SHAPE, "resize": "crop"} if model in LARGE_MODELS else {}
+        if start:
+            reading = start.reading() or reading
+            chosen["lr"] = FROZEN_LR if given.get("freeze") else recipe.tuning_lr
+            chosen |= {"epochs": TRANSFER_EPOCHS, "batch_size": TRANSFER_BATCH}
+            chosen["adds_preprocessing"] = is_custom(model) and bool(start.statistics())
+        if reading and _holds_images(data):
+            chosen |= reading | {"shape": tuple(reading["shape"])}
+        if given.get("resize", "crop") != "crop":
+            chosen["crop_fraction"] = None
+        return dataclasses.replace(base, **chosen | given)
+
+    @property
+    def transfers(self) -> bool:
+        """Whether the run builds on `weights` with transfer.py. Older runs only loaded them."""
+        return self.weights is not None and (self.edition or 1) >= 3
+
+    def network(self, shape: Shape, classes: int, maker: Any = None) -> nn.Module:
+        """A new model. `maker` stands in for the name of a user's own."""
+        make = recipe_for(maker or self.model).network
+        if self.adds_preprocessing:
+            return with_preprocessing(make(photograph_shape(shape), classes))
+        model: nn.Module = make(shape, classes)
+        return model
 
     def load_data(self, notes: dict[str, Any] | None = None) -> "Job":
         """The data, read as a run's `notes` say that it was before, and split."""
         options = Options(size_limit(), **{name: getattr(self, name) for name in READING})
-        if notes is not None:
-            options = stored_options(notes, options)
-        elif self.model == "resnet18" and _holds_images(self.data):  # as ImageNet's were prepared
-            options.shape, options.resize = self.shape or IMAGENET_SHAPE, self.resize or "crop"
-        source = read(self.data, options)
-        train, test = source.train, source.test
-        if train.labels is None:
-            raise ValueError(f"{self.data} has no class labels to train on")
-        if train.labels.dtype.kind != "i" or train.labels.ndim > 1:
+        return self.split(read(self.data, stored_options(notes, options) if notes else options))
+
+    def split(self, source: Source) -> "Job":
+        """Decide which images are trained on, which judge each epoch, and which the result."""
+        labels, is_current = source.train.labels, (self.edition or 1) >= 3
+        if labels is None:
+            cause = f"{self.data} has no class labels to train on"
+            raise ValueError(". ".join([cause, *source.options.warnings]))
+        if labels.dtype.kind != "i" or labels.ndim > 1:
             raise ValueError(
                 f"{self.data} has masks or numbers, and no class labels. The command trains "
                 "classifiers: for these, use minidl.data.load and minidl.fit"
             )
-        if test is not None and (test.labels is None or not len(test)):
-            test = None
-        if self.edition:
-            train, test = _renumbered(train, test)
-        # Stopping early chooses among epochs, which the test part must have no say in.
-        if self.validation is None and self.patience is None and test is not None:
+        others = dict(list(source.parts.items())[1:]) if is_current else {"test": source.test}
+        parts = {name: x for name, x in others.items() if x and x.labels is not None}
+        parts["train"] = source.train
+        parts = _renumbered(parts) if self.edition else parts
+        train, validation, test = parts["train"], parts.get("validation"), parts.get("test")
+        if self.validation is None and validation:
+            return Job(self, source, train, validation, "validation", test)
+        if test and self.validates_on_test:
+            return Job(self, source, train, test, "validation")
+        # In a choice among epochs, the test part must have no say.
+        if test and not (self.validation or self.patience or self.transfers):
             return Job(self, source, train, test, "test")
-        parts = train.split(self.validation or VALIDATION_FRACTION, self.seed)
-        return Job(self, source, *parts, "validation")
+        seed = self.seed if self.split_seed is None else self.split_seed
+        stratify = bool(self.stratify) and len(np.unique(labels)) < len(train)
+        rest, held_out = train.split(
+            self.validation or VALIDATION_FRACTION, seed, stratify=stratify
+        )
+        test = test if is_current and self.validation is None else None
+        return Job(self, source, rest, held_out, "validation", test, split_from=train)
 
     def augmentation(self, train: Dataset) -> Augment | None:
         """The flags for it, or else the model's own."""
         names = [field.name for field in dataclasses.fields(Augment)]
         given = {name: x for name in names if (x := getattr(self, name, None)) is not None}
-        if self.augment is False:
-            return None
-        if given:
+        if given and self.augment is not False:
             return Augment(**given)
+        if self.augment is False or (self.transfers and self.freeze):  # features are computed once
+            return None
         # Other people's handwriting varies more than MNIST's. A short run cannot learn that.
         is_for_digits = self.edition and self.epochs >= 3 and digits.looks_like_digits(train)
         return recipe_for(self.model).augment or (FOR_DIGITS if is_for_digits else None)
 
 
 @dataclass
+class Outcome:
+    """A run's `history`, the entry of the weights that it `kept`, and their test accuracy."""
+
+    history: list[dict[str, Any]]
+    kept: dict[str, Any]
+    seconds: float
+    test_accuracy: float | None
+
+
+@dataclass
 class Job:
-    """A run's settings with its data."""
+    """A run's settings with its data. `held_out` is scored after each epoch, and `test` once."""
 
     settings: Settings
     source: Source
     train: Dataset
     held_out: Dataset
     held_out_name: str
+    test: Dataset | None = None
+    split_from: Dataset | None = None  # the training part, if `held_out` was taken from it
+    start: Start | None = None
+
+    @classmethod
+    def new(cls, given: dict[str, Any], world: World) -> "Job":
+        """That of a new run, with these flags."""
+        start = world.on_leader(Start.read, given["weights"]) if "weights" in given else None
+        job = Settings.with_defaults(given, start).load_data()
+        if start is None:
+            return job
+        trained_on = start.notes.get("fingerprint")
+        if job.test and job.split_from and fingerprint(job.split_from) == trained_on:
+            job = dataclasses.replace(job.settings, validates_on_test=True).split(job.source)
+            job.source.options.warnings.append(
+                "the test part serves for validation, as the weights were trained on all the rest"
+            )
+        if not (job.settings.freeze or "epochs" in given):
+            job.settings = dataclasses.replace(job.settings, epochs=_epochs_for(job.train))
+        job.start = start
+        return job
 
     def run(
-        self, out: Path, resumes: bool, report: Callback, world: World, compile: bool | str
-    ) -> list[dict[str, Any]]:
-        """Train with label smoothing, and AdamW on a one-cycle schedule."""
-        settings, classes = self.settings, self._class_names()
+        self,
+        out: Path,
+        resumed: Checkpoint | None,
+        report: Callback,
+        world: World,
+        compile: bool | str,
+    ) -> Outcome:
+        """Train, or go on from the checkpoint that is `resumed`."""
+        settings, classes, began = self.settings, self._class_names(), time.perf_counter()
+        folder = self._folder(out, classes)
         rng.manual_seed(settings.seed)
-        model = self._model(len(classes), loads_weights=not resumes and world.rank == 0)
-        augment = settings.augmentation(self.train)
-        loader = DataLoader(self.train, settings.batch_size, shuffle=True, transform=augment)
-        optimizer = optim.AdamW(model.parameters(), settings.lr)
-        steps = settings.epochs * len(loader)
-        stopping = [] if settings.patience is None else [EarlyStopping(patience=settings.patience)]
-        return fit(
+        structure = self._new_model(len(classes))
+        model, layer = structure.model, structure.last_layer
+        is_untrained = self.start is not None and not self.start.load_into(structure, classes)
+        if is_untrained:
+            world.print(
+                "The weights are for other classes: the last layer starts fresh", file=sys.stderr
+            )
+        if resumed:
+            resumed.check_settings(folder.settings or {})
+            model.load_state_dict(resumed.weights)
+
+        # The last layer can learn from features that are computed once: for the whole run if the
+        # rest is frozen, and otherwise before it, so that its first errors do not spoil the rest.
+        train, held_out, step, scorer = self.train, self.held_out, None, model
+        augment = settings.augmentation(train)
+        flip = augment.flip if augment else False
+        can_keep = settings.transfers and structure.can_keep_features(
+            len(train) + len(held_out), flip
+        )
+        if can_keep and settings.freeze and augment in (None, Augment(flip=flip)):
+            train, held_out = (
+                _repeated(structure.features_of(train, flip)),
+                structure.features_of(held_out),
+            )
+            augment, step, scorer = None, _step_through(layer), layer
+        elif can_keep and is_untrained and not settings.freeze:
+            features = _repeated(structure.features_of(train))
+            self._fit(layer, features, FROZEN_LR, TRANSFER_EPOCHS, progress=False, compile=False)
+            is_untrained = False
+        elif settings.transfers and settings.freeze:
+            cause = "the images are augmented" if can_keep else "their results cannot be kept"
+            world.print(f"The frozen layers run in every epoch, as {cause}", file=sys.stderr)
+        preparing = time.perf_counter() - began if settings.transfers else 0
+
+        validation, stopping = self._judges(held_out, step, is_untrained)
+        callbacks = [validation, stopping, CSVLogger(out / HISTORY_FILE), report]
+        history = self._fit(
             model,
-            loader,
-            optimizer,
-            epochs=settings.epochs,
-            loss=smoothed_loss,
-            schedule=optim.OneCycleLR(optimizer, settings.lr, steps, pct_start=0.2),
-            validation=DataLoader(self.held_out, max(settings.batch_size, 128)),
-            callbacks=[*stopping, report],
-            out=self._folder(out, classes),
-            resume=resumes,
+            train,
+            settings.lr,
+            settings.epochs,
+            augment,
+            step,
+            callbacks=list(filter(None, callbacks)),
+            out=folder,
+            resume=resumed is not None,
             progress=is_terminal(),
             world=world,
             compile=compile,
         )
+        entries = [getattr(stopping, "start", {}), *history]
+        kept = entries[stopping.best_epoch if stopping else -1]
+        seconds = preparing + sum(entry["seconds"] for entry in history)
+
+        scorer, final = (model, self.test) if self.test else (scorer, held_out)
+        blocks = scores_in_blocks(scorer, final, len(classes), compile)
+        predictions = np.concatenate([scores.argmax(axis=1) for scores in blocks])
+        if world.rank == 0:
+            warn_of_unpredicted(final.labels, predictions, classes, settings)
+        accuracy = float((predictions == final.labels).mean()) if self.test else None
+        return Outcome(history, kept, seconds, accuracy)
+
+    def _fit(
+        self,
+        model: nn.Module,
+        data: Dataset,
+        lr: float,
+        epochs: int,
+        augment: Augment | None = None,
+        step: Any = None,
+        **options: Any,
+    ) -> list[dict[str, Any]]:
+        """`fit` with label smoothing, and AdamW on a one-cycle schedule."""
+        sampler = BalancedSampler(data) if self.settings.balance else None
+        loader = DataLoader(
+            data, self.settings.batch_size, sampler is None, transform=augment, sampler=sampler
+        )
+        optimizer = optim.AdamW(model.parameters(), lr)
+        schedule = optim.OneCycleLR(optimizer, lr, epochs * len(loader), pct_start=0.2)
+        options |= {"step": step} if step else {"loss": smoothed_loss}
+        return fit(model, loader, optimizer, epochs=epochs, schedule=schedule, **options)
+
+    def _judges(
+        self, data: Dataset, step: Any, is_untrained: bool
+    ) -> tuple[Validation, EarlyStopping | None]:
+        """The callback that scores each epoch, and the one that chooses among them, if any does."""
+        settings, kind = self.settings, "balanced_" if self.settings.balance else ""
+        metrics = _balanced_metrics(np.asarray(data.labels)) if settings.balance else None
+        objective = Objective("train", F.cross_entropy if step else smoothed_loss, step, metrics)
+        loader = DataLoader(data, max(settings.batch_size, 0 if settings.transfers else 128))
+        validation = Validation(loader, objective, bool(settings.patience or settings.transfers))
+        if settings.transfers:
+            patience = settings.patience or settings.epochs + 1
+            prefers_last = not (settings.patience or settings.freeze)
+            return validation, NeverWorse(validation, patience, kind, is_untrained, prefers_last)
+        if settings.patience:
+            return validation, EarlyStopping(f"validation_{kind}loss", settings.patience)
+        return validation, None
 
     def _class_names(self) -> tuple[str, ...]:
-        count = max(self.train.num_classes, self.held_out.num_classes)
+        count = max(part.num_classes for part in (self.train, self.held_out, self.test) if part)
         if not 2 <= count <= MOST_CLASSES:
             raise ValueError(
                 f"a classifier needs from 2 to {MOST_CLASSES:,} classes, numbered from 0, "
@@ -167,36 +339,33 @@ class Job:
             )
         return tuple(map(printable, self.train.class_names or map(str, range(count))))
 
-    def _model(self, classes: int, loads_weights: bool) -> nn.Module:
-        """Only the leader of a new run needs `weights`. The others get theirs from elsewhere."""
+    def _new_model(self, classes: int) -> Structure:
+        """The model, with the statistics of its input, and frozen as far as it is to be."""
         settings, shape = self.settings, self.train.input_shape
-        weights = settings.weights if loads_weights else None
-        if settings.model == "resnet18":
-            model, weights = resnet_classifier(shape, classes, weights), None
-        else:
-            model = models.build(settings.model, shape, classes)
-        if is_custom(settings.model):
-            self._check_scores(model, classes)
-        elif settings.model in models.MODELS:
+        model: Any = settings.network(shape, classes)
+        if settings.model in MODELS:
             model[0].adapt(self.train)
-        if weights is not None:
-            model.load_state_dict(load(weights))
-        if settings.freeze:
-            if settings.weights is None:
-                raise ValueError("--freeze keeps pretrained weights as they are: give --weights")
-            holders = [x for x in model.freeze().modules() if x.parameters() and not x.children()]
-            holders[-1].unfreeze()
-        return model
-
-    def _check_scores(self, model: nn.Module, classes: int) -> None:
-        sample = self.train.subset([0, 0])
-        found = np.shape(scores_in(predict(model, sample, compile=False)))
-        if found != (2, classes):
+        if settings.adds_preprocessing:  # to see whether the user's model standardises by itself
+            model[1] = Standardize(3)
+        structure = Structure(model, shape)
+        if structure.scores_shape != (2, classes):
             raise ValueError(
-                f"{self.settings.model} must give scores (N, {classes}) for images "
-                f"{sample.input_shape}, but for N = 2 gave {found}. If it has the arguments "
-                "input_shape and classes, it is told both"
+                f"{settings.model} must give scores (N, {classes}) for images {shape}, but for "
+                f"N = 2 gave {structure.scores_shape}. If it has the arguments input_shape and "
+                "classes, it is told both"
             )
+        needs_statistics = settings.adds_preprocessing and not structure.standardizes
+        if self.start and (needs_statistics or settings.model in LARGE_MODELS):
+            model[1].load_state_dict(self.start.statistics(), strict=False)  # if there are any
+
+        if settings.freeze:
+            holders = [x for x in model.freeze().modules() if not x.children() and x.parameters()]
+            (structure.last_layer if settings.transfers else holders[-1]).unfreeze()
+        elif settings.transfers:  # a few small batches would spoil BatchNorm's statistics
+            for module in model.modules():
+                if isinstance(module, BatchNorm):
+                    module.freeze()
+        return structure
 
     def _folder(self, out: Path, classes: Sequence[str]) -> RunFolder:
         settings, content = asdict(self.settings), fingerprint(self.train)
@@ -229,7 +398,65 @@ def stored_options(notes: dict[str, Any], options: Options) -> Options:
         resize=stored.get("resize") or "stretch",
         pixel_range=options.pixel_range or (bounds and tuple(bounds)),
         channel_order=options.channel_order or stored.get("channel_order", "last"),
+        interpolation=stored.get("interpolation"),
+        crop_fraction=stored.get("crop_fraction"),
     )
+
+
+def scores_in_blocks(
+    model: nn.Module, data: Dataset, classes: int, compile: bool | str = "auto"
+) -> Iterator[NDArray[Any]]:
+    """The scores `(rows, classes)` for one stretch of `data` after another, which bounds memory."""
+    model, rows = as_asked("predict", model, compile), 128 * ceil_div(MOST_SCORES, 128 * classes)
+    for first in range(0, len(data), rows):
+        yield scores_in(predict(model, data.subset(slice(first, first + rows)), compile=False))
+
+
+def warn_of_unpredicted(
+    labels: Any, predictions: NDArray[Any], names: Sequence[str], settings: Settings
+) -> None:
+    """An accuracy can be high although the model ignores a rare class."""
+    if missed := [names[label] for label in np.setdiff1d(labels, predictions)]:
+        advice = "" if settings.balance else ". If a class is rare, train with --balance"
+        message = (
+            f"the model never predicts {first_few(missed)}, which the accuracy may hide{advice}"
+        )
+        warnings.warn(message, stacklevel=2)
+
+
+def _balanced_metrics(all_labels: NDArray[Any]) -> dict[str, Loss]:
+    """The loss and the accuracy as they would be if all classes were equally common."""
+    counts = np.bincount(all_labels)
+    weights = len(all_labels) / np.count_nonzero(counts) / np.maximum(counts, 1)
+
+    def mean(values: Tensor, labels: Tensor) -> Tensor:
+        return (values * Tensor(weights, "float32")[labels]).mean()
+
+    return {
+        "balanced_loss": lambda y, labels: mean(smoothed_loss(y, labels, "none"), labels),
+        "balanced_accuracy": lambda y, labels: mean(scores_in(y).argmax(1) == labels, labels),
+    }
+
+
+def _step_through(layer: nn.Module) -> Any:
+    """A `step` for `fit`, on batches of features."""
+
+    def step(_: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
+        scores = layer(batch[0])
+        return smoothed_loss(scores, batch[1]), scores
+
+    return step
+
+
+def _epochs_for(train: Dataset) -> int:
+    """From pretrained weights. Little data needs more epochs for the same number of steps."""
+    return min(max(round(TRANSFER_IMAGES / len(train)), TRANSFER_EPOCHS), 30)
+
+
+def _repeated(features: Dataset) -> Dataset:
+    """Few features, several times over. More epochs would spend their time on checkpoints."""
+    times = max(round(TRANSFER_IMAGES / TRANSFER_EPOCHS / len(features)), 1)
+    return features.subset(np.tile(np.arange(len(features)), times)) if times > 1 else features
 
 
 def _holds_images(source: str) -> bool:
@@ -238,15 +465,13 @@ def _holds_images(source: str) -> bool:
     return any(kind_of(file) in ("image", "zip", "tar", "parquet") for file in files[:1000])
 
 
-def _renumbered(train: Dataset, test: Dataset | None) -> tuple[Dataset, Dataset | None]:
+def _renumbered(parts: dict[str, Dataset]) -> dict[str, Dataset]:
     """Labels such as 10001 and 20002 are names. As numbers they would make thousands of classes."""
-    parts = [part for part in (train, test) if part is not None]
-    used = np.unique(np.concatenate([np.asarray(part.labels) for part in parts]))
-    if train.class_names is not None or used[-1] < max(2 * len(used), 100):
-        return train, test
+    used = np.unique(np.concatenate([np.asarray(part.labels) for part in parts.values()]))
+    if parts["train"].class_names is not None or used[-1] < max(2 * len(used), 100):
+        return parts
     names = [str(label) for label in used]
-    new = [
-        Dataset(x.images, np.searchsorted(used, np.asarray(x.labels)), names, files=x.files)
-        for x in parts
-    ]
-    return new[0], None if test is None else new[1]
+    return {
+        name: Dataset(x.images, np.searchsorted(used, np.asarray(x.labels)), names, files=x.files)
+        for name, x in parts.items()
+    }

@@ -1,11 +1,12 @@
 """A run: a model that `minidl train` left in a folder, from which it can be used again."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn
@@ -16,18 +17,11 @@ from minidl.data import Dataset
 from minidl.data.files import size_limit
 from minidl.data.image_sets import read_fitted
 from minidl.data.layout import Options
-from minidl.models.catalog import BUILT_IN, is_custom, recipe_for
+from minidl.models.catalog import BUILT_IN, is_custom
+from minidl.models.pretrained import MODEL_FILE
 from minidl.nn import functional as F
-from minidl.training.checkpoints import (
-    CHECKPOINT_FILE,
-    MODEL_FILE,
-    Checkpoint,
-    RunFolder,
-    fingerprint,
-)
-from minidl.training.fitting import predict
-from minidl.training.metrics import scores_in
-from minidl.training.recipe import Settings, stored_options
+from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, RunFolder, fingerprint
+from minidl.training.recipe import Job, Settings, scores_in_blocks, stored_options
 
 
 @dataclass(frozen=True)
@@ -58,22 +52,27 @@ class Run:
 
     def probabilities(self, dataset: Dataset) -> NDArray[Any]:
         """Each image's probability of each class, `(N, classes)`."""
+        return np.concatenate(list(self._probability_blocks(dataset)))
+
+    def _probability_blocks(self, dataset: Dataset) -> Iterator[NDArray[Any]]:
         if dataset.input_shape != self.input_shape:
             raise ValueError(
                 f"the model takes images of (channels, height, width) {self.input_shape}, "
                 f"but the data has {dataset.input_shape}"
             )
-        return F.softmax(scores_in(predict(self.model, dataset))).numpy()
+        for scores in scores_in_blocks(self.model, dataset, len(self.class_names)):
+            yield F.softmax(scores).numpy()
 
     def held_out(self) -> tuple[Dataset, str]:
-        """The data that training did not see, and its name: "test" or "validation"."""
-        job = self._settings.load_data(self._notes)
-        if (
-            job.held_out_name == "validation"
-            and fingerprint(job.train) != self._notes["fingerprint"]
-        ):
-            raise ValueError(f"{self.data} has changed, so its validation split is not the run's")
+        """The data behind the "validation" figures in `history`, and its name."""
+        job = self._job()
         return job.held_out, job.held_out_name
+
+    def _job(self) -> Job:
+        job = self._settings.load_data(self._notes)
+        if job.split_from and fingerprint(job.train) != self._notes["fingerprint"]:
+            raise ValueError(f"{self.data} has changed, so its validation split is not the run's")
+        return job
 
     def read_image(self, path: str | os.PathLike[str]) -> NDArray[Any]:
         """An image file as uint8 `(H, W)` or `(H, W, C)`, prepared as the run's own images were.
@@ -111,7 +110,7 @@ def load_run(
     shape, names = tuple(notes["input_shape"]), tuple(map(printable, notes["class_names"]))
 
     random_state = rng.get_rng_state()  # drawing weights that we then replace should leave no trace
-    built = recipe_for(model or settings.model).network(shape, len(names))
+    built = settings.network(shape, len(names), model)
     rng.set_rng_state(random_state)
     try:
         built.load_state_dict(

@@ -136,8 +136,8 @@ class Trainer:
             steps_before = self.steps
             while not self.position.is_finished(self.epochs):
                 with running(self.model, training=True), engine.enable_grad():
-                    self._train_epoch(interrupted)
-                if self.position.is_stopped or self.position.batch == len(self.loader):
+                    is_whole = self._train_epoch(interrupted)
+                if is_whole or self.position.is_stopped:
                     self._finish_epoch()
                 else:
                     self._save()
@@ -176,8 +176,8 @@ class Trainer:
         for callback in self.callbacks:
             callback.on_batch_end(self)
 
-    def _train_epoch(self, interrupted: Event) -> None:
-        """Move `position` on to the end of the epoch, or to the end of a step after a stop."""
+    def _train_epoch(self, interrupted: Event) -> bool:
+        """Take steps until the epoch ends, which it returns as True, or training is stopped."""
         position, world, convert = self.position, self.world, converter_for(self.model)
         if position.order_seed is None:
             position.order_seed = world.epoch_seed(self.loader)
@@ -204,6 +204,7 @@ class Trainer:
         learnt = [*self.model.parameters(), *running_statistics(self.model.modules())]
         if not all(np.isfinite(x.numpy()).all() for x in learnt):
             raise self._diverged("a weight")
+        return position.batch >= len(plan)
 
     def _plan(self, seed: int) -> list[NDArray[Any]]:
         plan = self.loader.plan(seed)
@@ -295,8 +296,7 @@ class Trainer:
         checkpoint = self.world.on_leader(folder.starting_point, resume)
         if checkpoint is None:
             return None
-        if found := differences(checkpoint.settings, self.settings):
-            raise ValueError(f"cannot resume with other settings: {found}")
+        checkpoint.check_settings(self.settings)
         self.model.load_state_dict(checkpoint.weights)
         callbacks = self._named_callbacks()
         for name, state in checkpoint.callbacks.items():
