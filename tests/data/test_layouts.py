@@ -2,6 +2,7 @@
 
 import io
 import json
+import signal
 import tarfile
 import threading
 import unicodedata
@@ -14,7 +15,7 @@ import pytest
 import minidl
 from minidl import nn
 from minidl.cli import main
-from minidl.data import Augment, DataLoader, load
+from minidl.data import Augment, BalancedSampler, DataLoader, load
 from minidl.data.images import read_image
 from minidl.data.layout import Options
 from minidl.data.sources import read
@@ -321,6 +322,31 @@ def test_a_folder_over_the_limit_is_read_lazily_and_resumes_exactly(monkeypatch)
     Path("set/0/1.png").write_bytes(b"gone")
     with pytest.raises(ValueError, match=r"1\.png"):
         list(DataLoader(lazy, 4))
+
+
+@pytest.mark.usefixtures("photographs")
+def test_a_balanced_lazy_run_resumes_exactly_within_an_epoch():
+    minidl.set_backend("numpy")
+    data, batches = load("set", max_bytes=5000)[0], []
+
+    def weights(out, stop_at=None):
+        def watch(x):
+            batches.append(x.sum().item())
+            if len(batches) == stop_at:
+                signal.raise_signal(signal.SIGINT)
+            return x
+
+        minidl.manual_seed(0)
+        model = nn.Sequential(nn.Flatten(), nn.Linear(784, 2))
+        loader = DataLoader(data, 4, transform=watch, sampler=BalancedSampler(data))
+        minidl.fit(model, loader, epochs=2, out=out, resume=True)
+        return model[1].weight.tolist()
+
+    expected = weights("whole")
+    assert batches[:5] != batches[5:]
+    with pytest.raises(KeyboardInterrupt):
+        weights("broken", stop_at=17)
+    assert weights("broken") == expected and batches[10:] == batches[:10]
 
 
 @pytest.mark.usefixtures("photographs")

@@ -113,7 +113,7 @@ def unexplained(listing: Listing, options: Options, classes: Classes) -> set[Pat
     files, index = set(annotations.lists(listing)), ImageIndex(listing)
     try:
         tables = _label_tables(listing, options)
-    except ValueError:  # a damaged table must not stop a layout that does without it
+    except (ValueError, csv.Error):  # a damaged table must not stop a layout that does without it
         return files
     for table in tables:
         rows = [row for row in table.rows.values() if row[table.column :]]
