@@ -33,7 +33,7 @@ def tape() -> Canvas:
     c = Canvas(430, "Three records are written left to right, and backpropagated right to left")
     c.text(30, 32, "Forward: each op leaves a record", "blue", "bold left")
     c.text(830, 32, f"t2 = (w * x + x) ** 2, with x = {x:g} and w = {w:g}", style="right")
-    c.text(830, 172, "Backward: reverse topological order", "orange", "bold right")
+    c.text(830, 172, "Backward: from the last record to the first", "orange", "bold right")
     for index, (step, value) in enumerate(zip(steps, [t0, t1, t2], strict=True)):
         left = 30 + 285 * index
         c.box(left, 58, 230, 76, "blue")
