@@ -118,6 +118,7 @@ def program_of(calls: Sequence[Call], needed: Collection[Variable]) -> Program:
 class Linked(Protocol):
     """A program that is ready to run. Its tables take `nbytes`."""
 
+    program: Program
     nbytes: int
 
     def __call__(self, *inputs: Any) -> list[Any]:
@@ -130,7 +131,7 @@ class Runner:
     nbytes = 0
 
     def __init__(self, program: Program, backend: Any) -> None:
-        self._program, self._steps = program, []
+        self.program, self._steps = program, []
         read = [x for call in program.calls for x in call.inputs]
         self._constants: dict[Any, Array] = {None: None}
         self._constants |= {
@@ -146,14 +147,14 @@ class Runner:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         arrays = self._constants.copy()
-        arrays.update(zip(self._program.inputs, inputs, strict=True))
+        arrays.update(zip(self.program.inputs, inputs, strict=True))
         for function, operands, outputs, finished in self._steps:
             results = function(*[arrays[x] for x in operands])
             results = results if isinstance(results, (tuple, list)) else [results]
             arrays.update(zip(outputs, results, strict=True))
             for x in finished:
                 del arrays[x]
-        return [arrays[y] for y in self._program.outputs]
+        return [arrays[y] for y in self.program.outputs]
 
 
 def _function(call: Call, backend: Any) -> Callable[..., Any]:

@@ -8,7 +8,7 @@ from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.schedule import phases
 from minidl.backend.program import Call, Program, Variable
 from minidl.compiler.placeholders import Signature
-from minidl.compiler.stages import Segment, Stage, replay
+from minidl.compiler.stages import Stage, replay
 from minidl.core.tensor import Tensor
 
 Recording = Sequence[tuple[Signature, tuple[int, ...]]]  # each op, with its inputs' slots
@@ -105,7 +105,7 @@ class StagedPlan(Plan):
             lines.append(f"stage of {', '.join(call.name for call in stage.ops)}")
             lines += [f"  kept for backward: {kept:,} bytes"] if kept else []
             for title, program in zip(("forward", "backward"), stage.programs, strict=True):
-                lines += [f"  {title}", *_listed(program)] if program.calls else []
+                lines += [f"  {title}", *_listed(program, stage.segments)] if program.calls else []
         return "\n".join(lines)
 
     def passes(self) -> str:
@@ -136,11 +136,11 @@ def _groups(ops: Sequence[Call], wanted: Collection[Variable]) -> list[list[Call
     return list(groups.values())
 
 
-def _listed(program: Program) -> list[str]:
+def _listed(program: Program, segments: Collection[Call]) -> list[str]:
     """The calls, with those of a segment indented, and a line where its threads meet."""
     lines = []
     for call in program.calls:
-        if not isinstance(call.kernel, Segment):
+        if call not in segments:
             lines.append(f"    {call}")
             continue
         chunks, has_images = call.kernel.program.chunks, False

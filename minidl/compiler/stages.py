@@ -60,11 +60,11 @@ class Stage:
         made = {y for call in forward for y in call.outputs}
         self.kept = list(dict.fromkeys(x for x in read if x in made))  # from forward for backward
         self.saved = [index for index, x in enumerate(self.inputs) if x in read]
-        self.unshared = _unshared(backward, gradients)
         given = [self.grad, *self.kept, *(self.inputs[index] for index in self.saved)]
         outputs = [*self.outputs, *self.kept]
         forward = self._fused(forward, outputs, fusion.ON_KERNELS)
         backward = self._fused(backward, gradients, fusion.ON_KERNELS)
+        self.unshared = _unshared(backward, gradients)
         self.programs = Program(forward, self.inputs, outputs), Program(backward, given, gradients)
         self.segments = _link(self.programs, {*self.outputs, *gradients}, backend)
         self.run_forward, self.run_backward = (Runner(x, backend) for x in self.programs)
@@ -178,14 +178,12 @@ def _used(calls: Sequence[Call], needed: Iterable[Variable]) -> list[Call]:
 
 
 def _unshared(calls: Sequence[Call], gradients: Sequence[Variable]) -> list[Variable]:
-    """The weights' gradients that lie in new memory, which no other gradient is a view of."""
+    """The weights' gradients that lie in new memory, each in its own."""
     origins = {y: y for call in calls for y in call.outputs if _form(call)[1] == "w"}
     for call in calls:
         if isinstance(call.kernel, Reshape) and call.operands[0] in origins:
             origins[call.outputs[0]] = origins[call.operands[0]]
-    readers = [x for call in calls if not isinstance(call.kernel, Reshape) for x in call.inputs]
-    used = [origins[x] for x in [*gradients, *readers] if x in origins]
-    return [x for x in gradients if x in origins and used.count(origins[x]) == 1]
+    return list({origins[x]: x for x in gradients if x in origins}.values())
 
 
 def _form(call: Call) -> Form:
@@ -239,22 +237,12 @@ def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBack
                 part.chunks = chunks[batch]
                 part.private = private.intersection([*part.inputs, *part.outputs])
                 read, made = ([outer[x] for x in side] for side in (part.inputs, part.outputs))
-                calls = [Call(Segment(part, backend.link(part, batch[1])), read, made)]
+                calls = [Call(backend.link(part, batch[1]), read, made)]
                 segments += calls
             needed.update(x for call in calls for x in call.inputs)
             steps[:0] = calls
         program.calls = steps
     return segments
-
-
-class Segment:
-    """A linked program, which keeps its calls for the printed plan."""
-
-    def __init__(self, program: Program, linked: Any) -> None:
-        self.program, self.nbytes, self._linked = program, linked.nbytes, linked
-
-    def __call__(self, *arrays: Any) -> Any:
-        return self._linked(*arrays)
 
 
 def _grouped(

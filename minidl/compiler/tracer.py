@@ -52,9 +52,7 @@ class Tracer(Observer):
     def __init__(self, keeps_arrays: bool = False) -> None:
         self.values: list[Value] = []
         self._keeps_arrays = keeps_arrays
-        self._known: WeakIdDict[Value] = (
-            WeakIdDict()
-        )  # by tensor and, with `keeps_arrays`, by array
+        self._known = WeakIdDict[Value]()  # by tensor and, with `keeps_arrays`, by array
 
     def on_call(self, record: Record, inputs: Sequence[Tensor], results: Sequence[Tensor]) -> None:
         operands, source = [self.value_of(x) for x in inputs], users_line()

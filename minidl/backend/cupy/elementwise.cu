@@ -39,6 +39,14 @@ KERNEL add_bias(Index count, Index channels, Index run, const T* bias, Index has
     }
 }
 
+KERNEL norm_scale(Index count, const T* variance, const T* weight, T eps, T* inverse_std,
+                  T* scale) {
+    FOR_EACH(i, count) {
+        inverse_std[i] = 1 / sqrt(variance[i] + eps);
+        scale[i] = weight[i] * inverse_std[i];
+    }
+}
+
 KERNEL update_running(Index count, T* mean, T* variance, const T* new_mean, const T* new_variance,
                       T momentum, T correction) {
     FOR_EACH(i, count) {

@@ -175,6 +175,14 @@ class CupyBackend(CupyArrays):
     def channel_moments(self, x: Array) -> tuple[Array, Array]:
         return self._channels.moments(x) if fits_kernels(x) else super().channel_moments(x)
 
+    def norm_scale(self, variance: Array, weight: Array, eps: float) -> Any:
+        if not fits_kernels(variance, weight):
+            return super().norm_scale(variance, weight, eps)
+        results = tuple(self.xp.empty((2, weight.size), weight.dtype))
+        arguments = dense(variance), dense(weight), weight.dtype.type(eps), *results
+        self._launch("elementwise.norm_scale", weight.dtype, weight.size, *arguments)
+        return results
+
     def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
         if not fits_kernels(x, mean, scale, bias):
             return super().batch_norm(x, mean, scale, bias)
@@ -234,10 +242,8 @@ class CupyBackend(CupyArrays):
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
         if np.dtype(dtype).char not in "fd":
             return super().one_hot(labels, classes, dtype)
-        y, labels = (
-            self.xp.empty((len(labels), classes), dtype),
-            labels.astype(np.int64, copy=False),
-        )
+        y = self.xp.empty((len(labels), classes), dtype)
+        labels = labels.astype(np.int64, copy=False)
         self._launch("elementwise.one_hot", y.dtype, y.size, classes, dense(labels), y)
         return y
 

@@ -123,9 +123,8 @@ def geometry_of(window: Window) -> Struct:
     """The `Window` struct."""
     single_element = (1, 1, 1, 1, 0, 1)
     axes = [single_element] * (3 - window.rank) + list(window.axes)
-    return _struct(
-        [field for axis in axes for field in axis], math.isqrt(NARROW) // 2
-    )  # they multiply
+    fields = [field for axis in axes for field in axis]
+    return _struct(fields, math.isqrt(NARROW) // 2)  # they multiply
 
 
 def _struct(fields: list[int], narrow_limit: int) -> Struct:

@@ -20,7 +20,7 @@ from minidl.backend.numpy import NumpyBackend
 from minidl.backend.numpy.elementwise import MOST_CLASSES
 from minidl.backend.numpy.layout import dense, flat_map
 from minidl.backend.program import Call, Linked, Program, Variable, program_of
-from minidl.backend.vocabulary import VOCABULARY, Form, form_of
+from minidl.backend.vocabulary import Form, form_of
 from minidl.core.kernels import Array, other_axes
 from minidl.core.shapes import Shape
 
@@ -156,6 +156,8 @@ class NumbaBackend(NumpyBackend):
     batch_norm = _native("batch_norm", 4)
     batch_norm_sums = _native("batch_norm_sums", 4)
     batch_norm_input_grad = _native("batch_norm_input_grad", 7)
+    group_norm = _native("group_norm", 3)
+    group_norm_grad = _native("group_norm_grad", 3)
     sum = _native("sum", 1, lambda x, axes: _is_image(x) and axes == other_axes(x))
     reshape = _native("reshape", 1, _is_flattening)
     relu = _elementwise("relu", 1)
@@ -196,27 +198,6 @@ class NumbaBackend(NumpyBackend):
             return None
         form = Form("www", "w", (shape,))
         return self._run("cross_entropy", [logits.T, targets.T, grad], (), form)
-
-    def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
-        y = self._groups("group_norm", [x], [weight, bias], groups, eps)
-        return super().group_norm(x, weight, bias, groups, eps) if y is None else y.reshape(x.shape)
-
-    def group_norm_grad(
-        self, grad: Array, x: Array, weight: Array, groups: int, eps: float
-    ) -> tuple[Array, ...]:
-        if (grads := self._groups("group_norm_grad", [grad, x], [weight], groups, eps)) is None:
-            return super().group_norm_grad(grad, x, weight, groups, eps)
-        return grads[0].reshape(x.shape), *grads[1:]
-
-    def _groups(self, kernel: str, images: list[Array], others: list[Array], *settings: Any) -> Any:
-        """Row-major images stay as they are, since turning them would take longer than the work."""
-        x = images[-1]
-        if not (x.flags.c_contiguous and x.size and x[0, 0].size >= 16):
-            return self._run(kernel, images + others, settings)
-        usual: Any = VOCABULARY[kernel](*images, *others, *settings)
-        rows = [each.reshape(len(x), -1) for each in images]
-        form = usual._replace(shapes=(rows[0].shape, *usual.shapes[1:]))
-        return self._run(kernel, rows + others, (*settings, True), form)
 
     def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
         arrays = [array for state in states for array in state]

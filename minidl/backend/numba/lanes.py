@@ -128,29 +128,19 @@ def _load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> A
 @intrinsic(nothing)
 def store(builder: Any, vector: Any, pointer: Any, position: Any, count: Any) -> None:
     """`pointer[position : position + count] = vector[:count]`."""
-    registers, places = (
-        cgutils.unpack_tuple(builder, vector),
-        _places(builder, vector, pointer, position),
-    )
+    registers = cgutils.unpack_tuple(builder, vector)
+    places = _places(builder, vector, pointer, position)
     with builder.if_else(_is_whole(builder, vector, count)) as (whole, masked):
         with whole:
             _store_all(builder, vector, pointer, position)
         with masked:
             for i, mask in enumerate(_masks(builder, vector, count)):
                 if HAS_AVX512:
-                    _call(
-                        builder,
-                        "masked.store.{}.p0",
-                        ir.VoidType(),
-                        registers[i],
-                        places[i],
-                        _INT(4),
-                        mask,
-                    )
+                    arguments = registers[i], places[i], _INT(4), mask
+                    _call(builder, "masked.store.{}.p0", ir.VoidType(), *arguments)
                 else:
-                    _store_some(
-                        builder, registers[i], places[i], builder.sub(count, INT(i * WIDTH))
-                    )
+                    rest = builder.sub(count, INT(i * WIDTH))
+                    _store_some(builder, registers[i], places[i], rest)
 
 
 def _store_some(builder: Any, register: Any, place: Any, count: Any) -> None:

@@ -59,7 +59,7 @@ class LinkedProgram:
     """A program as code for `machine.py`. Its one workspace comes from the pool at each call."""
 
     def __init__(self, program: Program) -> None:
-        self._program = program
+        self.program = program
         outside = [*program.inputs, *program.outputs]
         schedule = [_loops(x, program.batch, program.chunks) for x in phases(lower(program))]
         # For each variable: its slot, then in floats its offset and its steps by image and by part
@@ -84,14 +84,14 @@ class LinkedProgram:
 
     def _is_turned(self, x: Variable) -> bool:
         """Whether its callers see `x` as a channels-first view of our memory."""
-        return x.per_image and len(x.shape) > 2 and x not in self._program.private
+        return x.per_image and len(x.shape) > 2 and x not in self.program.private
 
     def _place(self, loops: list[Loop]) -> int:
         """Give each inner variable a place in the workspace, and return its size in floats.
 
         What only one loop uses needs room for one tile in each chunk, and only while it is live.
         """
-        chunks, inner = self._program.chunks, {}
+        chunks, inner = self.program.chunks, {}
         for loop in loops:
             used = [x for instruction in loop.instructions for x in instruction.inputs]
             inner[loop] = [x for x in dict.fromkeys(used) if x not in self._places]

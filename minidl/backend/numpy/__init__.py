@@ -30,6 +30,7 @@ from minidl.backend.numpy import (
     scattering,
 )
 from minidl.backend.numpy import groups as group_kernels
+from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core.formulas import Formula
@@ -93,10 +94,8 @@ class NumpyBackend(TunedBackend):
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _is_supported(grad, weight):
             return super().conv_input_grad(grad, weight, window, groups)
-        if (mirrored := convolution.of_window(window)) and convolution.is_profitable(
-            weight, groups
-        ):
-            return self.conv(grad, convolution.of_weight(weight, groups), None, mirrored, groups)
+        if (mirrored := convolution.mirrored_window(window)) and can_mirror(weight, groups):
+            return self.conv(grad, mirrored_weight(weight, groups), None, mirrored, groups)
         x = convolution.conv_input_grad(batch_last(grad), weight, with_rows(window), groups)
         return batch_first(x, grad.ndim)
 
@@ -219,9 +218,8 @@ class NumpyBackend(TunedBackend):
     def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
         if not _are_pixel_scores(logits, targets, grad):
             return super().cross_entropy_grad(grad, logits, targets)
-        return elementwise.cross_entropy_grad(
-            grad, layout.dense(logits.T), layout.dense(targets.T)
-        ).T
+        by_class = layout.dense(logits.T), layout.dense(targets.T)
+        return elementwise.cross_entropy_grad(grad, *by_class).T
 
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
         if len(labels) < MANY_SAMPLES:
@@ -236,22 +234,13 @@ class NumpyBackend(TunedBackend):
                 return np.matmul(a, b, out=empty((*a.shape[:-1], b.shape[-1]), a.dtype))
             return super().matmul(a, b)
 
-    def adam_step(
-        self,
-        param: Array,
-        grad: Array,
-        moments: Sequence[Array],
-        betas: Sequence[float],
-        step_size: float,
-        eps: float,
-        shrink: float,
-    ) -> None:
-        step = super().adam_step
+    def adam_step(self, param: Any, grad: Any, moments: Any, *settings: Any, **named: Any) -> None:
+        step: Any = super().adam_step
         are_flat = all(x.flags.c_contiguous for x in (param, *moments))
         if are_flat and _is_supported(param, grad, *moments):
             step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
-        step(param, grad, moments, betas, step_size, eps, shrink)
+        step(param, grad, moments, *settings, **named)
 
 
 def _is_supported(x: Array, *others: Array | None) -> bool:

@@ -27,7 +27,7 @@ class Chunked:
 
     def __init__(self, program: Program, backend: Backend) -> None:
         edges = [program.batch * chunk // program.chunks for chunk in range(program.chunks + 1)]
-        self._program, self._chunks = program, [slice(*pair) for pair in itertools.pairwise(edges)]
+        self.program, self._chunks = program, [slice(*pair) for pair in itertools.pairwise(edges)]
         steps: list[Call] = []
         moments = [call.outputs for call in program.calls if call.kernel == "channel_moments"]
         needed = set(program.outputs).union(*moments)
@@ -41,7 +41,7 @@ class Chunked:
         self._run = Runner(replace(program, calls=steps[::-1]), backend)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        program = self._program
+        program = self.program
         divided = [
             [array[chunk] for chunk in self._chunks] if self._is_whole(x) else array
             for x, array in zip(program.inputs, inputs, strict=True)
@@ -50,7 +50,7 @@ class Chunked:
         return [np.concatenate(array) if self._is_whole(y) else array for y, array in results]
 
     def _is_whole(self, x: Variable) -> bool:
-        return x.per_image and x not in self._program.private
+        return x.per_image and x not in self.program.private
 
     def _run_phase(self, phase: Program, run: Runner, *inputs: Any) -> list[Any]:
         def work(chunk: int) -> list[Array]:
@@ -72,7 +72,7 @@ class Chunked:
 
     def _moments(self, means: Any, variances: Any) -> tuple[Array, Array]:
         """The batch's variance is the chunks' mean variance, plus the variance of their means."""
-        shares = np.array([part.stop - part.start for part in self._chunks]) / self._program.batch
+        shares = np.array([part.stop - part.start for part in self._chunks]) / self.program.batch
         mean = shares @ means
         variance = shares @ (variances + (means - mean) ** 2)
         return mean.astype(means[0].dtype), variance.astype(means[0].dtype)

@@ -171,14 +171,17 @@ def _in_blocks(
         return in_blocks(block, rows, ceil_div((copies + y.size) * x.itemsize, rows))
 
 
-def is_profitable(weight: Array, groups: int) -> bool:
+# The input's gradient is also a convolution: that of the output's, with the mirrored kernel.
+
+
+def can_mirror(weight: Array, groups: int) -> bool:
     """Whether the mirror image copies few enough channels."""
     # Its padding would carry a NaN in the weight to pixels that it cannot reach.
     return len(weight) <= 2 * weight.shape[1] * groups and bool(np.isfinite(weight).all())
 
 
 @functools.lru_cache(maxsize=256)
-def of_window(window: Window) -> Window | None:
+def mirrored_window(window: Window) -> Window | None:
     """The windows that lead from the output back to the input, if there are about as many."""
     reaches = [span(axis.kernel, axis.dilation) - 1 for axis in window.axes]
     padding = tuple((n - a, n - b) for n, (a, b) in zip(reaches, window.padding, strict=True))
@@ -189,7 +192,7 @@ def of_window(window: Window) -> Window | None:
     return Window(size, kernel, stride, padding, window.dilation, window.input_size)
 
 
-def of_weight(weight: Array, groups: int) -> Array:
+def mirrored_weight(weight: Array, groups: int) -> Array:
     """Each group's `(F, C, *kernel)` as `(C, F, *kernel)`, with each kernel axis reversed."""
     turned = weight.reshape(groups, -1, weight.shape[1], weight[0, 0].size).swapaxes(1, 2)
     return turned[..., ::-1].reshape(-1, turned.shape[2], *weight.shape[2:])

@@ -1,4 +1,4 @@
-"""ReLU, erf and the Adam step, on flat arrays, in place where that saves a pass."""
+"""ReLU, erf, the Adam step and cross-entropy, in place where that saves a pass."""
 
 from collections.abc import Sequence
 
@@ -73,6 +73,8 @@ def erf(x: Array) -> Array:
         return Backend().erf(x)
     return approximate_erf(x.astype(np.float32, copy=False), np.tanh).astype(x.dtype, copy=False)
 
+
+# Cross-entropy of many samples with few classes, as in segmentation: `(classes, samples)`
 
 MOST_CLASSES = 64  # a longer sum in float32 would drift
 

@@ -51,7 +51,7 @@ class OneImage:
     """Threads that call at the same time each get a workspace of their own."""
 
     def __init__(self, program: Program, backend: Backend, dtype: Any) -> None:
-        self._new = partial(_Workspace, program, backend, dtype)
+        self.program, self._new = program, partial(_Workspace, program, backend, dtype)
         self._idle = [self._new()]
         self.nbytes = self._idle[0].nbytes
         self._is_small = all(call.multiply_adds < LEAST_SHARED for call in program.calls)

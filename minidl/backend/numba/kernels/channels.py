@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from minidl.backend.numba.intrinsics import at, is_given, on_stack
+from minidl.backend.numba.intrinsics import is_given
 from minidl.backend.numba.jit import Doubles, Floats
 from minidl.backend.numba.lanes import (
     WIDTH,
@@ -13,7 +13,6 @@ from minidl.backend.numba.lanes import (
     load,
     multiply_add,
     store,
-    store_all,
     widened,
     zeros,
 )
@@ -193,48 +192,3 @@ def group_grad_factors(
             through_mean -= scale[c] * bias_grad[c] / (size * pixels)
         for c in range(first, first + size):
             factor[c], shift[c] = through_variance, through_mean
-
-
-def plane_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
-    """`channel_sums` for memory that is `(C, pixels)`."""
-    zero, lanes = zeros(WIDTH), on_stack(totals, WIDTH)
-    for c in range(channels):
-        sums = products = widened(zero)
-        stop = (c + 1) * pixels
-        for position in range(c * pixels, stop, WIDTH):
-            value = widened(load(zero, a, position, stop - position))
-            sums = sums + value
-            products = multiply_add(
-                value, widened(load(zero, b, position, stop - position)), products
-            )
-        for side in range(2):
-            store_all(products if side else sums, lanes, 0)
-            total = 0.0
-            for lane in range(WIDTH):
-                total += lanes[lane]
-            totals[side * channels + c] += total
-
-
-def plane_affine(
-    pixels: int,
-    channels: int,
-    x: Floats,
-    mean: Floats,
-    scale: Floats,
-    bias: Floats,
-    other: Floats,
-    other_scale: Floats,
-    has_relu: int,
-    y: Floats,
-) -> None:
-    """`affine` for memory that is `(C, pixels)`, and without a ReLU."""
-    for c in range(channels):
-        source, target = at(x, c * pixels), at(y, c * pixels)
-        centre, factor, shift = mean[c], scale[c], bias[c]
-        if is_given(other):
-            more, weight = at(other, c * pixels), other_scale[c]
-            for i in range(pixels):
-                target[i] = (source[i] - centre) * factor + shift + more[i] * weight
-        else:
-            for i in range(pixels):
-                target[i] = (source[i] - centre) * factor + shift

@@ -220,14 +220,9 @@ def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Var
 
 
 def _depthwise(
-    geo: _Geometry,
-    y: Variable,
-    x: Variable,
-    table: Array,
-    weight: Variable,
-    bias: Variable | None,
-    relu: bool,
+    geo: _Geometry, y: Variable, x: Variable, table: Array, weight: Variable, *epilogue: Any
 ) -> None:
+    """The `epilogue` is a bias or None, and whether a ReLU follows."""
     weight = permuted(geo.code, weight, geo.weight_shape, BY_OFFSET)
     kernel = pixels.depthwise_convs(strip_width(geo.groups, 2))
-    geo.code.emit(kernel, *reading(x, table), weight, bias, relu, y, writes=[y])
+    geo.code.emit(kernel, *reading(x, table), weight, *epilogue, y, writes=[y])

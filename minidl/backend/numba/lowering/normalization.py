@@ -43,15 +43,9 @@ def batch_norm(
     _affine(code, y, x, *per_channel, None, None, relu)
 
 
-def batch_norm_sums(
-    code: Assembler,
-    weight_grad: Variable,
-    bias_grad: Variable,
-    grad: Variable,
-    x: Variable,
-    *statistics: Variable,
-) -> None:
-    operands = *_sums(code, grad, x), *statistics, weight_grad, bias_grad
+def batch_norm_sums(code: Assembler, weight_grad: Any, bias_grad: Any, *inputs: Variable) -> None:
+    grad, x, mean, inverse_std = inputs
+    operands = *_sums(code, grad, x), mean, inverse_std, weight_grad, bias_grad
     code.emit(channels.finish_sums, *operands, writes=[weight_grad, bias_grad], items=1)
 
 
@@ -87,17 +81,9 @@ def group_norm(
     image.affine(y, image.scale, bias, None, None)
 
 
-def group_norm_grad(
-    code: Assembler,
-    x_grad: Variable,
-    weight_grad: Variable,
-    bias_grad: Variable,
-    grad: Variable,
-    x: Variable,
-    weight: Variable,
-    *settings: Any,
-) -> None:
-    image, grads = _Image(code, x, weight, *settings), [weight_grad, bias_grad]
+def group_norm_grad(code: Assembler, *arguments: Any) -> None:
+    x_grad, *grads, grad, x, weight, groups, eps = arguments  # `grads`: the weight's and the bias's
+    image = _Image(code, x, weight, groups, eps)
     operands = weight.size, image.sums(grad), 1, 0, image.mean, image.inverse_std
     image.emit(channels.finish_sums, *operands, results=grads)
     factors = [code.images(weight.size, ()), code.images(weight.size, ())]
@@ -107,21 +93,12 @@ def group_norm_grad(
 
 
 class _Image:
-    """One image of `x`, with its channels' `mean`, `inverse_std` and `scale`.
-
-    With `is_planar`, an image is one row that holds channel after channel, as a user's array does.
-    """
+    """One image of `x`, with its channels' `mean`, `inverse_std` and `scale`."""
 
     def __init__(
-        self,
-        code: Assembler,
-        x: Variable,
-        weight: Variable,
-        groups: int,
-        eps: float,
-        is_planar: bool = False,
+        self, code: Assembler, x: Variable, weight: Variable, groups: int, eps: float
     ) -> None:
-        self.code, self.x, self.is_planar = code, x, is_planar
+        self.code, self.x = code, x
         self.channels, self.pixels = weight.size, image_size(x) // weight.size
         self.sizes = self.channels, self.channels // groups, self.pixels
         self.mean, self.inverse_std, self.scale = (code.images(weight.size, ()) for _ in range(3))
@@ -136,10 +113,9 @@ class _Image:
         """Each channel's sums of `a` and of `a * x`."""
         totals = self.code.images(4 * self.channels, ())  # (2, C) in float64
         self.emit(elementwise.clear, image_size(totals), results=[totals])
-        kernel = channels.plane_sums if self.is_planar else channels.channel_sums
-        self.emit(kernel, self.pixels, self.channels, a, self.x, results=[totals])
+        self.emit(channels.channel_sums, self.pixels, self.channels, a, self.x, results=[totals])
         return totals
 
     def affine(self, y: Variable, *terms: Variable | None) -> None:
-        kernel = channels.plane_affine if self.is_planar else channels.affine
-        self.emit(kernel, self.pixels, self.channels, self.x, self.mean, *terms, 0, results=[y])
+        operands = self.pixels, self.channels, self.x, self.mean, *terms, 0
+        self.emit(channels.affine, *operands, results=[y])
