@@ -135,9 +135,9 @@ class Planner:
                 result = self.model(*args, **kwargs)
             slot = result._slot if type(result) is Placeholder else None
         finally:
-            self.last = self._finish(recorder)
-        if key and recorder.is_pure and slot is not None and isinstance(self.last, StagedPlan):
-            self.shortcuts[key] = _Shortcut.of(recorder, self.last, x, slot)
+            self.last = plan = self._finish(recorder)
+        if key and recorder.is_pure and slot is not None and isinstance(plan, StagedPlan):
+            self.shortcuts[key] = _Shortcut.of(recorder, plan, x, slot)
         return result
 
     def run_backward(self, name: str, vjp: Callable[..., Any], *arguments: Any) -> Any:

@@ -7,6 +7,7 @@ function returns or needs a value. So whatever it reads or changes, it means wha
 from __future__ import annotations
 
 import copy
+import math
 import threading
 import weakref
 from collections.abc import Callable, Sequence
@@ -97,7 +98,7 @@ class Placeholder(Tensor):
     shape = property(lambda self: self._type[0])
     dtype = property(lambda self: self._type[1])
     ndim = property(lambda self: len(self._type[0]))
-    size = property(lambda self: Variable(self._type[0]).size)
+    size = property(lambda self: math.prod(self._type[0]))
     device = property(lambda self: self._recorder.backend.device)
     backend = property(lambda self: backend_for(self.device))
 
