@@ -160,6 +160,7 @@ def with_hints(function: Function) -> Function:
     return cast(Function, checked)
 
 
+@functools.lru_cache(maxsize=256)  # `hasattr` asks too
 def _advice(called: str, name: str) -> str:
     for names, ours in NAMES[called].items():
         if name in names.split():
