@@ -170,15 +170,11 @@ def health(
     >>> minidl.explain.health(model, minidl.ones(1, 2), [0]).problems[-1]
     Problem(kind='dead units', name='1: ReLU')
     """
-    if not (0 < dead <= 1 and 0 <= vanishing < 1 and exploding > 0):
+    are_fractions = 0 < dead <= 1 and 0 <= vanishing < 1 and 0 < saturated <= 1
+    if not (are_fractions and exploding > 0 and drift > 1):
         raise ValueError(
-            "health: dead and vanishing must be fractions and exploding must be positive, "
-            f"got dead={dead}, vanishing={vanishing} and exploding={exploding}"
-        )
-    if not (0 < saturated <= 1 and drift > 1):
-        raise ValueError(
-            "health: saturated must be a fraction and drift must be above 1, "
-            f"got saturated={saturated} and drift={drift}"
+            "health: dead, vanishing and saturated must be fractions, exploding positive and drift "
+            f"above 1, got {dead=}, {vanishing=}, {saturated=}, {exploding=} and {drift=}"
         )
     batch = _private_copy(x, model)
     with trial(model, keeps_arrays=True) as recorder:
@@ -273,7 +269,8 @@ def _units(recorder: Recorder, names: dict[Value, str]) -> Iterator[Units]:
                 axis = order.index(axis % len(order)) - len(order)
         if axis is not None and -len(y.shape) <= axis < len(y.shape):
             axes[y] = axis
-        if isinstance(y.op, elementwise.ReLU) and y in names:
+        is_gate = y.shape[2:] == (1, 1)  # in squeeze-and-excitation, many sound units are off
+        if isinstance(y.op, elementwise.ReLU) and y in names and not is_gate:
             by_unit = np.moveaxis(np.atleast_2d(np.asarray(y.array)), axes.get(y, 1), 0)
             dead = [unit for unit, elements in enumerate(by_unit) if not elements.any()]
             yield Units(names[y], len(by_unit), dead)
@@ -286,10 +283,8 @@ def _rms(x: Any) -> float:
 
 def _above_guessing(entropy: Value) -> float:
     """The cross-entropy of a sample less ln(classes), whatever the reduction and class weights."""
-    targets = np.asarray(entropy.inputs[1].array)  # (N, classes)
-    return float(np.sum(np.asarray(entropy.array)) / (targets.sum() or 1)) - math.log(
-        targets.shape[1]
-    )
+    losses, targets = np.asarray(entropy.array), np.asarray(entropy.inputs[1].array)
+    return float(losses.sum() / (targets.sum() or 1)) - math.log(targets.shape[1])
 
 
 def _origin(value: Value) -> Value:
@@ -317,8 +312,8 @@ def _layer_problems(weighted: list[Value], names: dict[Value, str]) -> Iterator[
         if weight.name and weight.requires_grad and y is not weighted[-1]:
             axis = 1 if isinstance(y.op, convolution.ConvTranspose) else 0
             axis = -1 if isinstance(y.op, arithmetic.MatMul) else axis
-            distinct = np.unique(np.asarray(weight.array), axis=axis).shape[axis]
-            if distinct <= 0.75 * weight.shape[axis]:
+            filters = np.moveaxis(np.asarray(weight.array), axis, 0)
+            if len({one.tobytes() for one in filters}) <= 0.75 * len(filters):
                 yield Problem("identical filters", weight.name)
 
 
@@ -384,10 +379,12 @@ def _signal_problems(signals: list[Signal], saturated: float, drift: float) -> I
         if x.saturated is not None and x.saturated >= saturated:
             yield Problem("saturated", x.name)
     first, largest_gradient = layers[0], max(x.grad_norm or 0 for x in layers)
-    for x in layers:
+    for index, x in enumerate(layers):
         if x.std > drift * first.std > 0:
             yield Problem("exploding signal", x.name)
         elif 0 < x.variation < first.variation / drift:
             yield Problem("vanishing signal", x.name)
-        if x.grad_norm and x.grad_norm < largest_gradient / drift:
+        # A gradient that reaches an earlier layer has not vanished, as beside a side branch.
+        reaching = max(earlier.grad_norm or 0 for earlier in layers[: index + 1])
+        if x.grad_norm and reaching < largest_gradient / drift:
             yield Problem("vanishing", x.name)

@@ -234,6 +234,20 @@ def test_the_loss_is_compared_with_guessing(options):
     assert "guessing among 10 classes gives 2.303" in str(health(model, *digits(), loss))
 
 
+def test_a_gate_with_little_gradient_and_idle_units_is_no_fault():
+    class Gated(nn.Module):
+        def __init__(self):
+            self.net, self.squeeze, self.excite = cnn(), nn.Conv2D(8, 4, 1), nn.Conv2D(4, 8, 1)
+            self.squeeze.bias.data = [-9.0, -9.0, -9.0, 1.0]
+
+        def forward(self, x):
+            x = self.net[:2](x)
+            gate = self.excite(F.relu(self.squeeze(x.mean((2, 3), keepdims=True))))
+            return self.net[2:](x * (1 + 0.002 * gate))
+
+    assert kinds(Gated(), vanishing=0) == set()
+
+
 def test_a_missing_activation_and_an_unshuffled_batch():
     model = cnn()
     assert kinds(nn.Sequential(model[0], model[2], model[3])) == {"no activation"}
