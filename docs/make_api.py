@@ -91,7 +91,7 @@ def render():
 
 def render_habits():
     """pytorch.md, with its last table made anew."""
-    rows = [("`inplace=`", torch_hints.IN_PLACE_ADVICE)]
+    rows = [("`inplace=`", torch_hints.ADVICE["inplace"])]
     for theirs, ours in torch_hints.ARGUMENTS.items():
         rows.append((f"`{theirs}=`", torch_hints.ADVICE.get(theirs, f"`{ours}=`")))
     for owner, spellings in torch_hints.NAMES.items():

@@ -1,27 +1,22 @@
 """Keeps released import paths working, in programs and in pickles, after their code has moved."""
 
 import contextlib
-import functools
 import importlib
 import importlib.util
 import sys
+import tomllib
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-
-@functools.cache
-def _table() -> dict[str, dict[str, Any]]:
-    import tomllib  # only now, since most programs never ask for an old path
-
-    return tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
+_TABLE = tomllib.loads(Path(__file__).with_suffix(".toml").read_text("utf-8"))
 
 
 def _homes(name: str) -> list[str]:
     """The modules that hold the code of the released module `name`. Empty if it has not moved."""
     old = name.removeprefix("minidl.")
-    if listed := [f"minidl.{new}" for new, olds in _table()["modules"].items() if old in olds]:
+    if listed := [f"minidl.{new}" for new, olds in _TABLE["modules"].items() if old in olds]:
         return listed
     package, _, module = name.rpartition(".")
     moved_along = [f"{home}.{module}" for home in (_homes(package) if "." in old else [])]
@@ -39,7 +34,7 @@ class _OldPath(ModuleType):
         return [importlib.import_module(home) for home in _homes(self.__name__)]
 
     def __getattr__(self, name: str) -> Any:
-        for spelling in (name, _table()["names"].get(name, name)):
+        for spelling in (name, _TABLE["names"].get(name, name)):
             for module in self._modules():
                 if hasattr(module, spelling):
                     return getattr(module, spelling)
