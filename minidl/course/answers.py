@@ -16,6 +16,7 @@ from typing import Any
 from minidl.course.exercise import Stopped, guarded
 
 CELL_TITLE = "# Exercise {}. Keep this line, and your whole answer, in this cell."
+SECONDS = 30  # for the code around an answer, which may import a large library
 # IPython's lines: `%matplotlib inline`, `!pip list`, `np.pad?`. What `%time` times is Python.
 _MAGIC = re.compile(r"^([ \t]*)(?:%time +(.*)|(?:%%?|!)[a-z].*|get_ipython\(\).*|[\w.]+\?+$)", re.M)
 
@@ -33,7 +34,7 @@ def answer_in(path: Path, exercise: str, name: str) -> Iterator[Any]:
         if path.suffix.lower() == ".ipynb":
             name = _run_notebook(path, exercise, name, names)
         else:
-            with guarded():
+            with guarded(seconds=SECONDS):
                 exec(compile(_parsed(decode_source(path.read_bytes()), path), path, "exec"), names)
         is_running = False
         yield names.get(name)
@@ -85,7 +86,7 @@ def _run_notebook(path: Path, exercise: str, name: str, names: dict[str, Any]) -
     for i, code in kept:
         try:
             if i != broken:
-                with guarded():
+                with guarded(seconds=SECONDS):
                     exec(code, names)
         except (Exception, Stopped) as error:
             errors.append(error)

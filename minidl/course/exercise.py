@@ -199,12 +199,13 @@ def _difference(expected: Array, actual: Array) -> str:
 
 
 @contextlib.contextmanager
-def guarded(forbidden: Collection[str] = ()) -> Iterator[None]:
+def guarded(forbidden: Collection[str] = (), seconds: float | None = None) -> Iterator[None]:
     """Stop the code inside if it runs too long, or calls a function of ours that is `forbidden`.
 
     Tracing needs neither threads nor signals, so it also works in a notebook and on Windows.
     """
-    deadline = time.monotonic() + SECONDS
+    seconds = seconds or SECONDS
+    deadline = time.monotonic() + seconds
 
     def on_call(frame: FrameType, *_: Any) -> Any:
         code = frame.f_code
@@ -218,7 +219,7 @@ def guarded(forbidden: Collection[str] = ()) -> Iterator[None]:
 
     def on_step(*_: Any) -> Any:
         if time.monotonic() > deadline:
-            raise Stopped(f"It was still running after {SECONDS} seconds. Does a loop never end?")
+            raise Stopped(f"It was still running after {seconds} seconds. Does a loop never end?")
         return on_step
 
     previous = sys.gettrace()

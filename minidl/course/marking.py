@@ -1,5 +1,6 @@
 """Marks submissions. Each answer runs in a process of its own, with a time limit."""
 
+import os
 import re
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from minidl.course.answers import CELL_TITLE as CELL_TITLE
+from minidl.course.answers import CELL_TITLE as CELL_TITLE  # released programs look here
 from minidl.course.answers import code_cells, marks_of
 from minidl.course.checking import BY_NAME
 from minidl.data.files import size_limit, unpack_zip
@@ -80,6 +81,7 @@ def mark(name: str, file: Path, seconds: float) -> str:
             process = subprocess.run(
                 command,
                 cwd=folder,
+                env={**os.environ, "MPLBACKEND": "agg"},  # or `plt.show()` waits at a window
                 stdin=subprocess.DEVNULL,
                 stdout=output,
                 stderr=subprocess.DEVNULL,

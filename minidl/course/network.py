@@ -121,6 +121,7 @@ def layers(_: Parts) -> nn.Sequential:
     model = nn.Sequential(*first, *second, nn.Flatten(), nn.Linear(16 * 4 * 4, 10))
     for layer in model[0], model[3], model[7]:
         nn.init.kaiming_normal_(layer.weight)
+        nn.init.zeros_(layer.bias)
     return model
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 import minidl
-from minidl.course import checking, exercise
+from minidl.course import answers, checking, exercise
 
 ONE_PIXEL = "input_size=(1, 1), kernel_size=(1, 1), output_size=(1, 1)\n"
 PIXEL_LOOPS = """x = np.zeros((*cols.shape[:2], H, W), cols.dtype)
@@ -373,6 +373,13 @@ WARNINGS = [
     ),
     ("network", "weight -= self.lr", "weight = weight - self.lr", "changes in place"),
     ("network", "        self.t += 1\n", "", "Wrong: the weights after Adam"),
+    ("network", "self.t += 1", "self.t += len(self.weights)", "as t does"),
+    (
+        "cross_entropy",
+        "powers / powers.sum(",
+        "minidl.nn.functional.softmax(logits, 1)  #",
+        "minidl's own",
+    ),
     ("fold", "(var + EPS)", "var", "under the root?"),
     ("fold", "(var + EPS) ** 0.5", "(var**0.5 + EPS)", "under the root?"),
     ("fold", "(bias - mean) * factor", "bias - mean * factor", "Wrong: the bias"),
@@ -571,7 +578,8 @@ def test_a_missing_file_is_a_usage_error(run, tmp_path, capsys):
 
 @pytest.mark.parametrize("place", ["return cols", "import minidl\n"])
 def test_an_endless_loop_is_stopped(place, run, edited, monkeypatch):
-    monkeypatch.setattr(exercise, "SECONDS", 0.2)
+    for module in (exercise, answers):
+        monkeypatch.setattr(module, "SECONDS", 0.2)
     status, output = run("im2col", edited("im2col", place, "while True: pass\n"))
     assert status == 1 and "while True: pass" in output and "never end" in output
 

@@ -201,6 +201,15 @@ def test_marking_a_folder(course, tmp_path):
     assert rows["Zoë"][-1] == "kaiming: Wrong: the standard deviation"
 
 
+@pytest.mark.slow
+def test_an_answer_that_plots_opens_no_window(tmp_path, monkeypatch):
+    pytest.importorskip("matplotlib")
+    monkeypatch.setenv("MPLBACKEND", "module://a_window_that_waits")
+    plots = "%matplotlib inline\nimport matplotlib.pyplot as plt\nplt.plot([1, 2])\nplt.show()\n"
+    (path := tmp_path / "work.ipynb").write_text(notebook(TITLE + plots + RIGHT, CHECK))
+    assert marking.mark("kaiming", path, 60) == "right"
+
+
 def test_marking_stops_an_answer_that_waits(tmp_path):
     (path := tmp_path / "answer.py").write_text("import time; time.sleep(600)")
     assert marking.mark("kaiming", path, 0.5) == "not done after 0.5 seconds"

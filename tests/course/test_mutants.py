@@ -130,7 +130,7 @@ def images(rng, *shape):
 
 
 def use_descend(descend, rng):
-    w, batches = values(rng, 5), values(rng, 4, 5)
+    w, batches = values(rng, 5), values(rng, rng.integers(1, 6), 5)
     return [descend(w, lambda w, batch: np.sin(w) * batch, list(batches), rng.random()), w]
 
 
