@@ -20,7 +20,7 @@ from minidl.cli import options
 from minidl.models.catalog import BUILT_IN, is_custom
 from minidl.training import Callback, Trainer, distributed, runs
 from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, RunFolder
-from minidl.training.recipe import Job, Outcome, Settings
+from minidl.training.recipe import Job, Settings
 
 RUNS, FLIPS = Path("runs"), ["horizontal", "vertical", "both"]
 
@@ -133,20 +133,20 @@ def _train(args: argparse.Namespace, world: distributed.World) -> None:
     if args.resume:
         progress = _describe_progress(checkpoint, settings.epochs)
         world.print(f"{out or RUNS} {progress}", file=sys.stderr)
-    processes, compiles = world.size, _compiles(args, checkpoint)
+    processes, compiles = world.size, "auto" if args.compile is None else args.compile
     if checkpoint is not None and checkpoint.position.is_finished(settings.epochs):
         backend, processes = (checkpoint.environment[name] for name in ("backend", "processes"))
     with _folder_or_new(out, world) as out:
-        outcome = job.run(out, checkpoint, _Report(job), world, compiles)
+        kept = job.run(out, checkpoint, _Report(job), world=world, compile=compiles)
     place = {"backend": backend, "processes": processes, "out": str(out)}
-    world.print(_result(job, outcome, place, args.json))
+    world.print(_result(job, kept, place, args.json))
 
 
-def _result(job: Job, outcome: Outcome, place: dict[str, Any], as_json: bool) -> str:
-    settings, kept, epochs = job.settings, outcome.kept, len(outcome.history)
+def _result(job: Job, kept: dict[str, Any], place: dict[str, Any], as_json: bool) -> str:
+    settings, epochs, seconds = job.settings, kept["epochs"], kept["seconds"]
     scores = {job.held_out_name: (kept["validation_accuracy"], len(job.held_out))}
     if job.test:
-        scores = {"test": (outcome.test_accuracy, len(job.test))} | scores
+        scores = {"test": (kept["test_accuracy"], len(job.test))} | scores
     if as_json:
         # Programs have always found the data's only held-out part under "test".
         is_only_part = not (job.split_from or settings.patience)
@@ -154,7 +154,7 @@ def _result(job: Job, outcome: Outcome, place: dict[str, Any], as_json: bool) ->
         test = scores[job.held_out_name] if is_only_part else (None, 0)
         for part, (accuracy, samples) in ({"test": test} | scores).items():
             result |= {f"{part}_accuracy": accuracy, f"{part}_samples": samples}
-        result |= {"train_samples": len(job.train), "train_seconds": outcome.seconds}
+        result |= {"train_samples": len(job.train), "train_seconds": seconds}
         result |= {"epochs_trained": epochs, "epoch_kept": kept["epoch"]}
         return json.dumps(result | dataclasses.asdict(settings) | place)
     figures = [
@@ -166,7 +166,7 @@ def _result(job: Job, outcome: Outcome, place: dict[str, Any], as_json: bool) ->
     elif kept["epoch"] == 0:
         which = " with the weights that it began with, which no epoch improved on"
     return printable(
-        f"{' and '.join(figures)} of {settings.data}{which}, after {outcome.seconds:.1f} s "
+        f"{' and '.join(figures)} of {settings.data}{which}, after {seconds:.1f} s "
         f"of training on the {place['backend']} backend. Saved in {place['out']}"
     )
 
@@ -198,13 +198,6 @@ def _choose_backend(args: argparse.Namespace, checkpoint: Checkpoint | None) -> 
             minidl.set_backend(checkpoint.environment["backend"])
             return minidl.get_backend().name
     return options.choose_backend(args)
-
-
-def _compiles(args: argparse.Namespace, checkpoint: Checkpoint | None) -> bool | str:
-    """Without a flag, a resumed run goes on as it began, so that it rounds in the same way."""
-    if args.compile is not None:
-        return bool(args.compile)
-    return "auto" if checkpoint is None else bool(checkpoint.environment.get("compiled"))
 
 
 def _describe_progress(checkpoint: Checkpoint | None, epochs: int) -> str:

@@ -21,7 +21,6 @@ from minidl.models.pretrained import photograph_shape, with_preprocessing
 from minidl.models.resnet import resnet18
 
 OWN_MODEL_FORMS = "FILE.py:NAME or MODULE:NAME"
-CAUTIOUS_LR = 0.0003  # pretrained MobileNet collapses at 0.001, and so may a user's model
 
 
 @dataclass(frozen=True)
@@ -33,7 +32,6 @@ class Recipe:
     batch_size: int
     lr: float
     augment: Augment | None = None
-    tuning_lr: float = 0.001  # in the place of `lr`, for all layers of pretrained weights
 
 
 MODELS = {
@@ -43,19 +41,16 @@ MODELS = {
 }
 
 
-def _for_photographs(network: Callable[[int], nn.Module], tuning_lr: float) -> Recipe:
+def _for_photographs(network: Callable[[int], nn.Module]) -> Recipe:
     def classifier(input_shape: Shape, classes: int) -> nn.Sequential:
         photograph_shape(input_shape)  # refuses other channels
         return with_preprocessing(network(classes))
 
-    return Recipe(classifier, epochs=5, batch_size=32, lr=0.001, tuning_lr=tuning_lr)
+    return Recipe(classifier, epochs=5, batch_size=32, lr=0.001)
 
 
 # These suit only some data, so they are not among MODELS.
-LARGE_MODELS = {
-    "resnet18": _for_photographs(resnet18, 0.001),
-    "mobilenetv3_small": _for_photographs(mobilenetv3_small, CAUTIOUS_LR),
-}
+LARGE_MODELS = {x.__name__: _for_photographs(x) for x in (resnet18, mobilenetv3_small)}
 BUILT_IN = MODELS | LARGE_MODELS
 
 
@@ -67,8 +62,7 @@ def is_custom(name: str) -> bool:
 def recipe_for(model: str | Callable[..., Any]) -> Recipe:
     """That of a built-in model. A user's own, by name or as code, gets the defaults of "small"."""
     if not isinstance(model, str) or is_custom(model):
-        network = functools.partial(_build_custom, model)
-        return replace(MODELS["small"], network=network, tuning_lr=CAUTIOUS_LR)
+        return replace(MODELS["small"], network=functools.partial(_build_custom, model))
     if model not in BUILT_IN:
         raise ValueError(f"unknown model {model!r}: choose from {', '.join(BUILT_IN)}")
     return BUILT_IN[model]

@@ -1,6 +1,7 @@
 """What `minidl train` does: its settings, and the call of `fit` that they make."""
 
 import dataclasses
+import functools
 import sys
 import time
 import warnings
@@ -43,8 +44,8 @@ VALIDATION_FRACTION = 0.1
 MOST_CLASSES, MOST_SCORES = 100_000, 2**22  # the second, in memory at a time
 READING = *FITTING, "layout", "pixel_range", "label_column", "channel_order"
 SAMPLE_EPOCHS, FOR_DIGITS = 12, Augment(shift=1.5, rotate=8, scale=0.1)
-# From pretrained weights: the last layer's peak rate alone, and how many images to train on in all
-FROZEN_LR, TRANSFER_IMAGES, TRANSFER_BATCH, TRANSFER_EPOCHS = 0.002, 4000, 32, 5
+# From pretrained weights: the last layer's peak rate, and how many images to see over all epochs
+FROZEN_LR, TUNING_LR, TRANSFER_IMAGES, TRANSFER_BATCH, TRANSFER_EPOCHS = 0.002, 0.001, 4000, 32, 5
 
 
 def smoothed_loss(output: Any, labels: Tensor, reduction: str = "mean") -> Tensor:
@@ -107,7 +108,7 @@ class Settings:
         reading = {"shape": IMAGENET_SHAPE, "resize": "crop"} if model in LARGE_MODELS else {}
         if start:
             reading = start.reading() or reading
-            chosen["lr"] = FROZEN_LR if given.get("freeze") else recipe.tuning_lr
+            chosen["lr"] = FROZEN_LR if given.get("freeze") else TUNING_LR
             chosen |= {"epochs": TRANSFER_EPOCHS, "batch_size": TRANSFER_BATCH}
             chosen["adds_preprocessing"] = is_custom(model) and bool(start.statistics())
         if reading and _holds_images(data):
@@ -179,16 +180,6 @@ class Settings:
 
 
 @dataclass
-class Outcome:
-    """A run's `history`, the entry of the weights that it `kept`, and their test accuracy."""
-
-    history: list[dict[str, Any]]
-    kept: dict[str, Any]
-    seconds: float
-    test_accuracy: float | None
-
-
-@dataclass
 class Job:
     """A run's settings with its data. `held_out` is scored after each epoch, and `test` once."""
 
@@ -220,14 +211,14 @@ class Job:
         return job
 
     def run(
-        self,
-        out: Path,
-        resumed: Checkpoint | None,
-        report: Callback,
-        world: World,
-        compile: bool | str,
-    ) -> Outcome:
-        """Train, or go on from the checkpoint that is `resumed`."""
+        self, out: Path, resumed: Checkpoint | None, report: Callback, **options: Any
+    ) -> dict[str, Any]:
+        """Train, or go on from `resumed`. `options` are the `world` and `compile` of `fit`.
+
+        Returns the history's entry for the weights that it keeps, with the "test_accuracy" of
+        those, and the "epochs" and "seconds" of the whole run.
+        """
+        say = functools.partial(options["world"].print, file=sys.stderr)
         settings, classes, began = self.settings, self._class_names(), time.perf_counter()
         folder = self._folder(out, classes)
         rng.manual_seed(settings.seed)
@@ -235,9 +226,7 @@ class Job:
         model, layer = structure.model, structure.last_layer
         is_untrained = self.start is not None and not self.start.load_into(structure, classes)
         if is_untrained:
-            world.print(
-                "The weights are for other classes: the last layer starts fresh", file=sys.stderr
-            )
+            say("The weights are for other classes: the last layer starts fresh")
         if resumed:
             resumed.check_settings(folder.settings or {})
             model.load_state_dict(resumed.weights)
@@ -247,71 +236,51 @@ class Job:
         train, held_out, step, scorer = self.train, self.held_out, None, model
         augment = settings.augmentation(train)
         flip = augment.flip if augment else False
-        can_keep = settings.transfers and structure.can_keep_features(
-            len(train) + len(held_out), flip
-        )
+        images = len(train) + len(held_out)
+        can_keep = settings.transfers and structure.can_keep_features(images, flip)
         if can_keep and settings.freeze and augment in (None, Augment(flip=flip)):
-            train, held_out = (
-                _repeated(structure.features_of(train, flip)),
-                structure.features_of(held_out),
-            )
-            augment, step, scorer = None, _step_through(layer), layer
+            train = _repeated(structure.features_of(train, flip))
+            held_out = structure.features_of(held_out)
+            augment, step, scorer = None, functools.partial(_step_on_features, layer), layer
         elif can_keep and is_untrained and not settings.freeze:
-            features = _repeated(structure.features_of(train))
-            self._fit(layer, features, FROZEN_LR, TRANSFER_EPOCHS, progress=False, compile=False)
-            is_untrained = False
+            loader = self._loader(_repeated(structure.features_of(train)))
+            adam, is_untrained = optim.AdamW(layer.parameters(), FROZEN_LR), False
+            _fit_one_cycle(layer, loader, adam, TRANSFER_EPOCHS, progress=False, compile=False)
         elif settings.transfers and settings.freeze:
             cause = "the images are augmented" if can_keep else "their results cannot be kept"
-            world.print(f"The frozen layers run in every epoch, as {cause}", file=sys.stderr)
+            say(f"The frozen layers run in every epoch, as {cause}")
         preparing = time.perf_counter() - began if settings.transfers else 0
 
+        groups: list[Any] = model.parameters()
+        if settings.transfers and not settings.freeze:
+            # MobileNet collapses if its first layers move fast, and a user's model may hold one.
+            is_delicate = settings.model == "mobilenetv3_small" or is_custom(settings.model)
+            groups = structure.groups(settings.lr, settings.lr / (100 if is_delicate else 10))
         validation, stopping = self._judges(held_out, step, is_untrained)
-        callbacks = [validation, stopping, CSVLogger(out / HISTORY_FILE), report]
-        history = self._fit(
-            model,
-            train,
-            settings.lr,
-            settings.epochs,
-            augment,
-            step,
-            callbacks=list(filter(None, callbacks)),
-            out=folder,
-            resume=resumed is not None,
-            progress=is_terminal(),
-            world=world,
-            compile=compile,
+        callbacks = list(
+            filter(None, [validation, stopping, CSVLogger(out / HISTORY_FILE), report])
+        )
+        options |= {"out": folder, "resume": resumed is not None, "progress": is_terminal()}
+        loader, adam = self._loader(train, augment), optim.AdamW(groups, settings.lr)
+        history = _fit_one_cycle(
+            model, loader, adam, settings.epochs, step, callbacks=callbacks, **options
         )
         entries = [getattr(stopping, "start", {}), *history]
-        kept = entries[stopping.best_epoch if stopping else -1]
+        kept: dict[str, Any] = entries[stopping.best_epoch if stopping else -1]
         seconds = preparing + sum(entry["seconds"] for entry in history)
 
         scorer, final = (model, self.test) if self.test else (scorer, held_out)
-        blocks = scores_in_blocks(scorer, final, len(classes), compile)
+        blocks = scores_in_blocks(scorer, final, len(classes), compile=False)
         predictions = np.concatenate([scores.argmax(axis=1) for scores in blocks])
-        if world.rank == 0:
+        if options["world"].rank == 0:
             warn_of_unpredicted(final.labels, predictions, classes, settings)
         accuracy = float((predictions == final.labels).mean()) if self.test else None
-        return Outcome(history, kept, seconds, accuracy)
+        return kept | {"test_accuracy": accuracy, "epochs": len(history), "seconds": seconds}
 
-    def _fit(
-        self,
-        model: nn.Module,
-        data: Dataset,
-        lr: float,
-        epochs: int,
-        augment: Augment | None = None,
-        step: Any = None,
-        **options: Any,
-    ) -> list[dict[str, Any]]:
-        """`fit` with label smoothing, and AdamW on a one-cycle schedule."""
+    def _loader(self, data: Dataset, augment: Augment | None = None) -> DataLoader:
         sampler = BalancedSampler(data) if self.settings.balance else None
-        loader = DataLoader(
-            data, self.settings.batch_size, sampler is None, transform=augment, sampler=sampler
-        )
-        optimizer = optim.AdamW(model.parameters(), lr)
-        schedule = optim.OneCycleLR(optimizer, lr, epochs * len(loader), pct_start=0.2)
-        options |= {"step": step} if step else {"loss": smoothed_loss}
-        return fit(model, loader, optimizer, epochs=epochs, schedule=schedule, **options)
+        size = self.settings.batch_size
+        return DataLoader(data, size, shuffle=sampler is None, transform=augment, sampler=sampler)
 
     def _judges(
         self, data: Dataset, step: Any, is_untrained: bool
@@ -438,14 +407,19 @@ def _balanced_metrics(all_labels: NDArray[Any]) -> dict[str, Loss]:
     }
 
 
-def _step_through(layer: nn.Module) -> Any:
-    """A `step` for `fit`, on batches of features."""
+def _fit_one_cycle(
+    model: nn.Module, loader: DataLoader, adam: Any, epochs: int, step: Any = None, **options: Any
+) -> list[dict[str, Any]]:
+    """`fit` with label smoothing, and a schedule that peaks at the rates which `adam` has now."""
+    peaks = [group["lr"] for group in adam.param_groups]
+    schedule = optim.OneCycleLR(adam, peaks, epochs * len(loader), pct_start=0.2)
+    options |= {"step": step} if step else {"loss": smoothed_loss}
+    return fit(model, loader, adam, epochs=epochs, schedule=schedule, **options)
 
-    def step(_: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
-        scores = layer(batch[0])
-        return smoothed_loss(scores, batch[1]), scores
 
-    return step
+def _step_on_features(last_layer: nn.Module, _: nn.Module, batch: Any) -> tuple[Tensor, Tensor]:
+    scores = last_layer(batch[0])
+    return smoothed_loss(scores, batch[1]), scores
 
 
 def _epochs_for(train: Dataset) -> int:

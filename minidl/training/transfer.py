@@ -46,6 +46,7 @@ class Structure:
                     hooks.enter_context(x.register_forward_hook(lambda *call: calls.append(call)))
             scores = scores_in(model(Tensor([np.zeros(input_shape), np.ones(input_shape)], "f4")))
         self.model, self.scores_shape = model, np.shape(scores)
+        self._layers = [layer for layer, _, _ in calls]
         last_call: Any = calls[-1] if calls else (model, (), None)
         self.last_layer, inputs, result = last_call
         # A first layer that gets no zeros for a black image stands behind some preprocessing.
@@ -58,6 +59,22 @@ class Structure:
             (x == scores).all() for x in (result, F.log_softmax(result))
         )
         self.feature_bytes = inputs[0].data.nbytes // 2 if gives_scores else 0  # for one image
+
+    def groups(self, lr: float, first_lr: float) -> list[dict[str, Any]]:
+        """An optimiser's groups, whose rates fall evenly from the last layer to the first.
+
+        Early layers suit any images, and all later ones rely on them.
+        """
+        rates = np.geomspace(lr, first_lr, len(self._layers)).tolist()
+        rate_of = {
+            p: x
+            for layer, x in zip(self._layers[::-1], rates, strict=True)
+            for p in layer.parameters()
+        }
+        groups: dict[float, list[Tensor]] = {}
+        for parameter in self.model.parameters():
+            groups.setdefault(rate_of.get(parameter, lr), []).append(parameter)
+        return [{"params": groups[x], "lr": x} for x in sorted(groups, reverse=True)]
 
     def can_keep_features(self, images: int, flip: bool | str) -> bool:
         """Whether so many images' features can stand in for them, and fit in memory."""

@@ -255,7 +255,7 @@ def test_a_rare_class_is_held_out_warned_of_and_learnt_with_balance(train, capsy
     assert "never predicts 1" in train(f"{flags} --out plain")[2]
     assert main(["evaluate", "plain"]) == 0 and "--balance" in capsys.readouterr().err
     assert np.bincount(load_run("plain").held_out()[0].labels).tolist() == [59, 1]
-    for more in ("--out balanced", "--weights plain --lr 0.01 --out mended"):
+    for more in ("--out balanced", "--weights plain --lr 0.003 --epochs 6 --out mended"):
         assert "never predicts 1" not in train(f"{flags} --balance {more}")[2]
 
 
