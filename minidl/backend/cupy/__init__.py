@@ -1,7 +1,7 @@
 """The `cupy` backend: CuPy arrays on an NVIDIA GPU, with CUDA kernels for the hot steps.
 
 `startup.py` says why it cannot run, `arrays.py` makes the textbook kernels work on CuPy, and
-`kernels.py` replaces the hot ones with those of the `.cu` files, which `launch.py` starts.
+`channels.py` and `kernels.py` replace the hot ones with the `.cu` files, which `launch.py` starts.
 """
 
 from minidl.backend.cupy.kernels import CupyBackend

@@ -13,10 +13,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl.backend.cupy import launch
-from minidl.backend.cupy.arrays import CupyArrays, checked_key
-from minidl.backend.cupy.channels import Channels, count_parts, fits_kernels
+from minidl.backend.cupy.arrays import checked_key
+from minidl.backend.cupy.channels import CupyChannels, fits_kernels
 from minidl.backend.cupy.launch import (
-    Launcher,
     dense,
     geometry_of,
     parameters_of,
@@ -24,7 +23,7 @@ from minidl.backend.cupy.launch import (
     widened,
 )
 from minidl.backend.program import Call, Linked, Program, Runner
-from minidl.core.kernels import Array, other_axes
+from minidl.core.kernels import Array
 from minidl.core.shapes import Shape
 from minidl.core.window import Window
 
@@ -33,15 +32,10 @@ LONGEST_SUM = 32  # terms that one thread adds in float32. A longer sum drifts.
 MAX_CLASSES = 128  # in a row that one thread handles. Longer rows go to CuPy's reductions.
 
 
-class CupyBackend(CupyArrays):
+class CupyBackend(CupyChannels):
     """CuPy arrays on an NVIDIA GPU. The constructor raises RuntimeError if there is none to use."""
 
     name = "cupy"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self._launch = Launcher(self.xp)
-        self._channels = Channels(self.xp, self._launch)
 
     # Compiled programs. A launch costs the host more than most kernels take, so they merge.
 
@@ -52,7 +46,8 @@ class CupyBackend(CupyArrays):
         if kernel == "max_pool":
             return self._max_pool(arguments[0], arguments[1], bias, relu)
         if kernel == "batch_norm":
-            return self._channels.batch_norm(*arguments, relu=relu)
+            x, mean, scale, shift = arguments
+            return self.batch_norm(x, mean, scale, shift, relu)
         if kernel in ("conv", "linear"):  # their own bias joins the ReLU
             bias, arguments[2] = arguments[2], None
         return super().with_epilogue(kernel, arguments, bias, relu)
@@ -66,17 +61,6 @@ class CupyBackend(CupyArrays):
         epilogue = y if bias is None else dense(bias), bias is not None, relu
         self._launch("elementwise.add_bias", y.dtype, y.size, channels, run, *epilogue, y)
         return y
-
-    def _statistics(self, x: Array, weight: Array, eps: float) -> tuple[Array, ...]:
-        """`channel_moments`, and then `norm_scale`."""
-        if count_parts(x) == 1:
-            return self._channels.statistics(x, weight, eps)
-        mean, variance = self.channel_moments(x)
-        return mean, variance, *self.norm_scale(variance, weight, eps)
-
-    def _gated(self, grad: Array, y: Array, *others: Any) -> Any:
-        """`relu_grad(grad, y)`, and then the kernel of BatchNorm that the last argument names."""
-        return getattr(self._channels, others[-1])(grad, *others[:-1], y=y)
 
     # Convolution
 
@@ -169,39 +153,6 @@ class CupyBackend(CupyArrays):
         arguments = len(x), geometry_of(window), wide, strides, *more, result
         self._launch(f"windows.{kernel}", wide.dtype, result.size, *arguments)
         return result.astype(x.dtype, copy=False).swapaxes(0, 1)
-
-    # Batch normalisation, and the gradient of a bias
-
-    def channel_moments(self, x: Array) -> tuple[Array, Array]:
-        return self._channels.moments(x) if fits_kernels(x) else super().channel_moments(x)
-
-    def norm_scale(self, variance: Array, weight: Array, eps: float) -> Any:
-        if not fits_kernels(variance, weight):
-            return super().norm_scale(variance, weight, eps)
-        results = tuple(self.xp.empty((2, weight.size), weight.dtype))
-        arguments = dense(variance), dense(weight), weight.dtype.type(eps), *results
-        self._launch("elementwise.norm_scale", weight.dtype, weight.size, *arguments)
-        return results
-
-    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
-        if not fits_kernels(x, mean, scale, bias):
-            return super().batch_norm(x, mean, scale, bias)
-        return self._channels.batch_norm(x, mean, scale, bias)
-
-    def batch_norm_sums(self, grad: Array, x: Array, mean: Array, inverse_std: Array) -> Any:
-        kernels: Any = self._channels if fits_kernels(x, grad, mean, inverse_std) else super()
-        return kernels.batch_norm_sums(grad, x, mean, inverse_std)
-
-    def batch_norm_input_grad(self, grad: Array, x: Array, *terms: Any) -> Array:
-        kernels: Any = self._channels if fits_kernels(x, grad, *terms[:5]) else super()
-        return kernels.batch_norm_input_grad(grad, x, *terms)
-
-    def sum(self, x: Array, axes: Shape) -> Array:
-        if fits_kernels(x) and x.ndim > 1 and axes == other_axes(x):
-            return self._channels.sums(x)
-        if fits_kernels(x) and axes == (0,) and x.ndim == 1:  # as behind a mean loss
-            return self._channels.sums(x[:, None]).reshape(())
-        return super().sum(x, axes)
 
     # Activation and loss
 

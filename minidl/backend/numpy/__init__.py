@@ -102,9 +102,8 @@ class NumpyBackend(TunedBackend):
     def conv_weight_grad(self, x: Array, grad: Array, window: Window, groups: int) -> Array:
         if not _is_supported(x, grad):
             return super().conv_weight_grad(x, grad, window, groups)
-        weight = convolution.conv_weight_grad(
-            batch_last(x), batch_last(grad), with_rows(window), groups
-        )
+        images = batch_last(x), batch_last(grad)
+        weight = convolution.conv_weight_grad(*images, with_rows(window), groups)
         return weight.reshape(*weight.shape[:2], *window.kernel_size)
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
@@ -137,9 +136,7 @@ class NumpyBackend(TunedBackend):
             return super().batch_norm(x, mean, scale, bias)
         return batch_first(channels.batch_norm(batch_last(x), mean, scale, bias), x.ndim)
 
-    def batch_norm_sums(
-        self, grad: Array, x: Array, mean: Array, inverse_std: Array
-    ) -> tuple[Array, Array]:
+    def batch_norm_sums(self, grad: Array, x: Array, mean: Array, inverse_std: Array) -> Any:
         if not _are_images(x, grad, mean, inverse_std):
             return super().batch_norm_sums(grad, x, mean, inverse_std)
         return channels.batch_norm_sums(batch_last(grad), batch_last(x), mean, inverse_std)

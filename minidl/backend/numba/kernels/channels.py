@@ -39,18 +39,21 @@ def finish_moments(
     totals: Doubles,
     chunks: int,
     step: int,
+    group: int,
     count: int,
     mean: Floats,
     variance: Floats,
 ) -> None:
-    """The mean and the variance, from each chunk's sums of `x` and of `x * x`."""
-    for c in range(channels):
+    """The moments of each `group` of channels, from each chunk's sums of `count` x and x * x."""
+    for first in range(0, channels, group):
         sums = squares = 0.0
-        for chunk in range(chunks):
-            sums += totals[chunk * step + c] / count
-            squares += totals[chunk * step + channels + c] / count
+        for c in range(first, first + group):
+            for chunk in range(chunks):
+                sums += totals[chunk * step + c] / (group * count)
+                squares += totals[chunk * step + channels + c] / (group * count)
         spread = squares - sums * sums
-        mean[c], variance[c] = sums, 0.0 if spread < 0 else spread
+        for c in range(first, first + group):
+            mean[c], variance[c] = sums, 0.0 if spread < 0 else spread
 
 
 def finish_sums(
@@ -85,6 +88,7 @@ def norm_scale(
 
 def norm_grad_factors(
     channels: int,
+    group: int,
     count: int,
     inverse_std: Floats,
     weight: Floats,
@@ -94,11 +98,18 @@ def norm_grad_factors(
     shift: Floats,
     scale: Floats,
 ) -> None:
-    """The gradient of BatchNorm's input is `(x - mean) * factor + shift + grad * scale`."""
-    for c in range(channels):
-        scale[c] = weight[c] * inverse_std[c]
-        factor[c] = -scale[c] * weight_grad[c] * inverse_std[c] / count
-        shift[c] = -scale[c] * bias_grad[c] / count
+    """The input's gradient is `(x - mean) * factor + shift + grad * scale`.
+
+    The first two terms come through the statistics, which a `group` of channels shares.
+    """
+    for first in range(0, channels, group):
+        through_variance = through_mean = 0.0
+        for c in range(first, first + group):
+            scale[c] = weight[c] * inverse_std[c]
+            through_variance -= scale[c] * weight_grad[c] * inverse_std[c] / (group * count)
+            through_mean -= scale[c] * bias_grad[c] / (group * count)
+        for c in range(first, first + group):
+            factor[c], shift[c] = through_variance, through_mean
 
 
 def fold_batch_norm(
@@ -144,51 +155,3 @@ def affine(
             if is_given(other):
                 value = multiply_add(load(zero, other, position, count), other_factor, value)
             store(at_least(value, floor), y, position, count)
-
-
-def group_moments(
-    channels: int,
-    size: int,
-    pixels: int,
-    sums: Doubles,
-    eps: Floats,
-    mean: Floats,
-    inverse_std: Floats,
-) -> None:
-    """For each channel, the mean and `1 / std` of its group of `size` channels."""
-    for first in range(0, channels, size):
-        average = squares = 0.0
-        for c in range(first, first + size):
-            average += sums[c] / (size * pixels)
-            squares += sums[channels + c] / (size * pixels)
-        spread = squares - average * average
-        inverse = 1 / np.sqrt((0.0 if spread < 0 else spread) + eps[0])
-        for c in range(first, first + size):
-            mean[c], inverse_std[c] = average, inverse
-
-
-def multiply(count: int, a: Floats, b: Floats, out: Floats) -> None:
-    """`a * b`."""
-    for i in range(count):
-        out[i] = a[i] * b[i]
-
-
-def group_grad_factors(
-    channels: int,
-    size: int,
-    pixels: int,
-    inverse_std: Floats,
-    scale: Floats,
-    weight_grad: Floats,
-    bias_grad: Floats,
-    factor: Floats,
-    shift: Floats,
-) -> None:
-    """What reaches the input through its group's statistics is `(x - mean) * factor + shift`."""
-    for first in range(0, channels, size):
-        through_variance = through_mean = 0.0
-        for c in range(first, first + size):
-            through_variance -= scale[c] * weight_grad[c] * inverse_std[c] / (size * pixels)
-            through_mean -= scale[c] * bias_grad[c] / (size * pixels)
-        for c in range(first, first + size):
-            factor[c], shift[c] = through_variance, through_mean

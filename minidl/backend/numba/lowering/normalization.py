@@ -22,7 +22,7 @@ def sum(code: Assembler, total: Variable, x: Variable, axes: Shape) -> None:
 
 
 def channel_moments(code: Assembler, mean: Variable, variance: Variable, x: Variable) -> None:
-    operands = *_sums(code, x, x), x.size // x.shape[1], mean, variance
+    operands = *_sums(code, x, x), 1, x.size // x.shape[1], mean, variance
     code.emit(channels.finish_moments, *operands, writes=[mean, variance], items=1)
 
 
@@ -53,7 +53,7 @@ def batch_norm_input_grad(
     code: Assembler, out: Variable, grad: Variable, x: Variable, mean: Variable, *terms: Any
 ) -> None:
     factor, shift, scale = results = [Variable(mean.shape) for _ in range(3)]
-    operands = mean.size, terms[-1], *terms[:-1], *results
+    operands = mean.size, 1, terms[-1], *terms[:-1], *results
     code.emit(channels.norm_grad_factors, *operands, writes=results, items=1)
     _affine(code, out, x, mean, factor, shift, grad, scale, False)
 
@@ -65,9 +65,8 @@ def _affine(code: Assembler, y: Variable, x: Variable, *terms: Any) -> None:
 def _sums(code: Assembler, a: Variable, b: Variable | None) -> tuple[Any, ...]:
     """Sum `a` and `a * b` for each chunk. Returns the operands with which to finish the sums."""
     totals = accumulator(code, 4 * a.shape[1])  # (2, C) in float64
-    code.emit(
-        channels.channel_sums, Each(pixel_count(a)), a.shape[1], a, b, totals, writes=[totals]
-    )
+    operands = Each(pixel_count(a)), a.shape[1], a, b, totals
+    code.emit(channels.channel_sums, *operands, writes=[totals])
     return a.shape[1], totals, code.chunks, totals.size // 2
 
 
@@ -86,10 +85,10 @@ def group_norm_grad(code: Assembler, *arguments: Any) -> None:
     image = _Image(code, x, weight, groups, eps)
     operands = weight.size, image.sums(grad), 1, 0, image.mean, image.inverse_std
     image.emit(channels.finish_sums, *operands, results=grads)
-    factors = [code.images(weight.size, ()), code.images(weight.size, ())]
-    terms = image.inverse_std, image.scale, *grads
-    image.emit(channels.group_grad_factors, *image.sizes, *terms, results=factors)
-    image.affine(x_grad, *factors, grad, image.scale)
+    factor, shift, scale = results = image.per_channel(3)
+    terms = weight.size, image.group, image.pixels, image.inverse_std, weight, *grads
+    image.emit(channels.norm_grad_factors, *terms, results=results)
+    image.affine(x_grad, factor, shift, grad, scale)
 
 
 class _Image:
@@ -99,12 +98,15 @@ class _Image:
         self, code: Assembler, x: Variable, weight: Variable, groups: int, eps: float
     ) -> None:
         self.code, self.x = code, x
-        self.channels, self.pixels = weight.size, image_size(x) // weight.size
-        self.sizes = self.channels, self.channels // groups, self.pixels
-        self.mean, self.inverse_std, self.scale = (code.images(weight.size, ()) for _ in range(3))
-        operands = *self.sizes, self.sums(x), np.array([float(eps)])
-        self.emit(channels.group_moments, *operands, results=[self.mean, self.inverse_std])
-        self.emit(channels.multiply, self.channels, weight, self.inverse_std, results=[self.scale])
+        self.channels, self.group, self.pixels = weight.size, weight.size // groups, pixel_count(x)
+        self.mean, variance, self.inverse_std, self.scale = self.per_channel(4)
+        operands = self.channels, self.sums(x), 1, 0, self.group, self.pixels
+        self.emit(channels.finish_moments, *operands, results=[self.mean, variance])
+        terms = self.channels, variance, weight, np.array([float(eps)])
+        self.emit(channels.norm_scale, *terms, results=[self.inverse_std, self.scale])
+
+    def per_channel(self, count: int) -> list[Variable]:
+        return [self.code.images(self.channels, ()) for _ in range(count)]
 
     def emit(self, kernel: Kernel, *operands: Any, results: list[Variable]) -> None:
         self.code.emit(kernel, *operands, *results, writes=results, images=(1, 1))
