@@ -1,16 +1,16 @@
 """minidl: a deep-learning framework small enough to read and fast enough to use."""
 
-# ruff: noqa: F403, F405
 import importlib
 from typing import TYPE_CHECKING, Any
 
 from minidl import nn, optim
 from minidl._support import moved as _moved  # noqa: F401
 from minidl._support.extras import submodules_on_demand
+from minidl.core import functions as _functions
 from minidl.core import torch_hints
 from minidl.core.backends import available_backends, get_backend, set_backend, use_backend
 from minidl.core.engine import Op, enable_grad, no_grad
-from minidl.core.functions import *  # zeros, exp, stack and NumPy's other functions
+from minidl.core.functions import *  # noqa: F403 (zeros, exp, stack and the like)
 from minidl.core.grad import grad, jvp
 from minidl.core.rng import get_rng_state, manual_seed, set_rng_state
 from minidl.core.tensor import Tensor
@@ -27,93 +27,6 @@ if TYPE_CHECKING:
 
 __version__ = "0.1.0"
 
-# Without `abs` and `round`, so that `from minidl import *` leaves Python's own alone.
-__all__ = [
-    "Backend",
-    "Op",
-    "Tape",
-    "Tensor",
-    "allclose",
-    "arange",
-    "argsort",
-    "available_backends",
-    "ceil",
-    "compile",
-    "concatenate",
-    "cos",
-    "cumprod",
-    "cumsum",
-    "data",
-    "detect_anomaly",
-    "einsum",
-    "enable_grad",
-    "evaluate",
-    "exp",
-    "expand_dims",
-    "explain",
-    "export",
-    "eye",
-    "fit",
-    "flip",
-    "floor",
-    "from_dlpack",
-    "full",
-    "full_like",
-    "get_backend",
-    "get_num_threads",
-    "get_rng_state",
-    "grad",
-    "gradcheck",
-    "isfinite",
-    "isnan",
-    "jvp",
-    "linspace",
-    "load",
-    "log",
-    "log1p",
-    "logsumexp",
-    "manual_seed",
-    "matmul",
-    "maximum",
-    "minimum",
-    "models",
-    "nn",
-    "no_grad",
-    "norm",
-    "ones",
-    "ones_like",
-    "optim",
-    "pad",
-    "prod",
-    "rand",
-    "randint",
-    "randn",
-    "randn_like",
-    "randperm",
-    "repeat",
-    "roll",
-    "save",
-    "set_backend",
-    "set_num_threads",
-    "set_rng_state",
-    "sign",
-    "sin",
-    "sort",
-    "split",
-    "sqrt",
-    "stack",
-    "summary",
-    "take_along_axis",
-    "tanh",
-    "tensor",
-    "topk",
-    "training",
-    "use_backend",
-    "where",
-    "zeros",
-    "zeros_like",
-]
-
 # The speed tier and the tools load on first use, so the framework runs without them.
 _submodule = submodules_on_demand(__name__)
 _HOMES = {
@@ -123,6 +36,15 @@ _HOMES = {
     "compile": "compiler",
     "gradcheck": "explain.gradcheck",
 }
+
+__all__ = ["Op", "Tensor", "enable_grad", "grad", "jvp", "load", "nn", "no_grad", "optim", "save"]
+__all__ += ["available_backends", "get_backend", "set_backend", "use_backend"]
+__all__ += ["get_rng_state", "manual_seed", "set_rng_state"]
+__all__ += ["Backend", "compile", "get_num_threads", "set_num_threads"]
+__all__ += ["data", "evaluate", "export", "fit", "models", "training"]
+__all__ += ["Tape", "detect_anomaly", "explain", "gradcheck", "summary"]
+# Without `abs` and `round`, so that `from minidl import *` leaves Python's own alone.
+__all__ += [name for name in vars(_functions)["__all__"] if name not in ("abs", "round")]
 
 
 def __getattr__(name: str) -> Any:
