@@ -163,11 +163,9 @@ def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Datase
         )
         return []
     print(f"Accuracy on {len(test_set):,} unseen digits: {runs[0].accuracy:.1%}", flush=True)
-    if parts.digits:  # so few that the network overfits, and the answer is the remedy
-        plain = Run(Parts(digits=parts.digits, epochs=parts.epochs), train_set, test_set)
-        if plain.accuracy is not None:
-            print(f"The same training without your code: {plain.accuracy:.1%}")
-            runs.append(plain)
+    if parts.without and (plain := Run(Parts(**parts.without), train_set, test_set)).accuracy:
+        print(f"The same training without your code: {plain.accuracy:.1%}")
+        runs.append(plain)
     return runs
 
 

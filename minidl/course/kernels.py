@@ -1,5 +1,6 @@
 """The exercises in which the learner writes a kernel, which is compared with the reference's."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any
@@ -133,7 +134,14 @@ def run_max_pool(backend: type, x: Array, window: Window, result: str = "maxima"
 
 
 def run_max_pool_grad(backend: type, x: Array, window: Window, grad: Array) -> Any:
-    return backend().max_pool_grad(grad, run_max_pool(backend, x, window, "argmax"), window)
+    def col2im(kernels: Any, cols: Array, window: Window) -> Any:
+        needed = *grad.shape[:2], window.cells, *window.output_size
+        if cols.shape[2:] != needed[2:] or cols.size != math.prod(needed):
+            raise Mistake(f"col2im got {cols.shape}, and needs (N, C, K, oH, oW) = {needed}.")
+        return super(checked, kernels).col2im(cols, window)
+
+    checked: Any = type("Checked", (backend,), {"col2im": col2im})
+    return checked().max_pool_grad(grad, run_max_pool(backend, x, window, "argmax"), window)
 
 
 def run_argmax(backend: type, x: Array, window: Window) -> Array:

@@ -256,6 +256,7 @@ DROPOUT = Exercise(
     ],
     lambda answer: {
         **OVERFITTING,
+        "without": OVERFITTING,
         "classifier": partial(classifier_with_dropout, answer),
         "illustrate": partial(draw_dropped, answer),
     },
@@ -297,6 +298,7 @@ SHIFT = Exercise(
     ],
     lambda answer: {
         **OVERFITTING,
+        "without": OVERFITTING,
         "augment": partial(shifted_by, answer),
         "illustrate": lambda picture, digit: picture.maps(
             "The digit in eight epochs, as your code shifts it", shifted_by(answer, [digit] * 8)
@@ -316,13 +318,20 @@ def residual_input(x: int, first: float, second: float, shape: tuple[int, ...]) 
     return {"x": x * counting(shape), "first": np.array(first), "second": np.array(second)}
 
 
-def deep_classifier(residual: Any, inputs: int, outputs: int) -> nn.Module:
+def deep_parts(block: Any) -> dict[str, Any]:
     """Ten blocks of dense layers, since as many convolutions would take minutes in a browser."""
-    layers = [nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1D(32)) for _ in range(20)]
-    blocks = [FunctionLayer(residual, *layers[i : i + 2]) for i in range(0, 20, 2)]
-    return nn.Sequential(nn.Linear(inputs, 32), *blocks, nn.Linear(32, outputs))
+
+    def classifier(inputs: int, outputs: int) -> nn.Module:
+        layers = [nn.Sequential(nn.Linear(32, 32), nn.BatchNorm1D(32)) for _ in range(20)]
+        for layer in layers[1::2]:  # each branch starts small, so that the sums do not grow
+            nn.init.constant_(layer[1].weight, 0.2)
+        blocks = [FunctionLayer(block, *layers[i : i + 2]) for i in range(0, 20, 2)]
+        return nn.Sequential(nn.Linear(inputs, 32), *blocks, nn.Linear(32, outputs))
+
+    return {"classifier": classifier, "lr": 0.003}
 
 
+PLAIN = deep_parts(lambda x, first, second: F.relu(second(F.relu(first(x)))))
 RESIDUAL = Exercise(
     "residual",
     op_checks(
@@ -337,7 +346,7 @@ RESIDUAL = Exercise(
         },
         run=lambda answer, **arguments: run_on_tape(partial(with_factors, answer), **arguments),
     ),
-    lambda answer: {"classifier": partial(deep_classifier, answer)},
+    lambda answer: {**deep_parts(answer), "without": PLAIN},
 )
 
 

@@ -128,7 +128,7 @@ def layers(_: Parts) -> nn.Sequential:
 def learn_with(network: type, run: Run, batches: Iterable[Batch]) -> Classifier:
     """We only supply the first weights and the batches, as NumPy arrays."""
     ours = list(run.model.parameters())
-    model = network([weight.numpy().copy() for weight in ours], 0.01)
+    model = network([weight.numpy().copy() for weight in ours], 0.005)
     for images, labels in batches:
         model.step(images.numpy(), labels.numpy())
         for weight, learnt in zip(ours, model.weights, strict=True):

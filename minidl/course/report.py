@@ -74,7 +74,7 @@ def _hint(fault: Fault, is_sum: bool) -> str:
         if sorted(actual.shape) == sorted(expected.shape):
             return "The right axes are there, in another order."
         if actual.size == expected.size:
-            return "The number of elements is right. Is a reshape or a keepdims missing?"
+            return "The number of elements is right. Is a reshape, a keepdims or a sum missing?"
         return "There are too many elements." if actual.size > expected.size else ""
     if actual.dtype != expected.dtype:
         return "Give each new array the input's dtype: np.zeros, for one, makes float64."

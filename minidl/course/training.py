@@ -56,7 +56,7 @@ def network(parts: "Parts") -> nn.Sequential:
 def learn(run: "Run", batches: Iterable[Batch]) -> Classifier:
     """The usual training loop."""
     model, parts = run.model, run.parts
-    optimizer = parts.optimizer(model.parameters(), lr=0.01)
+    optimizer = parts.optimizer(model.parameters(), lr=parts.lr)
     for x, y in batches:
         model.zero_grad()
         parts.backward(parts.loss(model(parts.augment(x)), y))
@@ -82,7 +82,9 @@ class Parts:
     learn: Callable[["Run", Iterable[Batch]], Classifier] = learn
     digits: int | None = None  # how many to train on, if not all
     epochs: int = 2
+    lr: float = 0.01
     illustrate: Callable[[Picture, Array], object] | None = None  # adds to the digit's picture
+    without: dict[str, Any] | None = None  # the parts of a second run, which lacks the answer
 
 
 class Run:

@@ -239,7 +239,7 @@ WARNINGS = [
         "if length == 1 and axis >= grad.ndim - len(shape)",
         "gain float32 ()",
     ),
-    ("scale", ".reshape(shape)", "", "Is a reshape or a keepdims missing?"),
+    ("scale", ".reshape(shape)", "", "a keepdims or a sum missing?"),
     (
         "scale",
         "grad.sum(repeated).reshape(shape)",
@@ -269,6 +269,7 @@ WARNINGS = [
     ("col2im", "for i, j in np.ndindex(kH, kW):", INDEX_ARRAYS, LOST),
     ("col2im", "return padded", AVERAGES, "values add"),
     ("col2im", "top : top + H", "top:-bottom", "actual float32 (1, 1, 0, 1)"),
+    ("max_pool", "col2im(cols, window)\n", "col2im(cols.swapaxes(2, 3), window)\n", "col2im got"),
     ("max_pool", "-np.inf", "-1e9", "Only -np.inf"),
     (
         "max_pool",

@@ -20,7 +20,7 @@ class MyBackend(minidl.Backend):
         transposed view of it.
 
         For each kernel offset, `window.overlaps` holds two pairs of slices `(windows, positions)`:
-        in `output[windows]` that offset sees `image[positions]`, and elsewhere it sees padding.
+        in `rows[:, *windows]` that offset sees `images[:, *positions]`, and elsewhere padding.
         """
         if groups != 1 or window.rank != 2:
             return super().conv(x, weight, bias, window, groups)
