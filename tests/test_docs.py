@@ -38,6 +38,7 @@ def run_commands(text, capsys):
         assert status == 0, errors
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("on_cpu")
 @pytest.mark.parametrize(
     "page", [p for p in PAGES if BLOCK.search(p.read_text("utf-8"))], ids=name_of
