@@ -21,6 +21,10 @@ _DETOUR = (
     "changes with the input's values or at random, and the file would freeze it. Compute it with "
     "Tensor operations, not through .data, .numpy(), .item(), an index array or an `if`"
 )
+_OTHER_OPS = (
+    "run different ops, or give results of different rank. Avoid loops over the batch, an `if` on "
+    "the input or its length, and squeeze() without an axis"
+)
 
 
 class FreeNumber(NamedTuple):
@@ -126,13 +130,7 @@ def align(passes: Sequence[TracedPass]) -> tuple[list[Aligned], dict[str, Aligne
         _check_same_ops(by_size.setdefault(traced.size, traced), traced, f"the pass {_DETOUR}")
     for traced in by_size.values():
         sizes = (" x ".join(map(str, x.size)) for x in (passes[0], traced))
-        _check_same_ops(
-            passes[0],
-            traced,
-            f"batches of {' and '.join(sizes)} run different ops, or give results "
-            "of different rank. Avoid loops over the batch, an `if` on the input or its length, "
-            "and squeeze() without an axis",
-        )
+        _check_same_ops(passes[0], traced, f"batches of {' and '.join(sizes)} {_OTHER_OPS}")
     by_value: dict[Value, Aligned] = {}
     lengths: dict[Shape, tuple[Aligned, int]] = {}
     for versions in zip(*(traced.values for traced in passes), strict=True):

@@ -58,7 +58,7 @@ def probe(model: Module, example: Mapping[str, Tensor], spatial_axes: Shape) -> 
 
     def run(inputs: Mapping[str, Tensor]) -> TracedPass:
         images = max(inputs.values(), key=lambda x: x.ndim == 4)
-        with _inference(model):
+        with snapshot(model):
             rng.manual_seed(int(generator.integers(2**32)))  # so that random draws show
             return _trace(model, inputs, tuple(images.shape[i] for i in (0, *spatial_axes)))[0]
 
@@ -67,9 +67,8 @@ def probe(model: Module, example: Mapping[str, Tensor], spatial_axes: Shape) -> 
         inputs = {}
         for name, x in example.items():
             shape = [batch, *x.shape[1:]]
-            for axis, (factor, addend) in zip(
-                spatial_axes, changes if x.ndim == 4 else (), strict=False
-            ):
+            axes = spatial_axes if x.ndim == 4 else ()
+            for axis, (factor, addend) in zip(axes, changes, strict=False):
                 shape[axis] = shape[axis] * factor + addend
             inputs[name] = _like(x, generator.choice(x.numpy().ravel(), shape))
         return inputs
@@ -85,10 +84,8 @@ def probe(model: Module, example: Mapping[str, Tensor], spatial_axes: Shape) -> 
         try:
             passes.append(run(shuffled(batch)))
         except Exception as error:
-            raise ExportError(
-                f"to_onnx: the batch axis must be free, but the model fails on a batch of "
-                f"{batch}: {error}"
-            ) from error
+            fault = f"the model fails on a batch of {batch}: {error}"
+            raise ExportError(f"to_onnx: the batch axis must be free, but {fault}") from error
     for inputs in [shuffled(1), *(uniform(low, high) for low, high in RANGES)]:
         with contextlib.suppress(Exception):  # a model may refuse inputs that it was not made for
             passes.append(run(inputs))
@@ -100,18 +97,17 @@ def probe(model: Module, example: Mapping[str, Tensor], spatial_axes: Shape) -> 
         except Exception as error:  # a U-Net, for one, takes only multiples of some number
             errors.append(error)
     if len(errors) > len(IMAGE_SIZES) - 3:
-        raise ExportError(
-            f"to_onnx: free_size needs a model that takes images of other sizes: {errors[0]}"
-        ) from errors[0]
+        need = "free_size needs a model that takes images of other sizes"
+        raise ExportError(f"to_onnx: {need}: {errors[0]}") from errors[0]
     return passes
 
 
 def check_without_gradients(model: Module, example: Mapping[str, Tensor]) -> None:
     """We trace with gradients on. Refuse a model whose inference gives something else."""
-    with _inference(model):
-        _, traced = _trace(model, example)
-        expected = {name: y.numpy() for name, y in traced.items()}
-    with _inference(model), no_grad():
+    with snapshot(model):
+        expected = {name: y.numpy() for name, y in _trace(model, example)[1].items()}
+    with snapshot(model), no_grad():
+        model.eval()
         for name, y in named_outputs(model(*(x.copy() for x in example.values()))):
             if not np.allclose(y.numpy(), expected[name], rtol=1e-3, atol=1e-4, equal_nan=True):
                 raise ExportError(
@@ -136,7 +132,8 @@ def named_outputs(result: Any) -> Iterator[tuple[str, Tensor]]:
 def _trace(
     model: Module, inputs: Mapping[str, Tensor], size: Shape = ()
 ) -> tuple[TracedPass, dict[str, Tensor]]:
-    """Run `model` on copies of `inputs`. Returns the pass and the outputs."""
+    """Switch `model` to inference and run it on copies of `inputs`: the pass and the outputs."""
+    model.eval()
     tracer, caller = Tracer(keeps_arrays=True), users_line()
     with enable_grad():
         arguments = [_recorded_copy(x) for x in inputs.values()]
@@ -185,11 +182,3 @@ def _recorded_copy(x: Tensor) -> Tensor:
 
 def _like(x: Tensor, numbers: NDArray[Any]) -> Tensor:
     return Tensor(numbers > 0.5 if x.dtype == bool else numbers, x.dtype, device=x.device)
-
-
-@contextlib.contextmanager
-def _inference(model: Module) -> Iterator[None]:
-    """Switch to inference, and afterwards undo that and whatever the pass did to the model."""
-    with snapshot(model):
-        model.eval()
-        yield

@@ -11,9 +11,9 @@ from minidl.core.ops.movement import BroadcastTo, Index, Put, Reshape
 from minidl.core.ops.pooling import Interpolate, Upsample
 from minidl.export.alignment import Aligned
 from minidl.export.graph import Graph
-from minidl.export.rules import arithmetic, movement, resizing, windows
+from minidl.export.rules import arithmetic, movement, windows
 
-RULES = arithmetic.RULES | movement.RULES | resizing.RULES | windows.RULES
+RULES = arithmetic.RULES | movement.RULES | windows.RULES
 # The settings of these ops may differ between passes: their rules allow for that.
 _FOLLOW_FREE_AXES = {Reshape, BroadcastTo, Index, Put, Bounded, Upsample, Interpolate}
 

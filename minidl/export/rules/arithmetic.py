@@ -6,19 +6,14 @@ from typing import Any
 from minidl.backend.symbols import Symbol, operation
 from minidl.core.engine import Op
 from minidl.core.formulas import Math
-from minidl.core.ops import activations, arithmetic, elementwise, losses, normalization, reduction
-from minidl.core.ops.reduction import LogSoftmax, Softmax
+from minidl.core.ops import activations, arithmetic, elementwise, losses, reduction
+from minidl.core.ops.normalization import BatchNorm, FixedBatchNorm, GroupNorm
 from minidl.export.alignment import Aligned, length_of
 from minidl.export.graph import Graph
 
-_COMPARISONS = {
-    "equal": "Equal",
-    "less": "Less",
-    "less_equal": "LessOrEqual",
-    "greater": "Greater",
-    "greater_equal": "GreaterOrEqual",
-}
+_COMPARISONS = {"equal", "less", "less_equal", "greater", "greater_equal"}
 _BITWISE = {"bitwise_and": "And", "bitwise_or": "Or", "invert": "Not"}
+_SAME_NAME = "Abs", "Exp", "Log", "Sqrt", "Sin", "Cos", "Tanh", "Erf", "Sigmoid"  # here and in ONNX
 
 
 def native(kind: str, **attributes: Any) -> Callable[..., str]:
@@ -72,7 +67,7 @@ def logic(graph: Graph, aligned: Aligned, op: arithmetic.Logic, *operands: str) 
     if op.function == "not_equal":
         return graph.node("Not", graph.node("Equal", *operands))
     if op.function in _COMPARISONS:
-        return graph.node(_COMPARISONS[op.function], *operands)
+        return graph.node(op.function.title().replace("_", "Or"), *operands)  # as in LessOrEqual
     if op.function not in _BITWISE:
         aligned.refuse(f"{op.function} has no ONNX rule")
     if aligned.value.dtype == bool:
@@ -98,28 +93,8 @@ def activation(graph: Graph, aligned: Aligned, op: activations.Activation, x: st
     return result
 
 
-def leaky_relu(graph: Graph, aligned: Aligned, op: activations.LeakyReLU, x: str) -> str:
-    return graph.node("LeakyRelu", x, alpha=op.slope)
-
-
-def elu(graph: Graph, aligned: Aligned, op: activations.ELU, x: str) -> str:
-    return graph.node("Elu", x, alpha=op.alpha)
-
-
-def total(graph: Graph, aligned: Aligned, op: reduction.Sum, x: str) -> str:
-    return graph.reduce("Sum", x, op.axes)
-
-
-def extreme(graph: Graph, aligned: Aligned, op: reduction.Extreme, x: str) -> str:
-    return graph.reduce(op.kind.title(), x, op.axes)
-
-
 def arg_extreme(graph: Graph, aligned: Aligned, op: reduction.ArgExtreme, x: str) -> str:
     return graph.node("Arg" + op.kind.title(), x, axis=op.axis, keepdims=0)
-
-
-def cumsum(graph: Graph, aligned: Aligned, op: reduction.CumSum, x: str) -> str:
-    return graph.node("CumSum", x, graph.scalar(op.axis))
 
 
 def cumprod(graph: Graph, aligned: Aligned, op: reduction.CumProd, x: str) -> str:
@@ -132,10 +107,6 @@ def cumprod(graph: Graph, aligned: Aligned, op: reduction.CumProd, x: str) -> st
         x = graph.node("Mul", x, graph.pad(head, widths, 1))
         reach *= 2
     return x
-
-
-def softmax(graph: Graph, aligned: Aligned, op: Softmax | LogSoftmax, x: str) -> str:
-    return graph.node(type(op).__name__, x, axis=op.axis)
 
 
 def cross_entropy(graph: Graph, aligned: Aligned, op: Op, logits: str, targets: str) -> str:
@@ -160,33 +131,27 @@ def one_hot(graph: Graph, aligned: Aligned, op: losses.OneHot, labels: str) -> s
     return graph.node("Equal", column, graph.integers(range(op.classes)))
 
 
-def fixed_batch_norm(
-    graph: Graph, aligned: Aligned, op: normalization.FixedBatchNorm, *inputs: str
-) -> str:
+def fixed_batch_norm(graph: Graph, aligned: Aligned, op: FixedBatchNorm, *inputs: str) -> str:
     return graph.node("BatchNormalization", *inputs, epsilon=float(op.eps))
 
 
-def batch_norm(
-    graph: Graph, aligned: Aligned, op: normalization.BatchNorm, x: str, weight: str, bias: str
-) -> str:
+def batch_norm(graph: Graph, aligned: Aligned, op: BatchNorm, x: str, *affine: str) -> str:
     """Without running statistics, inference too uses those of the batch."""
     axes = [0, *range(2, aligned.rank)]
     mean = graph.reduce("Mean", x, axes, keepdims=True)
     deviation = graph.node("Sub", x, mean)
     variance = graph.reduce("Mean", graph.node("Mul", deviation, deviation), axes)
     moments = graph.node("Squeeze", mean, graph.integers(axes)), variance
-    return graph.node("BatchNormalization", x, weight, bias, *moments, epsilon=float(op.eps))
+    return graph.node("BatchNormalization", x, *affine, *moments, epsilon=float(op.eps))
 
 
-def group_norm(
-    graph: Graph, aligned: Aligned, op: normalization.GroupNorm, x: str, weight: str, bias: str
-) -> str:
+def group_norm(graph: Graph, aligned: Aligned, op: GroupNorm, x: str, *affine: str) -> str:
     """With each group as one channel, it is ONNX's InstanceNormalization."""
     rows = graph.node("Reshape", x, graph.integers([0, op.groups, -1]))  # 0 keeps a length
     ones, zeros = (graph.constant([number] * op.groups, like=x) for number in (1, 0))
     rows = graph.node("InstanceNormalization", rows, ones, zeros, epsilon=float(op.eps))
     column = graph.integers([-1, *[1] * (aligned.rank - 2)])
-    weight, bias = (graph.node("Reshape", vector, column) for vector in (weight, bias))
+    weight, bias = (graph.node("Reshape", vector, column) for vector in affine)
     normal = graph.node("Reshape", rows, graph.node("Shape", x))
     return graph.node("Add", graph.node("Mul", normal, weight), bias)
 
@@ -205,39 +170,31 @@ RULES: dict[type, Callable[..., str]] = {
     arithmetic.Logic: logic,
     arithmetic.MatMul: native("MatMul"),
     arithmetic.Linear: native("Gemm", transB=1),
+    **{getattr(elementwise, name): native(name) for name in _SAME_NAME},
     elementwise.Negate: native("Neg"),
-    elementwise.Abs: native("Abs"),
     elementwise.FixedPower: fixed_power,
-    elementwise.Exp: native("Exp"),
-    elementwise.Log: native("Log"),
-    elementwise.Sqrt: native("Sqrt"),
-    elementwise.Sin: native("Sin"),
-    elementwise.Cos: native("Cos"),
-    elementwise.Tanh: native("Tanh"),
-    elementwise.Erf: native("Erf"),
-    elementwise.Sigmoid: native("Sigmoid"),
     elementwise.Log1p: log1p,
     elementwise.Staircase: staircase,
     elementwise.ReLU: relu,
     **dict.fromkeys(activations.Activation.__subclasses__(), activation),
-    activations.LeakyReLU: leaky_relu,
-    activations.ELU: elu,
+    activations.LeakyReLU: lambda graph, _, op, x: graph.node("LeakyRelu", x, alpha=op.slope),
+    activations.ELU: lambda graph, _, op, x: graph.node("Elu", x, alpha=op.alpha),
     activations.HardSigmoid: native("HardSigmoid", alpha=1 / 6),
     activations.HardSwish: native("HardSwish"),
     elementwise.Cast: unchanged,
     elementwise.Move: unchanged,
     elementwise.Bounded: unchanged,  # a file cannot raise our error
-    reduction.Sum: total,
-    reduction.Extreme: extreme,
+    reduction.Sum: lambda graph, _, op, x: graph.reduce("Sum", x, op.axes),
+    reduction.Extreme: lambda graph, _, op, x: graph.reduce(op.kind.title(), x, op.axes),
     reduction.ArgExtreme: arg_extreme,
-    reduction.CumSum: cumsum,
+    reduction.CumSum: lambda graph, _, op, x: graph.node("CumSum", x, graph.scalar(op.axis)),
     reduction.CumProd: cumprod,
-    Softmax: softmax,
-    LogSoftmax: softmax,
+    reduction.Softmax: lambda graph, _, op, x: graph.node("Softmax", x, axis=op.axis),
+    reduction.LogSoftmax: lambda graph, _, op, x: graph.node("LogSoftmax", x, axis=op.axis),
     losses.OneHot: one_hot,
     losses.CrossEntropy: cross_entropy,
     losses.BinaryCrossEntropy: binary_cross_entropy,
-    normalization.FixedBatchNorm: fixed_batch_norm,
-    normalization.BatchNorm: batch_norm,
-    normalization.GroupNorm: group_norm,
+    FixedBatchNorm: fixed_batch_norm,
+    BatchNorm: batch_norm,
+    GroupNorm: group_norm,
 }

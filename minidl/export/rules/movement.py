@@ -30,10 +30,6 @@ def broadcast_to(graph: Graph, aligned: Aligned, op: movement.BroadcastTo, x: st
     return graph.node("Expand", x, graph.integers(aligned.shape()))
 
 
-def concatenate(graph: Graph, aligned: Aligned, op: movement.Concatenate, *parts: str) -> str:
-    return graph.node("Concat", *parts, axis=op.axis)
-
-
 def pad(graph: Graph, aligned: Aligned, op: movement.Pad, x: str) -> str:
     return graph.pad(x, op.widths, np.full((), op.value, aligned.value.dtype))
 
@@ -154,7 +150,7 @@ RULES: dict[type, Callable[..., str]] = {
     movement.Reshape: reshape,
     movement.Transpose: transpose,
     movement.BroadcastTo: broadcast_to,
-    movement.Concatenate: concatenate,
+    movement.Concatenate: lambda graph, _, op, *parts: graph.node("Concat", *parts, axis=op.axis),
     movement.Pad: pad,
     movement.Index: index,
     movement.Take: take,
