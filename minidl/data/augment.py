@@ -41,10 +41,8 @@ class Augment:
             if not 0 <= value < bound:
                 raise ValueError(f"Augment: {name} must lie in [0, {bound}), got {value!r}")
         if self.flip not in (False, True, "horizontal", "vertical", "both"):
-            raise ValueError(
-                'Augment: flip is False, True, "horizontal", "vertical" or "both", '
-                f"got {self.flip!r}"
-            )
+            choices = 'False, True, "horizontal", "vertical" or "both"'
+            raise ValueError(f"Augment: flip is {choices}, got {self.flip!r}")
 
     def __call__(self, x: Tensor) -> Tensor:
         return self._sampled(x, *self._draw_positions(x))

@@ -105,16 +105,13 @@ def _download(urls: list[str], sums: set[str]) -> bytes:
     """The first genuine answer, or a ConnectionError that lists each mirror's last fault."""
     from http.client import HTTPException
 
-    faults = {}
-    hopeless = set()
+    faults, hopeless = {}, set()
     for pause in PAUSES_SECONDS:
-        remaining = [url for url in urls if url not in hopeless]
-        if remaining:
+        if remaining := [url for url in urls if url not in hopeless]:
             time.sleep(pause)
         for url in remaining:
             try:
-                content = _get(url)
-                if _is_genuine(content, sums):
+                if _is_genuine(content := _get(url), sums):
                     return content
                 faults[url] = "the answer does not match the checksum"
             except (OSError, HTTPException, ValueError) as error:

@@ -122,9 +122,8 @@ def _channel_order(planes: NDArray[Any], side_by_side: NDArray[Any], options: Op
     note = f'the rows are read with channel_order="{order}"'
     options.notes.append(note)
     if 0.8 * last <= first <= 1.25 * last:
-        warnings.warn(
-            f'{note}. If they hold plane after plane, as CIFAR\'s do, pass "first"', stacklevel=2
-        )
+        advice = 'If they hold plane after plane, as CIFAR\'s do, pass "first"'
+        warnings.warn(f"{note}. {advice}", stacklevel=2)
     return order
 
 

@@ -12,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from minidl.backend.cpu.threads import can_start_threads
+from minidl.core.shapes import Shape
 
 T = TypeVar("T")
 
@@ -105,11 +106,7 @@ class LazyArray:
     """The array `(N, ...)` of `decode(file)` for each of `files`. Indexing reads them."""
 
     def __init__(
-        self,
-        files: Sequence[Any],
-        decode: Callable[[Any], Any],
-        shape: Sequence[int],
-        dtype: DTypeLike,
+        self, files: Sequence[Any], decode: Callable[[Any], Any], shape: Shape, dtype: DTypeLike
     ) -> None:
         self.files, self._decode = list(files), decode
         self._sample_shape, self.dtype = tuple(shape), np.dtype(dtype)
@@ -194,9 +191,8 @@ def _checked_images(images: ArrayLike) -> NDArray[Any]:
     array = np.asarray(images)
     if array.dtype == np.uint8:
         if array.ndim not in (3, 4):
-            raise ValueError(
-                f"Dataset: uint8 images must be (N, H, W) or (N, H, W, C), got {array.shape}"
-            )
+            shapes = "(N, H, W) or (N, H, W, C)"
+            raise ValueError(f"Dataset: uint8 images must be {shapes}, got {array.shape}")
         if array.ndim == 4 and array.shape[1] in (1, 3) and min(array.shape[2:]) > 4:
             raise ValueError(
                 f"Dataset: uint8 images have their channels last, but {array.shape} has them "

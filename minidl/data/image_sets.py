@@ -3,7 +3,7 @@
 import functools
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from minidl.data.dataset import LazyArray, read_ahead
 from minidl.data.digits import read_digit
 from minidl.data.files import check_size
-from minidl.data.images import File, peek, read_image, usual_range
+from minidl.data.images import File, Files, peek, read_image, usual_range
 from minidl.data.layout import Listing, Options, Parts, Samples, Shape
 
 MAX_SIDE = 256  # larger photographs are shrunk, unless a shape is asked for
@@ -29,9 +29,7 @@ def read_parts(
     }
 
 
-def read_images(
-    root: Path, parts: Mapping[str, Sequence[File]], options: Options
-) -> dict[str, Any]:
+def read_images(root: Path, parts: Mapping[str, Files], options: Options) -> dict[str, Any]:
     """Each part's images `(N, H, W, C)`. The shape, resizing and range go into `options`."""
     files = [file for each in parts.values() for file in each]
     chooses_shape = options.shape is None
@@ -44,9 +42,8 @@ def read_images(
     shape = height, width, channels
     lazy = {part: LazyArray(each, read, shape, np.uint8) for part, each in parts.items()}
     if size > options.limit:
-        options.notes.append(
-            f"the images would take {size:,} bytes, so each batch is read when it is needed"
-        )
+        reason = f"the images would take {size:,} bytes"
+        options.notes.append(f"{reason}, so each batch is read when it is needed")
         return lazy
     arrays = {part: read_all(images) for part, images in lazy.items()}
     # Drawing programs save grey images as RGB.
@@ -85,15 +82,14 @@ def read_all(lazy: LazyArray) -> Any:
     return array
 
 
-def _choose_shape(files: Sequence[File], options: Options) -> Shape:
+def _choose_shape(files: Files, options: Options) -> Shape:
     shapes, extremes = zip(*[peek(file, options.limit) for file in files], strict=True)
     if (deep := [pair for pair in extremes if pair]) and options.pixel_range is None:
         options.pixel_range = usual_range(min(deep)[0], max(high for _, high in deep))
     if deep and options.pixel_range:
         black, white = options.pixel_range
-        options.notes.append(
-            f"in {len(deep):,} images of over 8 bits, {black} is black and {white} white"
-        )
+        scale = f"{black} is black and {white} white"
+        options.notes.append(f"in {len(deep):,} images of over 8 bits, {scale}")
 
     sizes = Counter(shape[1:] for shape in shapes)
     [((height, width), count)] = sizes.most_common(1)
@@ -105,9 +101,7 @@ def _choose_shape(files: Sequence[File], options: Options) -> Shape:
         shrink = min(MAX_SIDE / max(height, width), 1)
         height, width = (max(round(length * shrink), 1) for length in (height, width))
         options.shape = max(shape[0] for shape in shapes), height, width
-    options.resize = options.resize or "stretch"
+    options.resize = resize = options.resize or "stretch"
     if others := len(files) - sizes[options.shape[1:]]:
-        options.notes.append(
-            f"{others:,} images had another size, and are fitted by {options.resize}"
-        )
+        options.notes.append(f"{others:,} images had another size, and are fitted by {resize}")
     return options.shape

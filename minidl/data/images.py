@@ -3,7 +3,7 @@
 import io
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from minidl._support.extras import require
 from minidl.data.files import NOT_DATA, check_size, kind_of, size_limit
-from minidl.data.layout import Shape
+from minidl.data.layout import Range, Shape
 
 __all__ = ["read_image"]
 
@@ -38,6 +38,7 @@ class Blob(NamedTuple):
 
 
 File = Path | Blob
+Files = Sequence[File]
 
 
 def read_image(
@@ -45,7 +46,7 @@ def read_image(
     shape: Shape | None = None,
     *,
     resize: str = "stretch",
-    pixel_range: tuple[float, float] | None = None,
+    pixel_range: Range | None = None,
     max_bytes: int | None = None,
     interpolation: str = "bilinear",
     crop_fraction: float = 1,
@@ -95,7 +96,7 @@ def pillow(module: str = "Image") -> Any:
     return require(f"PIL.{module}", "plot", "Reading image files")
 
 
-def peek(file: File, limit: int) -> tuple[Shape, tuple[float, float] | None]:
+def peek(file: File, limit: int) -> tuple[Shape, Range | None]:
     """The `(C, H, W)` of the upright image, and if it has more than 8 bits its extreme values."""
     with opened(file, limit) as image:
         width, height = image.size
@@ -105,13 +106,13 @@ def peek(file: File, limit: int) -> tuple[Shape, tuple[float, float] | None]:
         return (1 if _is_grey(image) else 3, height, width), extremes
 
 
-def _extremes(values: NDArray[Any]) -> tuple[float, float]:
+def _extremes(values: NDArray[Any]) -> Range:
     finite = values[np.isfinite(values)]
     low, high = float(finite.min(initial=0)), float(finite.max(initial=0))
     return low, high if values.dtype.kind == "f" else max(high, 255)
 
 
-def usual_range(low: float, high: float) -> tuple[float, float]:
+def usual_range(low: float, high: float) -> Range:
     """Black and white for deep pixels with these extremes, of which a few may overshoot."""
     whites = [2**bits - 1 for bits in (1, 8, 10, 12, 14, 16)]
     white = next((x for x in whites if high <= (1.1 * x if x <= 255 else x)), math.ceil(high))
@@ -119,10 +120,7 @@ def usual_range(low: float, high: float) -> tuple[float, float]:
 
 
 def open_upright(
-    file: File,
-    limit: int,
-    pixel_range: tuple[float, float] | None = None,
-    least_side: int | None = None,
+    file: File, limit: int, pixel_range: Range | None = None, least_side: int | None = None
 ) -> Any:
     """The upright Pillow image, in one of the 8-bit modes L, LA, RGB and RGBA."""
     with opened(file, limit) as image:

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 from minidl.data.files import kind_of, read_unpacked
 
 Shape = tuple[int, int, int]  # (C, H, W)
+Range = tuple[float, float]  # of pixel values: (black, white)
 Classes = Mapping[Path, str | None]  # each image's
 PART_WORDS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "e?val|valid.*|dev"}
 
@@ -24,7 +25,7 @@ class Options:
     shape: Shape | None = None
     layout: str | None = None
     resize: str | None = None
-    pixel_range: tuple[float, float] | None = None
+    pixel_range: Range | None = None
     label_column: int | str | None = None
     channel_order: str | None = None
     interpolation: str | None = None  # this and the next are as in `read_image`

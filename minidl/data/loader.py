@@ -97,9 +97,8 @@ class DataLoader:
             rng.set_rng_state(state)
         is_whole = order.ndim == 1 and order.dtype.kind in "iu"
         if len(wrong := order[(order < 0) | (order >= count)] if is_whole else order):
-            raise ValueError(
-                f"DataLoader: a sampler gives whole numbers from 0 to {count - 1}, got {wrong[0]}"
-            )
+            numbers = f"whole numbers from 0 to {count - 1}"
+            raise ValueError(f"DataLoader: a sampler gives {numbers}, got {wrong[0]}")
         return order
 
     def fetch(self, plan: list[NDArray[Any]]) -> Iterator[Batch]:

@@ -79,9 +79,8 @@ def _check(options: Options) -> None:
     if shape is not None and (len(shape) != 3 or min(shape) < 1):
         raise ValueError(f"load: shape must be (channels, height, width), got {shape}")
     if bounds is not None and not (len(bounds) == 2 and bounds[0] < bounds[1]):
-        raise ValueError(
-            f"load: pixel_range must be (black, white), with black lower, got {bounds}"
-        )
+        form = "(black, white), with black lower"
+        raise ValueError(f"load: pixel_range must be {form}, got {bounds}")
     for name, allowed in {"resize": RESIZES, "channel_order": ("first", "last")}.items():
         if (given := getattr(options, name)) not in (None, *allowed):
             raise ValueError(f"load: {name} is one of {', '.join(allowed)}, got {given!r}")

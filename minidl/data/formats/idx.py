@@ -59,6 +59,5 @@ def find(listing: Listing, options: Options) -> Candidate | None:
             for part, path in images.items()
         }
 
-    return (
-        Candidate("the IDX files", files, read, "", listing.names(label_files)) if files else None
-    )
+    origin = listing.names(label_files)
+    return Candidate("the IDX files", files, read, labels_from=origin) if files else None

@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 from minidl.data import layout
 from minidl.data.dataset import LazyArray
 from minidl.data.image_sets import read_all, read_parts
-from minidl.data.images import File, fitted, opened, peek, pillow, upright
-from minidl.data.layout import Candidate, Listing, Options, Parts, grouped, part_of
+from minidl.data.images import File, Files, fitted, opened, peek, pillow, upright
+from minidl.data.layout import Candidate, Listing, Options, Parts, first_few, grouped, part_of
 
 MASK_WORDS = "masks?|labels?|annotations?|gt|seg|segmentations?|trimaps?|annot"
 MASK_WORDS += "|segmentationclass|gtfine|gtcoarse|groundtruths?"
@@ -29,10 +29,8 @@ def find(listing: Listing, options: Options) -> Candidate | None:
     masks = {key: path for path, (key, is_mask) in keys.items() if is_mask}
     images = grouped([path for path in keys if not keys[path][1]], lambda path: keys[path][0])
     pairs = {each[0]: masks[key] for key, each in images.items() if key in masks and len(each) == 1}
-    folders = {name for path in keys for name in listing.folders(path)}
-    is_named = all(
-        any(re.fullmatch(x, name.lower()) for name in folders) for x in ("masks", IMAGE_WORDS)
-    )
+    folders = {name.lower() for path in keys for name in listing.folders(path)}
+    is_named = "masks" in folders and any(re.fullmatch(IMAGE_WORDS, name) for name in folders)
     if not (is_named or 2 * len(pairs) > len(masks)):
         return None
 
@@ -68,7 +66,7 @@ def _key(folders: Sequence[str], stem: str) -> tuple[tuple[str, ...], bool]:
 
 
 def read_masks(
-    masks: Mapping[str, Sequence[File]], images: Mapping[str, Sequence[File]], options: Options
+    masks: Mapping[str, Files], images: Mapping[str, Files], options: Options
 ) -> dict[str, Any]:
     """Each part's labels `(N, H, W)`, resized as its images were, but never blended."""
     found: set[int] = set()
@@ -89,9 +87,7 @@ def read_masks(
     labels = values if are_numbers else list(range(len(values)))
     if labels != values:
         shown = [x if x < 2**24 else f"#{x - 2**24:06x}" for x in values]
-        options.notes.append(
-            f"the masks' values {layout.first_few(shown, 8)} are the classes from 0 on"
-        )
+        options.notes.append(f"the masks' values {first_few(shown, 8)} are the classes from 0 on")
     read = functools.partial(_read_mask, values=values, labels=labels, options=options)
     lazy = {part: LazyArray(x, read, options.shape[1:], np.int64) for part, x in masks.items()}
     size = 8 * sum(int(np.prod(each.shape)) for each in lazy.values())

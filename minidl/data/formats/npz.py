@@ -39,9 +39,8 @@ def find_archives(listing: Listing, options: Options) -> Candidate | None:
         if len(found) == 1:
             return found.popitem()[1]
         for part in [part for part in found if len(found[part]) > 1]:
-            raise ValueError(
-                f"{chosen[part]}: holds several parts, as do the files beside it. Give one file"
-            )
+            fault = "holds several parts, as do the files beside it"
+            raise ValueError(f"{chosen[part]}: {fault}. Give one file")
         return {part: parts.popitem()[1] for part, parts in found.items()}
 
     return Candidate("the .npz files", named or files, read) if files else None
@@ -83,9 +82,7 @@ def find_arrays(listing: Listing, options: Options) -> Candidate | None:
     return Candidate("the .npy files", used, lambda: _parts(listing.root, roles, read), "", origin)
 
 
-def _parts(
-    origin: Path, roles: dict[str, str | None], read: Callable[[str], NDArray[Any]]
-) -> Parts:
+def _parts(origin: Path, roles: dict[str, str | None], read: Callable[[str], Any]) -> Parts:
     keys: dict[str, dict[str, str]] = {"images": {}, "labels": {}, "masks": {}}
     for key, role in roles.items():
         part = part_of(key) or "train"

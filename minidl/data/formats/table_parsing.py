@@ -4,7 +4,9 @@ import csv
 import itertools
 import math
 import re
+import sys
 import unicodedata
+from array import array
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -88,57 +90,38 @@ def choose_label_column(names: list[str], wanted: int | str | None) -> int:
     for fitting in (LABEL_NAMES, OTHER_LABEL_NAMES, set(plain) - ID_NAMES):
         if len(places := [i for i, name in enumerate(plain) if name in fitting]) == 1:
             return places[0]
-    raise ValueError(
-        f"the labels could be any of {names[:10]}. Choose with label_column= (--label-column)"
-    )
+    advice = "Choose with label_column= (--label-column)"
+    raise ValueError(f"the labels could be any of {names[:10]}. {advice}")
 
 
-class LabelColumn:
-    """Collects the cells, and keeps each distinct text only once."""
+def parse_labels(lines: Sequence[int], cells: Sequence[str]) -> Any:
+    """The `cells` of those `lines` as integers, floats or text, or None if none holds a label."""
+    counts = Counter(cells)
+    if all(text.lower() in MISSING for text in counts):
+        return None
+    values = {text: None if text.lower() in MISSING else parse_number(text) for text in counts}
+    numbers = [(x, counts[text]) for text, x in values.items() if x is not None]
+    are_numbers = 2 * sum(count for _, count in numbers) > len(cells)
+    are_measured = are_numbers and 2 * sum(count for x, count in numbers if x % 1) > len(cells)
+    spellings = Counter(plain_name(text) for text in counts if len(text) > 1)
 
-    def __init__(self) -> None:
-        self._codes: dict[str, int] = {}
-        self._first_lines: list[int] = []
-        self._blocks: list[NDArray[Any]] = []
-
-    def add(self, lines: Sequence[int], cells: Sequence[str]) -> None:
-        """Some more cells, with the numbers of their lines."""
-        for line, cell in zip(lines, cells, strict=False):
-            if cell not in self._codes:
-                self._codes[cell] = len(self._codes)
-                self._first_lines.append(line)
-        self._blocks.append(np.array([self._codes[cell] for cell in cells], np.int32))
-
-    def labels(self) -> Any:
-        """Integers, floats or text, or None if no cell holds a label."""
-        texts = list(self._codes)
-        if all(text.lower() in MISSING for text in texts):
-            return None
-        codes = np.concatenate(self._blocks)
-        counts = np.bincount(codes).tolist()
-        values = [None if text.lower() in MISSING else parse_number(text) for text in texts]
-        numbers = [(x, count) for x, count in zip(values, counts, strict=True) if x is not None]
-        are_numbers = 2 * sum(count for _, count in numbers) > len(codes)
-        are_measured = are_numbers and 2 * sum(n for x, n in numbers if x % 1) > len(codes)
-        spellings = Counter(plain_name(text) for text in texts if len(text) > 1)
-
-        for text, value, count, line in zip(texts, values, counts, self._first_lines, strict=True):
-            if text.lower() in MISSING and (are_numbers or text not in WORDS_TOO):
-                raise ValueError(f"line {line} has no label")
-            if value is None:  # a one-off among numbers, or "Cat" beside "cat", is a slip
-                is_slip = count == 1 and (are_numbers or spellings[plain_name(text)] > 1)
-                is_wrong = is_slip or are_measured or len(text) > 200
-                fault = "does not fit the other labels" if is_wrong else None
-            elif are_measured:
-                fault = None if np.isfinite(value) else "is not finite"
-            else:
-                is_class = value.is_integer() and 0 <= value <= MAX_LABEL
-                fault = None if is_class else f"is not a whole number from 0 to {MAX_LABEL:,}"
-            if fault:
-                raise ValueError(f"line {line}: the label {text[:40]!r} {fault}")
-        if None in values:
-            return np.array(texts)[codes]
-        return np.array(values, np.float32 if are_measured else np.int64)[codes]
+    for text, value in values.items():
+        if text.lower() in MISSING and (are_numbers or text not in WORDS_TOO):
+            raise ValueError(f"line {lines[cells.index(text)]} has no label")
+        if value is None:  # a one-off among numbers, or "Cat" beside "cat", is a slip
+            is_slip = counts[text] == 1 and (are_numbers or spellings[plain_name(text)] > 1)
+            is_wrong = is_slip or are_measured or len(text) > 200
+            fault = "does not fit the other labels" if is_wrong else None
+        elif are_measured:
+            fault = None if np.isfinite(value) else "is not finite"
+        else:
+            is_class = value.is_integer() and 0 <= value <= MAX_LABEL
+            fault = None if is_class else f"is not a whole number from 0 to {MAX_LABEL:,}"
+        if fault:
+            raise ValueError(f"line {lines[cells.index(text)]}: the label {text[:40]!r} {fault}")
+    if None in values.values():
+        return np.array(cells)
+    return np.fromiter(map(values.get, cells), np.float32 if are_measured else np.int64)
 
 
 @dataclass
@@ -160,18 +143,19 @@ def read_pixel_table(path: Path, options: Options) -> Samples:
     try:
         sample = list(itertools.islice(lines, SAMPLE_LINES))
         form, start = _infer_form(sample, options)
-        blocks, column, size = [], LabelColumn(), 0
+        blocks, label_lines, label_cells, size = [], array("I"), list[str](), 0
         rows = itertools.chain(sample[start:], lines)
         for pixels, numbers, cells in _parse(rows, form, options):
             check_size("the table", size := size + pixels.size, options.limit)
             blocks.append(pixels)
-            column.add(numbers, cells)
+            label_lines.extend(numbers)
+            label_cells += map(sys.intern, cells)  # each distinct text is kept only once
         if not size:
             raise ValueError("has a header but no rows of pixels")
         pixels = np.concatenate(blocks)
         if form.one_hot:
             return Samples(path, pixels[:, : -form.one_hot], pixels[:, -form.one_hot :])
-        labels = column.labels()
+        labels = parse_labels(label_lines, label_cells)
         if form.is_guess and labels is not None:
             _check_label_is_first(labels, pixels)
         return Samples(path, pixels, labels)
@@ -197,9 +181,8 @@ def _infer_form(sample: list[Line], options: Options) -> tuple[TableForm, int]:
     if header is not None and 2 * len(header) > width:
         start = rows.index(header) + 1
         if len(header) < width:
-            raise ValueError(
-                f"line {sample[start - 1][0]} names {len(header)} columns, but rows have {width}"
-            )
+            line = sample[start - 1][0]
+            raise ValueError(f"line {line} names {len(header)} columns, but rows have {width}")
         width = len(header)  # the last column may be empty
     else:
         header = None
@@ -301,18 +284,13 @@ def _parse_quickly(rows: list[Line], form: TableForm, bounds: tuple[float, float
         return 0
 
     numbers, texts = map(list, zip(*rows, strict=True))
-    is_whole = not any("." in text or "-" in text for text in texts)  # integers parse faster
+    is_whole = not any("." in text or "-" in text for text in texts)
+    dtype = np.int32 if is_whole else np.float32  # integers parse faster
     others = set(range(form.width)) - set(form.pixel_columns)
+    converters: Any = {i: keep_label if i == form.label_column else len for i in others}
+    dialect: dict[str, Any] = {"delimiter": form.separator, "quotechar": '"', "comments": None}
     try:
-        table = np.loadtxt(
-            texts,
-            np.int32 if is_whole else np.float32,
-            comments=None,
-            delimiter=form.separator,
-            converters={i: keep_label if i == form.label_column else len for i in others},
-            quotechar='"',
-            ndmin=2,
-        )
+        table = np.loadtxt(texts, dtype, converters=converters, ndmin=2, **dialect)
     except ValueError:
         return None
     if table.shape != (len(rows), form.width) or any('"' in label for label in labels):

@@ -306,9 +306,7 @@ def _labels(rows: list[Row]) -> Any:
             if None in map(parse_number, cells):
                 raise ValueError(f"{path}: line {line} lacks one of its numbers")
         return np.array([list(map(parse_number, cells)) for *_, cells in rows], np.float32)
-    column = parsing.LabelColumn()
-    column.add([line for _, line, _ in rows], [cells[0] for *_, cells in rows])
     try:
-        return column.labels()
+        return parsing.parse_labels([line for _, line, _ in rows], [cells[0] for *_, cells in rows])
     except ValueError as error:
         raise ValueError(f"{rows[0][0]}: {error}") from None
