@@ -20,7 +20,7 @@ from tests.backend.cupy.host.runtime import nothing, replace
 HERE = Path(__file__).parent
 CACHE = Path(os.environ.get("CUPY_CACHE_DIR", Path.home() / ".cupy/kernel_cache"), "host")
 SITE = Path(importlib.metadata.distribution("cupy-cuda13x").locate_file(""))
-INCLUDES = [HERE, SITE / "nvidia/cu13/include"]
+INCLUDES = [SITE / "nvidia/cu13/include"]
 INCLUDES += [
     SITE / "cupy/_core/include" / x for x in (".", "cupy/_cccl/libcudacxx", "cupy/_cccl/thrust")
 ]
