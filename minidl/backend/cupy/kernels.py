@@ -15,13 +15,6 @@ from numpy.typing import DTypeLike
 from minidl.backend.cupy import launch
 from minidl.backend.cupy.arrays import checked_key
 from minidl.backend.cupy.channels import CupyChannels, fits_kernels
-from minidl.backend.cupy.launch import (
-    dense,
-    geometry_of,
-    parameters_of,
-    strides_of,
-    widened,
-)
 from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core.kernels import Array
 from minidl.core.shapes import Shape
@@ -57,18 +50,18 @@ class CupyBackend(CupyChannels):
         if not y.flags.c_contiguous and y.swapaxes(0, 1).flags.c_contiguous:
             run *= len(y)
         else:
-            y = dense(y)
-        epilogue = y if bias is None else dense(bias), bias is not None, relu
+            y = launch.dense(y)
+        epilogue = y if bias is None else launch.dense(bias), bias is not None, relu
         self._launch("elementwise.add_bias", y.dtype, y.size, channels, run, *epilogue, y)
         return y
 
     # Convolution
 
     def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
-        wide, (batch, channels) = widened(x), x.shape[:2]
+        wide, (batch, channels) = launch.widened(x), x.shape[:2]
         cols = self.xp.empty((channels, window.cells, batch, *window.output_size), wide.dtype)
         padding = wide.dtype.type(np.full((), pad_value, x.dtype))
-        arguments = batch, geometry_of(window), wide, strides_of(wide), padding, cols
+        arguments = batch, launch.geometry_of(window), wide, launch.strides_of(wide), padding, cols
         self._launch("windows.im2col", wide.dtype, cols.size // window.cells, *arguments)
         return cols.astype(x.dtype, copy=False).transpose(2, 0, 1, *range(3, cols.ndim))
 
@@ -126,15 +119,15 @@ class CupyBackend(CupyChannels):
         return self._max_pool(x, window, None, relu=False)
 
     def _max_pool(self, x: Array, window: Window, bias: Array, relu: bool) -> tuple[Array, Array]:
-        x, dtype = widened(x), x.dtype
+        x, dtype = launch.widened(x), x.dtype
         winners = self.xp.empty((x.shape[1], len(x), *window.output_size), np.int64)
-        epilogue = x if bias is None else dense(bias), bias is not None, relu
+        epilogue = x if bias is None else launch.dense(bias), bias is not None, relu
         y = self._slide("max_pool", x, window, window.output_size, *epilogue, winners)
         return y.astype(dtype, copy=False), winners.swapaxes(0, 1)
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
         winners = winners.astype(np.int64, copy=False)
-        more = winners, strides_of(winners)
+        more = winners, launch.strides_of(winners)
         return self._slide("max_pool_grad", grad, window, window.input_size, *more)
 
     def sum_pool(self, x: Array, window: Window) -> Array:
@@ -147,10 +140,10 @@ class CupyBackend(CupyChannels):
 
     def _slide(self, kernel: str, x: Array, window: Window, size: Shape, *more: Any) -> Array:
         """Run a kernel of windows.cu on images or columns `x`, giving `(N, C, *size)`."""
-        wide = widened(x)
+        wide = launch.widened(x)
         result = self.xp.empty((x.shape[1], len(x), *size), wide.dtype)
-        strides = strides_of(wide, has_elements=x.ndim > window.rank + 2)
-        arguments = len(x), geometry_of(window), wide, strides, *more, result
+        strides = launch.strides_of(wide, has_elements=x.ndim > window.rank + 2)
+        arguments = len(x), launch.geometry_of(window), wide, strides, *more, result
         self._launch(f"windows.{kernel}", wide.dtype, result.size, *arguments)
         return result.astype(x.dtype, copy=False).swapaxes(0, 1)
 
@@ -165,7 +158,7 @@ class CupyBackend(CupyChannels):
         return self._map("relu_grad", y, grad)
 
     def erf(self, x: Array) -> Array:
-        return self._map("error_function", widened(x)).astype(x.dtype, copy=False)
+        return self._map("error_function", launch.widened(x)).astype(x.dtype, copy=False)
 
     def _map(self, kernel: str, *arrays: Array) -> Array:
         """Run a kernel of elementwise.cu. Channels stay outermost if the first array's are."""
@@ -173,7 +166,7 @@ class CupyBackend(CupyChannels):
         if x.ndim > 1 and not x.flags.c_contiguous and x.swapaxes(0, 1).flags.c_contiguous:
             return self._map(kernel, *[array.swapaxes(0, 1) for array in arrays]).swapaxes(0, 1)
         result = self.xp.empty(x.shape, x.dtype)
-        self._launch(f"elementwise.{kernel}", x.dtype, x.size, *map(dense, arrays), result)
+        self._launch(f"elementwise.{kernel}", x.dtype, x.size, *map(launch.dense, arrays), result)
         return result
 
     def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
@@ -187,7 +180,7 @@ class CupyBackend(CupyChannels):
         if axis != x.ndim - 1 or not fits_kernels(x) or x.shape[-1] > MAX_CLASSES:
             return super().log_softmax(x, axis)
         y, classes = self.xp.empty(x.shape, x.dtype), x.shape[-1]
-        self._launch("softmax.log_softmax", x.dtype, x.size // classes, classes, dense(x), y)
+        self._launch("softmax.log_softmax", x.dtype, x.size // classes, classes, launch.dense(x), y)
         return y
 
     def one_hot(self, labels: Array, classes: int, dtype: DTypeLike) -> Array:
@@ -195,14 +188,14 @@ class CupyBackend(CupyChannels):
             return super().one_hot(labels, classes, dtype)
         y = self.xp.empty((len(labels), classes), dtype)
         labels = labels.astype(np.int64, copy=False)
-        self._launch("elementwise.one_hot", y.dtype, y.size, classes, dense(labels), y)
+        self._launch("elementwise.one_hot", y.dtype, y.size, classes, launch.dense(labels), y)
         return y
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         if not fits_kernels(logits, targets) or logits.shape[1] > MAX_CLASSES:
             return super().cross_entropy(logits, targets)
         losses = self.xp.empty((len(logits),), logits.dtype)
-        arguments = logits.shape[1], dense(logits), dense(targets), losses
+        arguments = logits.shape[1], launch.dense(logits), launch.dense(targets), losses
         self._launch("softmax.cross_entropy", logits.dtype, len(logits), *arguments)
         return losses
 
@@ -210,7 +203,7 @@ class CupyBackend(CupyChannels):
         if not fits_kernels(logits, targets, grad) or logits.shape[1] > MAX_CLASSES:
             return super().cross_entropy_grad(grad, logits, targets)
         result, step = self.xp.empty(logits.shape, logits.dtype), grad.strides[0] // grad.itemsize
-        arguments = logits.shape[1], dense(logits), dense(targets), grad, step, result
+        arguments = logits.shape[1], launch.dense(logits), launch.dense(targets), grad, step, result
         self._launch("softmax.cross_entropy_grad", logits.dtype, len(logits), *arguments)
         return result
 
@@ -221,10 +214,10 @@ class CupyBackend(CupyChannels):
         if not any(isinstance(part, self.xp.ndarray) for part in key):
             return super().scatter_add(values, key, shape)
         targets = self.xp.arange(math.prod(shape), dtype=np.int64).reshape(shape)[key]
-        wide = dense(self.xp.broadcast_to(widened(values), targets.shape))
+        wide = launch.dense(self.xp.broadcast_to(launch.widened(values), targets.shape))
         total = self.xp.zeros(shape, wide.dtype)
         if targets.size:
-            targets = dense(targets).reshape(-1)
+            targets = launch.dense(targets).reshape(-1)
             arguments = wide, targets, targets.argsort(), total  # CuPy's sort is stable
             self._launch("scatter.add_runs", wide.dtype, targets.size, *arguments)
         return total.astype(values.dtype, copy=False)
@@ -239,7 +232,7 @@ class CupyBackend(CupyChannels):
             super().update_running(running, moments, momentum, count)
             return
         settings = map(mean.dtype.type, (momentum, count / (count - 1)))
-        arguments = *running, *map(dense, moments), *settings
+        arguments = *running, *map(launch.dense, moments), *settings
         self._launch("elementwise.update_running", mean.dtype, mean.size, *arguments)
 
     def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
@@ -250,7 +243,7 @@ class CupyBackend(CupyChannels):
                 x.flags.c_contiguous and x.shape == grad.shape for x in (param, *buffers)
             )
             if is_dense and param.dtype == dtype and fits_kernels(param, grad, *buffers):
-                ours.append([param, dense(grad), *buffers])
+                ours.append([param, launch.dense(grad), *buffers])
             else:
                 super().optimizer_steps(kernel, [[param, grad, *buffers]], *settings)
         if kernel == "adam_step":  # in float32, `1 - beta` would lose most of its digits
@@ -258,7 +251,7 @@ class CupyBackend(CupyChannels):
         for first in range(0, len(ours), launch.MOST_PARAMETERS):
             some = ours[first : first + launch.MOST_PARAMETERS]
             count, numbers = sum(state[0].size for state in some), map(dtype.type, settings)
-            self._launch(f"optimizers.{kernel}", dtype, count, parameters_of(some), *numbers)
+            self._launch(f"optimizers.{kernel}", dtype, count, launch.parameters_of(some), *numbers)
 
 
 def _merged(program: Program) -> list[Call]:

@@ -23,16 +23,8 @@ from typing import Any
 
 from minidl._support.forking import reset_after_fork
 from minidl.backend.cpu.threads import MAX_PARTS, available_cores
-from minidl.backend.numba.intrinsics import (
-    MAX_ARGUMENTS,
-    at,
-    atomic_load,
-    atomic_store,
-    call,
-    compare_and_swap,
-    ints_at,
-    on_stack,
-)
+from minidl.backend.numba import intrinsics
+from minidl.backend.numba.intrinsics import MAX_ARGUMENTS
 from minidl.backend.numba.jit import Ints, Kernel, address_of
 
 COUNT = -1  # in place of an operand's slot: it is a number of elements, and no address
@@ -47,61 +39,61 @@ IDLE, OFFERED, TAKEN = range(3)
 
 def run_part(phase: Ints, slots: Ints, part: int) -> None:
     """Take one part of each loop's items through all its instructions, a few at a time."""
-    arguments, loop = on_stack(slots, MAX_ARGUMENTS), at(phase, 3)
+    arguments, loop = intrinsics.on_stack(slots, MAX_ARGUMENTS), intrinsics.at(phase, 3)
     for _ in range(phase[0]):
         parts, items, tile = loop[1], loop[2], loop[3]
         first, stop = items * part // parts, min(items * (part + 1) // parts, items)
         while first < stop:
-            count, instruction = min(tile, stop - first), at(loop, 5)
+            count, instruction = min(tile, stop - first), intrinsics.at(loop, 5)
             for _ in range(loop[0]):
                 for i in range(instruction[0]):
-                    operand = at(instruction, 2 + 4 * i)
+                    operand = intrinsics.at(instruction, 2 + 4 * i)
                     slot, offset, step, part_step = operand[0], operand[1], operand[2], operand[3]
                     if slot == COUNT:
                         arguments[i] = min(count * step, offset - first * step)
                     else:
                         arguments[i] = slots[slot] + offset + first * step + part * part_step
-                call(instruction[1], arguments)
-                instruction = at(instruction, 2 + 4 * instruction[0])
+                intrinsics.call(instruction[1], arguments)
+                instruction = intrinsics.at(instruction, 2 + 4 * instruction[0])
             first += count
-        loop = at(loop, loop[4])
+        loop = intrinsics.at(loop, loop[4])
 
 
 def run_as_main_thread(queue: Ints, code: int, slots: int) -> None:
     """Run a program, and offer its parts to the workers."""
-    arguments, address = on_stack(queue, MAX_ARGUMENTS), code + 8
-    for _ in range(ints_at(code)[0]):
-        parts = ints_at(address)[1]
+    arguments, address = intrinsics.on_stack(queue, MAX_ARGUMENTS), code + 8
+    for _ in range(intrinsics.ints_at(code)[0]):
+        parts = intrinsics.ints_at(address)[1]
         queue[PHASE], queue[SLOTS] = address, slots
         for part in range(1, parts):
-            atomic_store(queue, LINE * part + STATE, OFFERED)
+            intrinsics.atomic_store(queue, LINE * part + STATE, OFFERED)
         for part in range(parts):
-            if part == 0 or compare_and_swap(queue, LINE * part + STATE, OFFERED, IDLE):
+            if part == 0 or intrinsics.compare_and_swap(queue, LINE * part + STATE, OFFERED, IDLE):
                 arguments[0], arguments[1], arguments[2] = address, slots, part
-                call(queue[RUN_PART], arguments)
+                intrinsics.call(queue[RUN_PART], arguments)
         for part in range(1, parts):
-            while atomic_load(queue, LINE * part + STATE) != IDLE:
-                call(queue[YIELD], arguments)
-        address += 8 * ints_at(address)[2]
+            while intrinsics.atomic_load(queue, LINE * part + STATE) != IDLE:
+                intrinsics.call(queue[YIELD], arguments)
+        address += 8 * intrinsics.ints_at(address)[2]
 
 
 def run_as_worker(queue: Ints, worker: int) -> None:
     """Take parts as a worker, until there has been none for a while."""
-    arguments, idle = on_stack(queue, MAX_ARGUMENTS), 0
-    while idle < PATIENCE and not atomic_load(queue, IS_CLOSED):
-        idle = 0 if atomic_load(queue, IS_BUSY) else idle + 1
-        others = atomic_load(queue, PARTS) - 1
+    arguments, idle = intrinsics.on_stack(queue, MAX_ARGUMENTS), 0
+    while idle < PATIENCE and not intrinsics.atomic_load(queue, IS_CLOSED):
+        idle = 0 if intrinsics.atomic_load(queue, IS_BUSY) else idle + 1
+        others = intrinsics.atomic_load(queue, PARTS) - 1
         for turn in range(others):  # its own part first, whose images it has in its cache
             part = (worker - 1 + turn) % others + 1
             state = LINE * part + STATE
-            if atomic_load(queue, state) == OFFERED and compare_and_swap(
+            if intrinsics.atomic_load(queue, state) == OFFERED and intrinsics.compare_and_swap(
                 queue, state, OFFERED, TAKEN
             ):
                 arguments[0], arguments[1], arguments[2] = (queue[PHASE], queue[SLOTS], part)
-                call(queue[RUN_PART], arguments)
-                atomic_store(queue, state, IDLE)
-        call(queue[YIELD], arguments)
-    atomic_store(queue, LINE * worker + IS_AWAKE, 0)
+                intrinsics.call(queue[RUN_PART], arguments)
+                intrinsics.atomic_store(queue, state, IDLE)
+        intrinsics.call(queue[YIELD], arguments)
+    intrinsics.atomic_store(queue, LINE * worker + IS_AWAKE, 0)
 
 
 def _native(kernel: Kernel, count: int) -> Any:
