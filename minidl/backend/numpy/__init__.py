@@ -55,7 +55,7 @@ class NumpyBackend(TunedBackend):
 
     def link(self, program: Program, dtype: Any) -> Linked:
         if one_image.is_supported(program):
-            return one_image.OneImage(program, NumpyBackend(), dtype)
+            return one_image.OneThread(program, _OneImage())
         return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
 
     def finish(self, y: Array, bias: Array, relu: bool) -> Array:
@@ -238,6 +238,10 @@ class NumpyBackend(TunedBackend):
             step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, *settings, **named)
+
+
+class _OneImage(one_image.RowMajor, NumpyBackend):
+    """The kernels for one image, and the usual ones for the rest."""
 
 
 def _is_supported(x: Array, *others: Array | None) -> bool:
