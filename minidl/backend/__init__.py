@@ -17,17 +17,7 @@ from minidl.core.backends import (
 )
 from minidl.core.kernels import Array
 
-__all__ = [
-    "Array",
-    "Backend",
-    "available_backends",
-    "backend_for",
-    "backend_of",
-    "device_of",
-    "get_backend",
-    "get_num_threads",
-    "set_backend",
-    "set_num_threads",
-    "use_backend",
-]
+__all__ = ["Array", "Backend", "backend_for", "backend_of", "device_of"]
+__all__ += ["available_backends", "get_backend", "set_backend", "use_backend"]
+__all__ += ["get_num_threads", "set_num_threads"]
 __getattr__ = submodules_on_demand(__name__)

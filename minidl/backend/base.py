@@ -8,9 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from minidl.backend.program import Call, Linked, Program, Runner
+from minidl.core import Shape, Tensor
 from minidl.core.kernels import Array, Kernels, per_channel
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
 from minidl.optim import SGD, Adam, Optimizer
 from minidl.optim.optimizer import Group, gradient_of, with_weight_decay
 

@@ -1,19 +1,14 @@
 """Programs, which are lists of kernel calls, and the loop that runs them."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
+from minidl.core import Array, Op, Shape, Window
 from minidl.core.checks import arrays_of
 from minidl.core.dtypes import FLOAT32, DType
-from minidl.core.engine import Op
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
-from minidl.core.window import Window
 
 
 @dataclass(eq=False)

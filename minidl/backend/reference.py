@@ -5,9 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from minidl.backend.base import Backend
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
-from minidl.core.window import Window
+from minidl.core import Array, Shape, Window
 
 
 def _real_pixels(window: Window) -> Iterator[tuple[Shape, int, Shape]]:

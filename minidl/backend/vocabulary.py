@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidl.core.shapes import Shape
+from minidl.core import Shape
 
 
 class Form(NamedTuple):

@@ -22,13 +22,12 @@ from minidl.compiler.placeholders import (
     signature_of,
 )
 from minidl.compiler.plan import OpByOp, Plan, StagedPlan
-from minidl.core import observers
+from minidl.core import Tensor, observers
 from minidl.core.backends import get_backend, prefer_speed
 from minidl.core.engine import Op, grad_mode
 from minidl.core.kernels import Kernels
 from minidl.core.ops.elementwise import Dropout
 from minidl.core.ops.movement import Index
-from minidl.core.tensor import Tensor
 from minidl.nn import Module
 
 MOST_PLANS, MOST_BYTES = 128, 128 << 20

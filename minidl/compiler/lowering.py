@@ -18,12 +18,11 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from minidl.backend.base import Backend
 from minidl.backend.program import Call, Variable
 from minidl.backend.vocabulary import VOCABULARY, form_of
-from minidl.core import checks
+from minidl.core import Tensor, checks
 from minidl.core.backends import load_backend
 from minidl.core.engine import Op, Record, grad_mode
 from minidl.core.kernels import Kernels
 from minidl.core.observers import Observer
-from minidl.core.tensor import Tensor
 
 
 class Lowering(Observer):

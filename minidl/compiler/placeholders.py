@@ -20,14 +20,11 @@ from minidl.backend.base import Backend
 from minidl.backend.program import Variable
 from minidl.compiler.lowering import Lowering
 from minidl.compiler.tracer import users_line
-from minidl.core import observers
+from minidl.core import DType, Operand, Shape, Tensor, observers
 from minidl.core.backends import backend_for, get_backend, thread_choice
 from minidl.core.checks import owner_of
-from minidl.core.dtypes import DType
 from minidl.core.engine import Grads, Op, Record, grad_mode, no_grad
 from minidl.core.ops import arithmetic, elementwise, movement
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Operand, Tensor
 
 if TYPE_CHECKING:
     from minidl.compiler.compiled import Planner

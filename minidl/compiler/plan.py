@@ -9,7 +9,7 @@ from minidl.backend.cpu.schedule import phases
 from minidl.backend.program import Call, Program, Variable
 from minidl.compiler.placeholders import Signature
 from minidl.compiler.stages import Stage, replay
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor
 
 Recording = Sequence[tuple[Signature, tuple[int, ...]]]  # each op, with its inputs' slots
 

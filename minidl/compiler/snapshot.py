@@ -4,8 +4,7 @@ import contextlib
 from collections.abc import Iterator
 from typing import Any
 
-from minidl.core import rng
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor, rng
 
 
 @contextlib.contextmanager

@@ -12,11 +12,9 @@ from minidl.backend.program import Call, Program, Runner, Variable, program_of
 from minidl.backend.vocabulary import LIGHT, Form, form_of
 from minidl.compiler import fusion
 from minidl.compiler.lowering import Lowering
-from minidl.core import checks, engine
+from minidl.core import Array, Tensor, checks, engine
 from minidl.core.engine import BackwardPass, Grads, Op, Record, grad_mode
-from minidl.core.kernels import Array
 from minidl.core.ops.movement import Reshape
-from minidl.core.tensor import Tensor
 
 
 def replay(ops: Sequence[Call], tensors: dict[Variable, Tensor]) -> dict[Variable, Tensor]:

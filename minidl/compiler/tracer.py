@@ -16,12 +16,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl._support.containers import WeakIdDict
-from minidl.core import checks
-from minidl.core.dtypes import DType
-from minidl.core.engine import Op, Record
+from minidl.core import DType, Op, Record, Shape, Tensor, checks
 from minidl.core.observers import Observer
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
 
 
 @dataclass(eq=False, repr=False)

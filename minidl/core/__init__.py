@@ -7,5 +7,15 @@
     kernels.py     the array code that the ops call, such as im2col
 
 A first reading can skip the other files. They check arguments, convert types, and add NumPy's
-functions.
+functions. The names below are those that the other folders use everywhere.
 """
+
+# ruff: noqa: F401
+from minidl.core.backends import get_backend, use_backend
+from minidl.core.dtypes import DType
+from minidl.core.engine import Op, Record, enable_grad, no_grad
+from minidl.core.kernels import Array, other_axes, per_channel
+from minidl.core.shapes import Shape, Sizes, ceil_div, checked_count, is_integer, per_axis
+from minidl.core.tensor import Operand, Tensor, as_float, as_tensor
+from minidl.core.torch_hints import with_hints
+from minidl.core.window import Padding, Window

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from minidl.core.engine import Record, no_grad
-from minidl.core.kernels import Array
-from minidl.core.tensor import Tensor
+from minidl.core import Array, Record, Tensor, no_grad
 from minidl.course.exercise import Check, Exercise, Mistake, refusal
 
 

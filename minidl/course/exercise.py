@@ -17,7 +17,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minidl.core.kernels import Array
+from minidl.core import Array
 
 Choices: TypeAlias = Mapping[str, Sequence[Any]]  # each setting's values, the simplest first
 Indices: TypeAlias = tuple[int, ...]  # which of its values each setting has

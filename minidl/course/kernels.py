@@ -9,20 +9,11 @@ import numpy as np
 
 import minidl
 from minidl.backend.reference import ReferenceBackend
+from minidl.core import Array
 from minidl.core import window as windows
-from minidl.core.kernels import Array
 from minidl.core.window import Window, ceil_div
-from minidl.course.exercise import (
-    DTYPES,
-    SIZES,
-    Arguments,
-    Check,
-    Exercise,
-    Impossible,
-    Mistake,
-    counting,
-    one_of,
-)
+from minidl.course import exercise
+from minidl.course.exercise import DTYPES, SIZES, Arguments, Check, Exercise, Impossible, Mistake
 
 AXIS_CHOICES = {
     "windows": SIZES,
@@ -62,7 +53,9 @@ def window_of(settings: Arguments, make: Callable[..., Window] = windows.sliding
 def batch_of(settings: Arguments, *shape: int) -> Array:
     """A counting array of shape `(N, C, *shape)`."""
     shape = settings["batch"], settings["channels"], *shape
-    return counting(shape, settings["dtype"], settings["first"]).copy(order=settings["order"])
+    return exercise.counting(shape, settings["dtype"], settings["first"]).copy(
+        order=settings["order"]
+    )
 
 
 def kernel_exercise(methods: list[str], *checks: Check) -> Exercise:
@@ -130,7 +123,7 @@ def pool_grad_input(**settings: Any) -> Arguments:
 
 
 def run_max_pool(backend: type, x: Array, window: Window, result: str = "maxima") -> Any:
-    return one_of(backend().max_pool(x, window), ["maxima", "argmax"], result)
+    return exercise.one_of(backend().max_pool(x, window), ["maxima", "argmax"], result)
 
 
 def run_max_pool_grad(backend: type, x: Array, window: Window, grad: Array) -> Any:
@@ -187,8 +180,10 @@ def conv_input(**settings: Any) -> Arguments:
     window, filters, dtype = window_of(settings), settings["filters"], settings["dtype"]
     return {
         "x": batch_of(settings, *window.input_size),
-        "weight": counting((filters, settings["channels"], *window.kernel_size), dtype, start=10),
-        "bias": 100 * counting([filters], dtype) if settings["bias"] else None,
+        "weight": exercise.counting(
+            (filters, settings["channels"], *window.kernel_size), dtype, start=10
+        ),
+        "bias": 100 * exercise.counting([filters], dtype) if settings["bias"] else None,
         "window": window,
         "block": settings["block"],
     }

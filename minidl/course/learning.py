@@ -10,20 +10,9 @@ from numpy.random import default_rng
 
 import minidl
 from minidl import nn, optim
-from minidl.core.kernels import Array
-from minidl.core.tensor import Tensor
-from minidl.course.exercise import (
-    DTYPES,
-    SIZES,
-    Arguments,
-    Check,
-    Exercise,
-    Mistake,
-    counting,
-    one_of,
-    refusal,
-    scattered,
-)
+from minidl.core import Array, Tensor
+from minidl.course import exercise
+from minidl.course.exercise import DTYPES, SIZES, Arguments, Check, Exercise, Mistake
 from minidl.course.ops import EPS, EPS_HINT, gradient_for, op_checks, run_on_tape, tensor_from
 from minidl.course.pictures import Picture
 from minidl.course.training import Batch, Classifier, FunctionLayer, Parts, Run, network
@@ -33,7 +22,7 @@ from minidl.nn import functional as F
 def run_for_number(answer: Any, **arguments: Any) -> Array:
     result = answer(*arguments.values())
     if not isinstance(result, int | float | np.number | np.ndarray | Tensor) or np.ndim(result):
-        raise refusal(result, "a number")
+        raise exercise.refusal(result, "a number")
     return np.array(float(result))
 
 
@@ -41,7 +30,11 @@ def run_for_number(answer: Any, **arguments: Any) -> Array:
 
 
 def descent_input(steps: int, size: int, lr: float) -> Arguments:
-    return {"w": counting([size], start=10), "batches": counting((steps, size)) ** 2, "lr": lr}
+    return {
+        "w": exercise.counting([size], start=10),
+        "batches": exercise.counting((steps, size)) ** 2,
+        "lr": lr,
+    }
 
 
 def descended(w: Array, batches: Array, lr: float) -> Array:
@@ -161,7 +154,7 @@ KAIMING = Exercise(
 
 
 def adam_input(steps: int, parameters: int, size: int, **settings: Any) -> Arguments:
-    return {"grads": scattered(steps, parameters, size), **settings}
+    return {"grads": exercise.scattered(steps, parameters, size), **settings}
 
 
 def run_optimizer(optimizer_class: type, grads: Array, **settings: Any) -> Array:
@@ -207,7 +200,7 @@ OVERFITTING = {"digits": 300, "epochs": 60}
 
 def run_dropout(answer: Any, p: float, shape: tuple[int, ...]) -> Array:
     """The factor for the kept elements, once chance and the gradient are found right."""
-    x, rng = Tensor(scattered(*shape) + 0.05, requires_grad=True), default_rng(0)
+    x, rng = Tensor(exercise.scattered(*shape) + 0.05, requires_grad=True), default_rng(0)
     results = [tensor_from(answer(x, p, True, rng)) for _ in range(2)]
     factors = np.stack([y.numpy() / x.numpy() for y in results])  # (call, *shape)
     is_dropped = factors == 0
@@ -241,7 +234,7 @@ DROPOUT = Exercise(
             "evaluation",
             "When training is False, the result is x as it is.",
             {"p": (0.25, 0.9), "size": (1, 50)},
-            lambda p, size: {"x": scattered(size), "p": p},
+            lambda p, size: {"x": exercise.scattered(size), "p": p},
             lambda x, p: x,
             lambda answer, x, p: run_on_tape(lambda x: answer(x, p, False, default_rng(0)), x=x),
         ),
@@ -267,7 +260,7 @@ DROPOUT = Exercise(
 def shift_input(down: int, right: int, batch: int, dtype: str, **sizes: int) -> Arguments:
     shape = batch, sizes["channels"], abs(down) + sizes["height"], abs(right) + sizes["width"]
     moves = np.array([(down, right), (0, 0), (-down, -right)])
-    return {"images": counting(shape, dtype), "moves": moves[:batch]}
+    return {"images": exercise.counting(shape, dtype), "moves": moves[:batch]}
 
 
 def shift(images: Array, moves: Array) -> Array:
@@ -315,7 +308,7 @@ def with_factors(residual: Any, x: Tensor, first: Tensor, second: Tensor) -> Any
 
 
 def residual_input(x: int, first: float, second: float, shape: tuple[int, ...]) -> Arguments:
-    return {"x": x * counting(shape), "first": np.array(first), "second": np.array(second)}
+    return {"x": x * exercise.counting(shape), "first": np.array(first), "second": np.array(second)}
 
 
 def deep_parts(block: Any) -> dict[str, Any]:
@@ -355,8 +348,8 @@ RESIDUAL = Exercise(
 
 def fold_input(scale: float, **sizes: int) -> Arguments:
     names = enumerate(("bias", "mean", "var", "gamma", "beta"))
-    others = {name: counting([sizes["filters"]], start=2 + i * i) for i, name in names}
-    return {"weight": counting([*sizes.values()]), **others, "var": scale * others["var"]}
+    others = {name: exercise.counting([sizes["filters"]], start=2 + i * i) for i, name in names}
+    return {"weight": exercise.counting([*sizes.values()]), **others, "var": scale * others["var"]}
 
 
 def fold(
@@ -367,7 +360,7 @@ def fold(
 
 
 def run_fold(answer: Any, result: str, **arguments: Array) -> Any:
-    return one_of(answer(*arguments.values()), ["weight", "bias"], result)
+    return exercise.one_of(answer(*arguments.values()), ["weight", "bias"], result)
 
 
 def fold_with(answer: Any, model: Any) -> None:

@@ -11,8 +11,8 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
+from minidl.core import Tensor
 from minidl.core.kernels import Array, Kernels
-from minidl.core.tensor import Tensor
 from minidl.core.window import sliding
 from minidl.course import engine, ops
 from minidl.course.exercise import (

@@ -10,22 +10,10 @@ import numpy as np
 
 import minidl
 from minidl import nn
+from minidl.core import Array, Shape, Tensor
 from minidl.core.checks import saved_values
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
-from minidl.course.exercise import (
-    DTYPES,
-    SIZES,
-    Arguments,
-    Check,
-    Choices,
-    Exercise,
-    Mistake,
-    counting,
-    refusal,
-    scattered,
-)
+from minidl.course import exercise
+from minidl.course.exercise import DTYPES, SIZES, Arguments, Check, Choices, Exercise, Mistake
 from minidl.course.training import FunctionLayer
 from minidl.nn import functional as F
 
@@ -61,7 +49,7 @@ def gradient_for(leaf: Tensor, y: Tensor) -> Array:
 
 def tensor_from(result: Any) -> Tensor:
     if not isinstance(result, Tensor):
-        raise refusal(result, "a Tensor. Compute with the Tensors that it is handed")
+        raise exercise.refusal(result, "a Tensor. Compute with the Tensors that it is handed")
     return result
 
 
@@ -80,7 +68,7 @@ def op_checks(
     def with_grad(**settings: Any) -> Arguments:
         """The incoming gradient holds no 1, which would hide that it was not used."""
         y = expected(**(inputs := build(**settings)))
-        return {**inputs, "grad": counting(y.shape, y.dtype, start=10)}
+        return {**inputs, "grad": exercise.counting(y.shape, y.dtype, start=10)}
 
     checks = [Check("forward", rules["forward"], choices, build, expected, run, **options)]
     for name in list(rules)[1:]:
@@ -102,7 +90,7 @@ SOFTSIGN = op_exercise(
     op_checks(
         lambda x: x / (1 + abs(x)),
         {"first": (3, -3, 0, 0.25, -100), "shape": [(1,), (2,), (2, 1, 3, 3)], "dtype": DTYPES},
-        lambda first, shape, dtype: {"x": first - 2 * counting(shape, dtype, start=0)},
+        lambda first, shape, dtype: {"x": first - 2 * exercise.counting(shape, dtype, start=0)},
         {
             "forward": "The result is x / (1 + |x|), in the dtype of x.",
             "x": "The gradient that goes out is the one that came in, times the derivative at x.",
@@ -129,7 +117,10 @@ def broadcastable_pairs() -> list[tuple[Shape, Shape]]:
 
 
 def scale_input(shapes: tuple[Shape, Shape], first: int, dtype: str) -> Arguments:
-    return {"x": counting(shapes[0], dtype, first), "gain": counting(shapes[1], dtype, first + 3)}
+    return {
+        "x": exercise.counting(shapes[0], dtype, first),
+        "gain": exercise.counting(shapes[1], dtype, first + 3),
+    }
 
 
 def relu_and_gain(op: type, channels: int) -> nn.Module:
@@ -155,7 +146,10 @@ SCALE = op_exercise(
 
 
 def matmul_input(rows: int, inner: int, columns: int, first: int, dtype: str) -> Arguments:
-    x, w = counting((rows, inner), dtype, first), counting((inner, columns), dtype, first + 3)
+    x, w = (
+        exercise.counting((rows, inner), dtype, first),
+        exercise.counting((inner, columns), dtype, first + 3),
+    )
     return {"x": x, "w": w}
 
 
@@ -185,7 +179,7 @@ MATMUL = op_exercise(
 
 def loss_input(batch: int, classes: int, offset: int, row_gap: int, class_gap: int) -> Arguments:
     rows, columns = np.indices((batch, classes))
-    logits = scattered(batch, classes) + offset + row_gap * rows + class_gap * columns
+    logits = exercise.scattered(batch, classes) + offset + row_gap * rows + class_gap * columns
     return {"logits": logits, "one_hot": np.eye(classes)[np.arange(batch) % classes]}
 
 
@@ -225,7 +219,7 @@ BATCH_NORM = op_exercise(
     op_checks(
         normalise,
         {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES, "scale": (1, 0.01)},
-        lambda scale, **shape: {"x": scale * scattered(*shape.values())},
+        lambda scale, **shape: {"x": scale * exercise.scattered(*shape.values())},
         {
             "forward": "Each channel's mean and variance are over the batch and all pixels.\n"
             "The variance divides by their number, and 1e-5 goes under the root.",

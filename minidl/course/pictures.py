@@ -10,8 +10,7 @@ from typing import Any, Self
 import numpy as np
 
 from minidl._support.files import atomic_write
-from minidl.core.kernels import Array
-from minidl.core.tensor import Tensor
+from minidl.core import Array, Tensor
 
 WIDTH, MARGIN, GAP, SHADES = 860, 20, 6, 12
 INK, GREY, BLUE, ORANGE = "#1f2328", "#c2c9d1", "#0b5cc4", "#b54700"

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from minidl.compiler.tracer import SourceLine
-from minidl.core.kernels import Array
-from minidl.core.window import Window
+from minidl.core import Array, Window
 from minidl.course.exercise import Check, Fault, Mistake, Stopped, is_learners
 
 

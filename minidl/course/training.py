@@ -13,9 +13,8 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
-from minidl.core.kernels import Array
+from minidl.core import Array, Tensor
 from minidl.core.rng import get_rng_state, set_rng_state
-from minidl.core.tensor import Tensor
 from minidl.course.exercise import Stopped
 from minidl.course.pictures import Picture
 from minidl.data import DataLoader, Dataset, load

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from minidl.core import Tensor
 from minidl.core.rng import draw_seed
-from minidl.core.tensor import Tensor
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from minidl.backend.cpu.threads import can_start_threads
-from minidl.core.shapes import Shape
+from minidl.core import Shape
 
 T = TypeVar("T")
 

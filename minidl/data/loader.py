@@ -8,12 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.backend.base import Backend
-from minidl.core import rng
-from minidl.core.backends import get_backend
+from minidl.core import Array, Tensor, ceil_div, get_backend, is_integer, rng
 from minidl.core.dtypes import common
-from minidl.core.kernels import Array
-from minidl.core.shapes import ceil_div, is_integer
-from minidl.core.tensor import Tensor
 from minidl.data.augment import Augment
 from minidl.data.dataset import Dataset, LazyArray, read_ahead, rows_by_class
 

@@ -7,9 +7,8 @@ import numpy as np
 
 from minidl._support.containers import WeakIdDict
 from minidl.compiler.tracer import SourceLine, users_line
-from minidl.core.engine import Record
+from minidl.core import Record, Tensor
 from minidl.core.observers import BackwardStep, Observer
-from minidl.core.tensor import Tensor
 
 
 @contextlib.contextmanager

@@ -9,11 +9,11 @@ import numpy as np
 
 from minidl._support.extras import MissingExtraError
 from minidl.compiler.tracer import Value
+from minidl.core import Operand, Tensor
 from minidl.core.checks import seed
 from minidl.core.engine import BackwardPass, Node
 from minidl.core.ops import activations, arithmetic, convolution, elementwise, movement
 from minidl.core.ops.losses import CrossEntropy
-from minidl.core.tensor import Operand, Tensor
 from minidl.explain.drawing import bar_chart
 from minidl.explain.recorder import Recorder, dtype_and_device, multiply_adds, trial
 from minidl.explain.tables import Report, Table

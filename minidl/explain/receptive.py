@@ -13,13 +13,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.compiler.tracer import Value
+from minidl.core import Op, Shape, Tensor, Window
 from minidl.core.backends import is_device_array
-from minidl.core.engine import Op
 from minidl.core.ops import arithmetic, convolution, movement, normalization, pooling, reduction
 from minidl.core.resampling import Taps
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
-from minidl.core.window import Window
 
 Boxes: TypeAlias = NDArray[np.float32]
 

@@ -15,11 +15,9 @@ import numpy as np
 from minidl._support.containers import leaves
 from minidl.compiler.snapshot import snapshot
 from minidl.compiler.tracer import Tracer, Value
-from minidl.core import dtypes
-from minidl.core.engine import Op, Record, enable_grad
+from minidl.core import Op, Record, Tensor, dtypes, enable_grad
 from minidl.core.observers import BackwardStep
 from minidl.core.ops import arithmetic, convolution
-from minidl.core.tensor import Tensor
 from minidl.nn.module import Module
 
 _FUNCTION_MODULES = "minidl.core.tensor", "minidl.core.functions", "minidl.nn.functional"

@@ -9,12 +9,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl.compiler.tracer import Value
+from minidl.core import Shape, Tensor, is_integer
 from minidl.core.checks import seed
 from minidl.core.engine import BackwardPass, Node
 from minidl.core.functions.creation import ones_like
 from minidl.core.ops.convolution import Conv, ConvTranspose, Im2Col
-from minidl.core.shapes import Shape, is_integer
-from minidl.core.tensor import Tensor
 from minidl.explain.receptive import receptive_fields
 from minidl.explain.recorder import ForwardCall, Recorder, dtype_and_device, multiply_adds, trial
 from minidl.explain.tables import Report, Table, in_bytes

@@ -10,12 +10,10 @@ import numpy as np
 
 from minidl._support.containers import WeakIdDict, leaves
 from minidl.compiler.tracer import SourceLine, Tracer, Value, users_line
-from minidl.core import observers
+from minidl.core import Array, Operand, Tensor, observers
 from minidl.core.backends import is_device_array
 from minidl.core.checks import owner_of, seed
 from minidl.core.engine import BackwardPass, Node, Record, accumulate
-from minidl.core.kernels import Array
-from minidl.core.tensor import Operand, Tensor
 from minidl.explain import drawing
 from minidl.explain.tables import Report, Table, in_bytes, one_line
 from minidl.nn.module import Module

@@ -10,8 +10,7 @@ from numpy.typing import NDArray
 from minidl._support.extras import require
 from minidl._support.files import atomic_write
 from minidl.compiler.tracer import Value, equal
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Operand, Tensor
+from minidl.core import Operand, Shape, Tensor
 from minidl.export import probing
 from minidl.export.alignment import Aligned, align
 from minidl.export.graph import Dimensions, Graph

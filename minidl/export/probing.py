@@ -15,10 +15,7 @@ from numpy.typing import NDArray
 from minidl._support.containers import leaves
 from minidl.compiler.snapshot import snapshot
 from minidl.compiler.tracer import SourceLine, Tracer, Value, needed_for, users_line
-from minidl.core import rng
-from minidl.core.engine import enable_grad, no_grad
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
+from minidl.core import Shape, Tensor, enable_grad, no_grad, rng
 from minidl.nn import Module
 
 # Two sizes fix a number of the form `a * batch + b`, and the others test it.

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from minidl import nn
-from minidl.core.shapes import Shape
+from minidl.core import Shape
 from minidl.data import Augment
 from minidl.models import networks
 from minidl.models.mobilenet import mobilenetv3_small

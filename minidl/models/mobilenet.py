@@ -4,7 +4,7 @@ import os
 from collections.abc import Sequence
 
 from minidl import nn
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor
 from minidl.models.pretrained import read_weights
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive

@@ -8,9 +8,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from minidl import nn
+from minidl.core import Shape, Tensor
 from minidl.core.functions import ones
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
 from minidl.data import Dataset
 
 LARGEST_MAP = 8  # feature maps are halved until they are this small, before they are flattened

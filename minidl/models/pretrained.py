@@ -10,8 +10,7 @@ from typing import Any
 
 from minidl import nn
 from minidl._support.extras import require
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
+from minidl.core import Shape, Tensor
 from minidl.data.layout import first_few
 from minidl.models.networks import Standardize
 from minidl.nn import functional as F

@@ -3,7 +3,7 @@
 import os
 
 from minidl import nn
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor
 from minidl.models.pretrained import read_weights
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive

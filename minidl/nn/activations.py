@@ -3,10 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from minidl.core import Operand, Shape, Tensor, with_hints
 from minidl.core.functions import full
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Operand, Tensor
-from minidl.core.torch_hints import with_hints
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.module import Layer, Parameter

@@ -2,9 +2,8 @@
 
 import math
 
+from minidl.core import Operand, Shape, Tensor
 from minidl.core.functions import split, where, zeros
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Operand, Tensor
 from minidl.nn import functional as F
 from minidl.nn import init
 from minidl.nn.functional import checks

@@ -2,11 +2,9 @@
 
 from collections.abc import Sequence
 
+from minidl.core import Operand, Padding, Shape, Sizes, Tensor, as_tensor
 from minidl.core import window as windows
 from minidl.core.functions import pad
-from minidl.core.shapes import Shape, Sizes
-from minidl.core.tensor import Operand, Tensor, as_tensor
-from minidl.core.window import Padding
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.linear import initial_weights

@@ -10,24 +10,12 @@ import statistics
 import numpy as np
 from numpy.typing import ArrayLike
 
-from minidl.core import rng
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor, rng
 from minidl.nn.functional import checks
 
-__all__ = [
-    "calculate_gain",
-    "constant_",
-    "kaiming_normal_",
-    "kaiming_uniform_",
-    "normal_",
-    "ones_",
-    "orthogonal_",
-    "trunc_normal_",
-    "uniform_",
-    "xavier_normal_",
-    "xavier_uniform_",
-    "zeros_",
-]
+__all__ = ["constant_", "normal_", "ones_", "orthogonal_", "trunc_normal_", "uniform_", "zeros_"]
+__all__ += ["calculate_gain", "kaiming_normal_", "kaiming_uniform_"]
+__all__ += ["xavier_normal_", "xavier_uniform_"]
 
 _GAINS = {"linear": 1.0, "sigmoid": 1.0, "tanh": 5 / 3, "relu": math.sqrt(2), "selu": 0.75}
 

@@ -5,11 +5,9 @@ from collections.abc import Sequence
 
 from numpy.lib.array_utils import normalize_axis_index
 
-from minidl.core import rng
+from minidl.core import Operand, Tensor, as_tensor, rng, with_hints
 from minidl.core.functions import randn
 from minidl.core.shapes import Shape, as_shape
-from minidl.core.tensor import Operand, Tensor, as_tensor
-from minidl.core.torch_hints import with_hints
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.linear import linear_shape, padding_row

@@ -3,11 +3,8 @@
 from collections.abc import Sequence
 from typing import Any
 
+from minidl.core import Operand, Padding, Shape, Sizes, Tensor, with_hints
 from minidl.core import window as windows
-from minidl.core.shapes import Shape, Sizes
-from minidl.core.tensor import Operand, Tensor
-from minidl.core.torch_hints import with_hints
-from minidl.core.window import Padding
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.pooling import OutputSize, adaptive_size

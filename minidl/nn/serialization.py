@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl._support.files import atomic_write
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor
 
 _KEY_ORDER = "minidl.key_order"  # the format itself does not keep it
 _STRUCTURE = "minidl.structure"  # JSON for all that is no tensor

@@ -2,8 +2,7 @@
 
 from collections.abc import Sequence
 
-from minidl.core.shapes import Shape, Sizes
-from minidl.core.tensor import Operand, Tensor
+from minidl.core import Operand, Shape, Sizes, Tensor
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.pooling import unpooled_size

@@ -3,10 +3,9 @@
 import math
 from collections.abc import Iterable
 
+from minidl.core import Tensor, no_grad
 from minidl.core.dtypes import common
-from minidl.core.engine import no_grad
 from minidl.core.functions import stack, zeros
-from minidl.core.tensor import Tensor
 
 
 def clip_grad_norm(

@@ -7,9 +7,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl.core import Array, Tensor
 from minidl.core.checks import check_devices
-from minidl.core.kernels import Array
-from minidl.core.tensor import Tensor
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]

@@ -11,7 +11,7 @@ import math
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, ClassVar, SupportsFloat
 
-from minidl.core.shapes import checked_count, is_integer
+from minidl.core import checked_count, is_integer
 from minidl.optim.optimizer import Group, Optimizer
 
 

@@ -1,7 +1,6 @@
 """Stochastic gradient descent."""
 
-from minidl.core.kernels import Array
-from minidl.core.tensor import Tensor
+from minidl.core import Array, Tensor
 from minidl.optim.optimizer import Group, Optimizer, Params, with_weight_decay
 
 

@@ -7,17 +7,5 @@ from minidl.training.metrics import Metrics
 from minidl.training.runs import Run, load_run
 from minidl.training.trainer import Callback, Trainer
 
-__all__ = [
-    "CSVLogger",
-    "Callback",
-    "EarlyStopping",
-    "Metrics",
-    "Run",
-    "TensorBoard",
-    "Trainer",
-    "distributed",
-    "evaluate",
-    "fit",
-    "load_run",
-    "predict",
-]
+__all__ = ["Metrics", "Run", "distributed", "evaluate", "fit", "load_run", "predict"]
+__all__ += ["CSVLogger", "Callback", "EarlyStopping", "TensorBoard", "Trainer"]

@@ -12,7 +12,7 @@ from typing import Any
 from minidl import nn, optim
 from minidl._support.extras import require
 from minidl._support.files import as_csv, atomic_write
-from minidl.core.shapes import checked_count
+from minidl.core import checked_count
 from minidl.data import DataLoader
 from minidl.training.checkpoints import differences, fingerprint
 from minidl.training.objective import Objective

@@ -18,7 +18,7 @@ from typing import Any, Self
 import numpy as np
 
 from minidl import optim
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.data.dataset import LazyArray
 from minidl.models.pretrained import MODEL_FILE

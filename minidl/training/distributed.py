@@ -21,9 +21,7 @@ from numpy.typing import NDArray
 from minidl import nn
 from minidl._support.extras import require
 from minidl.backend.cpu.threads import get_num_threads, set_num_threads
-from minidl.core import rng
-from minidl.core.backends import get_backend
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor, get_backend, rng
 from minidl.data import DataLoader
 from minidl.nn.normalization import BatchNorm
 from minidl.training.interrupts import CleanStop

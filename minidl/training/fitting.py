@@ -12,9 +12,7 @@ import numpy as np
 from minidl import nn, optim
 from minidl._support.containers import leaves, map_leaves
 from minidl.compiler.compiled import as_asked
-from minidl.core import backends
-from minidl.core.engine import no_grad
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor, backends, no_grad
 from minidl.data import DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.nn.functional.checks import positive

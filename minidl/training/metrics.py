@@ -8,7 +8,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from minidl._support.containers import leaves
-from minidl.core.tensor import Tensor
+from minidl.core import Tensor
 from minidl.nn import functional as F
 
 # For each name, a sum and the number of its terms. Both may be arrays on the device.

@@ -10,9 +10,8 @@ import numpy as np
 
 from minidl import nn
 from minidl._support.containers import map_leaves
+from minidl.core import Tensor, no_grad
 from minidl.core.backends import backend_for, get_backend, use_backend
-from minidl.core.engine import no_grad
-from minidl.core.tensor import Tensor
 from minidl.data import DataLoader
 from minidl.nn import functional as F
 from minidl.training.distributed import World

@@ -16,9 +16,7 @@ from numpy.typing import NDArray
 from minidl import nn, optim
 from minidl._support.files import printable
 from minidl.compiler.compiled import as_asked
-from minidl.core import rng
-from minidl.core.shapes import Shape, ceil_div
-from minidl.core.tensor import Tensor
+from minidl.core import Shape, Tensor, ceil_div, rng
 from minidl.data import Augment, BalancedSampler, DataLoader, Dataset, digits
 from minidl.data.catalog import CATALOG
 from minidl.data.files import files_under, kind_of, size_limit

@@ -11,8 +11,7 @@ from numpy.typing import NDArray
 
 from minidl import nn
 from minidl._support.files import printable
-from minidl.core import rng
-from minidl.core.shapes import Shape
+from minidl.core import Shape, rng
 from minidl.data import Dataset
 from minidl.data.files import size_limit
 from minidl.data.image_sets import read_fitted

@@ -9,10 +9,7 @@ from typing import Any, Self
 import numpy as np
 
 from minidl import nn
-from minidl.core import functions
-from minidl.core.engine import no_grad
-from minidl.core.shapes import Shape
-from minidl.core.tensor import Tensor
+from minidl.core import Shape, Tensor, functions, no_grad
 from minidl.data import DataLoader, Dataset
 from minidl.data.files import size_limit
 from minidl.models.catalog import BUILT_IN, LARGE_MODELS

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl._support.forking import reset_after_fork
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
+from minidl.core import Array, Shape
 
 SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
 POOL_BYTES = 1 << 28

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from minidl._support.forking import reset_after_fork
-from minidl.core.shapes import is_integer
+from minidl.core import is_integer
 
 Result = TypeVar("Result")
 

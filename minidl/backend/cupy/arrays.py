@@ -10,9 +10,8 @@ from numpy.typing import DTypeLike
 from minidl._support.containers import WeakIdDict
 from minidl.backend.base import TunedBackend
 from minidl.backend.cupy.startup import cuda_version, working_cupy
+from minidl.core import Array, Shape, is_integer
 from minidl.core.checks import clock, owner_of, written_since
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape, is_integer
 
 LARGE_BYTES, MOST_SCALARS = 1 << 24, 256
 _FAR = 2**62  # beyond any axis

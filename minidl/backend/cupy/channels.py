@@ -5,8 +5,7 @@ from typing import Any
 from minidl.backend.cupy import launch
 from minidl.backend.cupy.arrays import CupyArrays
 from minidl.backend.cupy.launch import Launcher, dense, strides_of
-from minidl.core.kernels import Array, other_axes
-from minidl.core.shapes import Shape, ceil_div
+from minidl.core import Array, Shape, ceil_div, other_axes
 
 ELEMENTS_PER_PART, MAX_PARTS = 1 << 16, 256  # how a channel's sum is shared among blocks
 ELEMENTS_PER_THREAD = 8  # at least, since one thread adds up all the others' sums

@@ -16,9 +16,7 @@ from minidl.backend.cupy import launch
 from minidl.backend.cupy.arrays import checked_key
 from minidl.backend.cupy.channels import CupyChannels, fits_kernels
 from minidl.backend.program import Call, Linked, Program, Runner
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
-from minidl.core.window import Window
+from minidl.core import Array, Shape, Window
 
 COLUMN_BYTES = 512 * 2**20  # the most that one block's columns take, unless one image needs more
 LONGEST_SUM = 32  # terms that one thread adds in float32. A longer sum drifts.

@@ -21,8 +21,7 @@ from minidl.backend.numpy.elementwise import MOST_CLASSES
 from minidl.backend.numpy.layout import dense, flat_map
 from minidl.backend.program import Call, Linked, Program, Variable, program_of
 from minidl.backend.vocabulary import Form, form_of
-from minidl.core.kernels import Array, other_axes
-from minidl.core.shapes import Shape
+from minidl.core import Array, Shape, other_axes
 
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
 LARGEST_TABLE = 1 << 24  # a pool or a depthwise convolution has an entry for each window's offset

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.numba.jit import Kernel
 from minidl.backend.program import Variable
-from minidl.core.shapes import Shape, ceil_div
+from minidl.core import Shape, ceil_div
 
 TILE_BYTES = 3 << 16  # of one instruction's images at a time, so that the next finds them in cache
 LEAST_WORK = 30_000  # processor cycles. Handing over less takes longer than doing it

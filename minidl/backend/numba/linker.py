@@ -16,8 +16,7 @@ from minidl.backend.numba.jit import address_of
 from minidl.backend.numba.lowering import lower
 from minidl.backend.numpy.layout import dense
 from minidl.backend.program import Program, Variable
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape, ceil_div
+from minidl.core import Array, Shape, ceil_div
 
 NOWHERE, WORKSPACE = 0, 1  # the first slots. The inputs' and the outputs' addresses follow
 ALIGNMENT = 16  # floats in a cache line

@@ -6,9 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
-from minidl.core.window import Window
+from minidl.core import Array, Shape, Window
 
 MAX_AXES = 64  # NumPy's limit
 _TO_LAST = [(0, *range(2, ndim), 1) for ndim in range(MAX_AXES + 1)]

@@ -33,11 +33,9 @@ from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.program import Call, Linked, Program, Runner
+from minidl.core import Array, Shape, Window, other_axes, per_channel
 from minidl.core.formulas import Formula
-from minidl.core.kernels import Array, other_axes, per_channel
 from minidl.core.resampling import Taps
-from minidl.core.shapes import Shape
-from minidl.core.window import Window
 
 MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few

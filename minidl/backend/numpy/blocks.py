@@ -3,8 +3,7 @@
 from collections.abc import Callable
 
 from minidl.backend.cpu.threads import get_num_threads, run_parts
-from minidl.core.kernels import Array
-from minidl.core.shapes import ceil_div
+from minidl.core import Array, ceil_div
 
 BLOCK_BYTES = 1 << 22
 THREAD_BYTES = 1 << 20  # with less, a thread would spend its time waiting for the GIL

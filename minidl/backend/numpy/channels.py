@@ -7,7 +7,7 @@ import numpy as np
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy.blocks import in_blocks
 from minidl.backend.numpy.layout import unbuffered
-from minidl.core.kernels import Array
+from minidl.core import Array
 
 LONGEST_DOT = 2048  # BLAS divides these terms among a few dozen float32 sums. More would drift
 

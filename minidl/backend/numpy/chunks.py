@@ -13,7 +13,7 @@ from minidl.backend.cpu.schedule import phases
 from minidl.backend.cpu.threads import run_parts
 from minidl.backend.numpy import blas
 from minidl.backend.program import Call, Program, Runner, Variable, program_of
-from minidl.core.kernels import Array
+from minidl.core import Array
 
 # What a chunk adds to each call, in processor cycles. A thread that finds the GIL taken goes to
 # sleep, and a virtual machine may take this long to wake it. With one chunk, BLAS has the threads.

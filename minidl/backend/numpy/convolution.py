@@ -17,8 +17,7 @@ from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, layout
 from minidl.backend.numpy.blocks import in_blocks
-from minidl.core.kernels import Array
-from minidl.core.shapes import ceil_div
+from minidl.core import Array, ceil_div
 from minidl.core.window import Axis, Window, span
 
 FEWEST_COLUMNS = 64  # in a matrix that is one of many. BLAS reads the weights anew for each

@@ -7,8 +7,8 @@ import numpy as np
 from minidl.backend.base import Backend
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy.blocks import in_blocks
+from minidl.core import Array
 from minidl.core.formulas import approximate_erf
-from minidl.core.kernels import Array
 
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
 _ZEROS = np.zeros(1 << 20, np.uint8)

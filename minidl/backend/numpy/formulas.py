@@ -13,8 +13,8 @@ from minidl.backend.base import Backend
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy.blocks import in_threads
 from minidl.backend.symbols import Line, operation, record
+from minidl.core import Array
 from minidl.core.formulas import Formula, Math, erf_by_exp, sigmoid_by_exp
-from minidl.core.kernels import Array
 
 # Each takes its operands, and `out`. A comparison gives ones and zeros.
 _FUNCTIONS: dict[str, Callable[..., Any]] = {

@@ -8,7 +8,7 @@ from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.blocks import in_threads
 from minidl.backend.numpy.channels import LONGEST_DOT
-from minidl.core.kernels import Array
+from minidl.core import Array
 
 
 def group_norm(x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:

@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from minidl.backend.cpu.memory import empty
-from minidl.core.kernels import Array
+from minidl.core import Array
 from minidl.core.window import Window, span
 
 

@@ -13,8 +13,7 @@ from minidl.backend.base import Backend, TunedBackend
 from minidl.backend.numpy import blas, layout
 from minidl.backend.numpy.pooling import LONGEST_SUM
 from minidl.backend.program import Program, Runner
-from minidl.core.kernels import Array, per_channel
-from minidl.core.window import Window
+from minidl.core import Array, Window, per_channel
 
 MOST_ELEMENTS = 1 << 22  # of one layer's columns
 MOST_MULTIPLY_ADDS = 1 << 25  # in one layer. For fewer, BLAS's threads wait more than they work
@@ -71,7 +70,7 @@ def _padded(x: Array, window: Window, value: float) -> Array:
     if not window.is_padded:
         return np.ascontiguousarray(x)
     sides = list(zip(window.input_size, window.margins, strict=True))
-    padded = np.full([*x.shape[:2], *(n + sum(pair) for n, pair in sides)], value, x.dtype)
+    padded: Array = np.full([*x.shape[:2], *(n + sum(pair) for n, pair in sides)], value, x.dtype)
     padded[..., *[slice(before, before + n) for n, (before, _) in sides]] = x
     return padded
 

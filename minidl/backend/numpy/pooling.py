@@ -12,8 +12,7 @@ import numpy as np
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.blocks import in_blocks
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
+from minidl.core import Array, Shape
 from minidl.core.window import Window, span
 
 LONGEST_SUM = 32  # terms in float32. A longer sum drifts

@@ -6,7 +6,7 @@ import numpy as np
 
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
-from minidl.core.kernels import Array
+from minidl.core import Array
 from minidl.core.resampling import Taps
 
 MOST_TAPS = 16

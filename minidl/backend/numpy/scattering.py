@@ -4,8 +4,7 @@ import math
 
 import numpy as np
 
-from minidl.core.kernels import Array
-from minidl.core.shapes import Shape
+from minidl.core import Array, Shape
 
 
 def scatter_add(values: Array, key: tuple[Array, ...], shape: Shape) -> Array:

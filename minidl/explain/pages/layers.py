@@ -9,10 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl import nn
+from minidl.core import Operand, Tensor, is_integer
 from minidl.core.functions import tensor
 from minidl.core.grad import grad
-from minidl.core.shapes import is_integer
-from minidl.core.tensor import Operand, Tensor
 from minidl.data import DataLoader, Dataset
 from minidl.explain.pages.operator_data import json_number
 from minidl.explain.pages.page import Page, build

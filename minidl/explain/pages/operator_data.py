@@ -10,12 +10,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from minidl.core import Padding, Shape, Sizes, Tensor, Window
 from minidl.core import window as windows
 from minidl.core.functions import ones_like, pad, tensor
 from minidl.core.grad import grad
-from minidl.core.shapes import Shape, Sizes
-from minidl.core.tensor import Tensor
-from minidl.core.window import Padding, Window
 from minidl.nn import functional as F
 
 Example: TypeAlias = dict[str, Any]

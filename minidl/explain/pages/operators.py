@@ -8,12 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from minidl.core import Operand, Padding, Shape, Sizes, Tensor, enable_grad, per_axis
 from minidl.core import window as windows
-from minidl.core.engine import enable_grad
 from minidl.core.functions import tensor
-from minidl.core.shapes import Shape, Sizes, per_axis
-from minidl.core.tensor import Operand, Tensor
-from minidl.core.window import Padding
 from minidl.explain.pages import operator_data
 from minidl.explain.pages.page import Page, build
 

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any
 
 from minidl.backend.symbols import Symbol, operation
-from minidl.core.engine import Op
+from minidl.core import Op
 from minidl.core.formulas import Math
 from minidl.core.ops import activations, arithmetic, elementwise, losses, reduction
 from minidl.core.ops.normalization import BatchNorm, FixedBatchNorm, GroupNorm

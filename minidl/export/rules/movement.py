@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
+from minidl.core import Tensor
 from minidl.core.ops import movement
-from minidl.core.tensor import Tensor
 from minidl.export.alignment import Aligned, FreeNumber
 from minidl.export.graph import Graph
 

@@ -16,11 +16,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.backend.base import Backend
-from minidl.core import resampling
+from minidl.core import Shape, resampling
 from minidl.core.ops import convolution, pooling
 from minidl.core.ops.convolution import ConvTranspose
 from minidl.core.ops.pooling import AdaptiveAvgPool, Interpolate, Upsample
-from minidl.core.shapes import Shape
 from minidl.core.window import Axis, Pairs, Window, span
 from minidl.export.alignment import Aligned, length_of
 from minidl.export.graph import Graph

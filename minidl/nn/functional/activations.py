@@ -2,10 +2,9 @@
 
 from numpy.lib.array_utils import normalize_axis_index
 
+from minidl.core import Operand, Tensor, as_float, as_tensor, with_hints
 from minidl.core.functions import full
 from minidl.core.ops import activations, elementwise, reduction
-from minidl.core.tensor import Operand, Tensor, as_float, as_tensor
-from minidl.core.torch_hints import with_hints
 from minidl.nn.functional import checks
 
 

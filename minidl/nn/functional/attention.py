@@ -4,8 +4,8 @@ import math
 
 import numpy as np
 
+from minidl.core import Operand, Tensor
 from minidl.core.functions import arange, where
-from minidl.core.tensor import Operand, Tensor
 from minidl.nn.functional import checks
 from minidl.nn.functional.activations import dropout, softmax
 

@@ -9,9 +9,8 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
+from minidl.core import Operand, Shape, Tensor, as_float, as_tensor, checked_count
 from minidl.core.dtypes import unify
-from minidl.core.shapes import Shape, checked_count
-from minidl.core.tensor import Operand, Tensor, as_float, as_tensor
 from minidl.core.window import MAX_CHANNEL_ELEMENTS
 
 Result = TypeVar("Result")

@@ -5,11 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from minidl.core import Operand, Padding, Shape, Sizes, Tensor, as_tensor, per_axis
 from minidl.core import window as windows
 from minidl.core.ops import convolution, movement
-from minidl.core.shapes import Shape, Sizes, per_axis
-from minidl.core.tensor import Operand, Tensor, as_tensor
-from minidl.core.window import Padding
 from minidl.nn.functional import checks
 from minidl.nn.functional.checks import Images
 from minidl.nn.functional.linear import linear as linear  # released under this path too

@@ -4,12 +4,11 @@ import math
 
 import numpy as np
 
+from minidl.core import Operand, Shape, Tensor, as_float, is_integer
 from minidl.core.functions import arange
 from minidl.core.ops import movement
 from minidl.core.ops.arithmetic import Linear
 from minidl.core.ops.elementwise import Bounded
-from minidl.core.shapes import Shape, is_integer
-from minidl.core.tensor import Operand, Tensor, as_float
 from minidl.nn.functional import checks
 
 

@@ -7,13 +7,12 @@ import math
 
 import numpy as np
 
+from minidl.core import Operand, Tensor, as_float, is_integer
 from minidl.core.checks import check_devices
 from minidl.core.dtypes import DType, unify
 from minidl.core.ops.activations import Huber, Softplus
 from minidl.core.ops.elementwise import Bounded
 from minidl.core.ops.losses import BinaryCrossEntropy, CrossEntropy, OneHot
-from minidl.core.shapes import is_integer
-from minidl.core.tensor import Operand, Tensor, as_float
 from minidl.nn.functional import checks
 
 _NO_LABEL = -100  # PyTorch's default for `ignore_index`

@@ -5,13 +5,12 @@ import math
 
 import numpy as np
 
+from minidl.core import Shape, Sizes, per_axis, with_hints
 from minidl.core.checks import check_devices
 from minidl.core.functions import full, norm
 from minidl.core.observers import side_effect
 from minidl.core.ops import normalization
-from minidl.core.shapes import Shape, Sizes, per_axis
 from minidl.core.tensor import Axes, Operand, Tensor, as_float, as_tensors
-from minidl.core.torch_hints import with_hints
 from minidl.nn.functional import checks
 
 

@@ -4,12 +4,10 @@ import math
 import numbers
 from collections.abc import Iterable, Sequence
 
-from minidl.core import resampling
+from minidl.core import Op, Operand, Tensor, as_tensor, resampling
 from minidl.core import window as windows
-from minidl.core.engine import Op
 from minidl.core.ops import pooling
 from minidl.core.shapes import MAX_NUMBER, Shape, Sizes, per_axis
-from minidl.core.tensor import Operand, Tensor, as_tensor
 from minidl.nn.functional import checks
 
 _MODES = {

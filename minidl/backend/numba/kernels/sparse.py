@@ -8,15 +8,7 @@ from __future__ import annotations
 
 from minidl.backend.numba.intrinsics import at, lowest_bit, on_stack
 from minidl.backend.numba.jit import Floats, Ints, Kernel
-from minidl.backend.numba.lanes import (
-    filled,
-    load,
-    multiply_add,
-    nonzero_bits,
-    store,
-    total,
-    zeros,
-)
+from minidl.backend.numba.lanes import filled, load, multiply_add, nonzero_bits, store, total, zeros
 
 PIECE = 192  # windows at a time, so that their pixels stay in the first-level cache
 GROUP = 64  # filters at a time: the bits of one integer

@@ -17,9 +17,7 @@ from minidl.backend.numba.lowering.dense import mode, product, strip_width, tile
 from minidl.backend.numba.lowering.flat import accumulator, permuted
 from minidl.backend.numba.lowering.pooling import reading, sum_pixels
 from minidl.backend.program import Variable
-from minidl.core.kernels import Array
-from minidl.core.shapes import ceil_div
-from minidl.core.window import Window
+from minidl.core import Array, Window, ceil_div
 
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
 CACHED_WEIGHTS = 1 << 17  # more come from memory, and need four times the windows

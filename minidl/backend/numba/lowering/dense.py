@@ -8,8 +8,7 @@ from minidl.backend.numba.instructions import Assembler, At, Each
 from minidl.backend.numba.kernels import products
 from minidl.backend.numba.lanes import REGISTERS, WIDTH
 from minidl.backend.program import Variable
-from minidl.core.kernels import Array
-from minidl.core.shapes import ceil_div
+from minidl.core import Array, ceil_div
 
 
 def linear(

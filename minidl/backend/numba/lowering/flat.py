@@ -11,8 +11,8 @@ from minidl.backend.numba.jit import Kernel
 from minidl.backend.numba.kernels import elementwise, formulas
 from minidl.backend.numba.kernels import softmax as softmaxes
 from minidl.backend.program import Variable
+from minidl.core import Shape, ceil_div
 from minidl.core.formulas import Formula
-from minidl.core.shapes import Shape, ceil_div
 
 BLOCK = 1024  # elements: the unit in which threads divide a weight
 _EXP_NUMBERS = np.array(softmaxes.EXP_NUMBERS)

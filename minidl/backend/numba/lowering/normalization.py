@@ -10,7 +10,7 @@ from minidl.backend.numba.kernels import channels, elementwise
 from minidl.backend.numba.lowering.flat import accumulator
 from minidl.backend.numba.lowering.pooling import sum_pixels
 from minidl.backend.program import Variable
-from minidl.core.shapes import Shape
+from minidl.core import Shape
 
 
 def sum(code: Assembler, total: Variable, x: Variable, axes: Shape) -> None:

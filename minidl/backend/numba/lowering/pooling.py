@@ -8,8 +8,7 @@ from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, Each, image_size
 from minidl.backend.numba.kernels import pixels
 from minidl.backend.program import Variable
-from minidl.core.kernels import Array
-from minidl.core.window import Window
+from minidl.core import Array, Window
 
 LONGEST_SUM = 32  # terms in float32
 
