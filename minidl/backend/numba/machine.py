@@ -11,6 +11,8 @@ The main thread puts each phase's parts into a work queue. A worker takes one if
 time, and the main thread does the rest. So a worker that is asleep holds nobody up.
 """
 
+from __future__ import annotations
+
 import atexit
 import ctypes
 import functools
