@@ -70,4 +70,5 @@ class _Finder:
 
 
 sys.meta_path.append(_Finder())
-sys.modules["minidl.tensor"] = _OldPath("minidl.tensor")  # importing it would hide the function
+for _path in ("minidl.tensor", "minidl.nn.functional.embedding"):
+    sys.modules[_path] = _OldPath(_path)  # importing it would hide the function of its name

@@ -33,7 +33,7 @@ def write(names, content=None):
     for name in dict.fromkeys(x.replace("#", str(i)) for x in names.split() for i in range(4)):
         (path := Path("set", name)).parent.mkdir(parents=True, exist_ok=True)
         if isinstance(content, str):
-            path.write_text(content)
+            path.write_text(content, "utf-8", newline="")
         else:
             Image.fromarray(noise() if content is None else content).save(path)
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import importlib
+import importlib.util
 import json
 import pickle
 from pathlib import Path
@@ -65,6 +65,8 @@ def test_each_name_is_still_in_the_module_that_defined_it(released):
 def test_every_module_can_be_imported(released):
     kernels = "minidl.backend.tuned.", "minidl.backend.compiled."  # which faster ones may replace
     paths = [path for path in released["modules"] if not path.startswith(kernels)]
+    if not importlib.util.find_spec("numba"):
+        paths = [path for path in paths if not path.startswith("minidl.backend.numba")]
     assert all(map(importlib.import_module, paths))
 
 

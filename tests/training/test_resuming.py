@@ -161,6 +161,10 @@ def test_a_batch_of_ignored_labels_has_no_weight(ignored, options):
         return losses, evaluate(model, loader, **options).loss, model.weight.tolist()
 
     data = Dataset(X[:6], [ignored, ignored, 1, 2, 2, 1])
+    if ignored == 0 and minidl.get_backend().device == "cuda":  # as gpu.md says
+        with pytest.raises(RuntimeError, match="the loss became NaN"):
+            outcome(slice(6))
+        return
     assert outcome(slice(6)) == outcome(slice(2, 6))
     assert np.isnan(outcome(slice(2))[1])
 
