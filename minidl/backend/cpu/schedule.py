@@ -2,39 +2,26 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Protocol, TypeVar
+from typing import Any, TypeVar
 
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.program import Call, Variable
 
-
-class Task(Protocol):
-    """A call, or one of the instructions that a backend makes of it."""
-
-    @property
-    def inputs(self) -> Sequence[Variable]: ...
-
-    @property
-    def outputs(self) -> Sequence[Variable]: ...
-
-    @property
-    def per_image(self) -> bool:
-        """Whether each thread runs it on its own chunk of the batch."""
+# A call, or one of the instructions that a backend makes of it. It has `inputs` and `outputs`, and
+# is `per_image` if each thread runs it on its own chunk of the batch.
+Task = TypeVar("Task", bound=Any)
 
 
-AnyTask = TypeVar("AnyTask", bound=Task)
-
-
-def phases(steps: Sequence[AnyTask]) -> list[list[AnyTask]]:
+def phases(steps: Sequence[Task]) -> list[list[Task]]:
     """`steps` in groups, between which the threads meet. Within a group none waits for another.
 
     A thread can take its images through step after step, until one needs something of the whole
     batch, such as BatchNorm's mean. Work on the weights alone goes first, so as not to interrupt.
     """
-    phase_of: dict[AnyTask, int] = {}
-    writer: dict[Variable, AnyTask] = {}
+    phase_of: dict[Task, int] = {}
+    writer: dict[Variable, Task] = {}
 
-    def place(step: AnyTask, earliest: int) -> int:
+    def place(step: Task, earliest: int) -> int:
         for x in [x for x in step.inputs if x in writer]:
             is_own = x.per_image or x in step.outputs  # the thread's images, or its running total
             stays_in_thread = is_own and step.per_image and writer[x].per_image

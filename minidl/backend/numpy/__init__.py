@@ -14,7 +14,7 @@ from numpy.typing import DTypeLike
 
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.memory import empty
-from minidl.backend.cpu.schedule import count_chunks
+from minidl.backend.cpu.schedule import count_chunks, work
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import (
     blas,
@@ -24,10 +24,8 @@ from minidl.backend.numpy import (
     elementwise,
     formulas,
     layout,
-    one_image,
     pooling,
     resampling,
-    scattering,
 )
 from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
@@ -40,6 +38,7 @@ from minidl.core.resampling import Taps
 MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 LONGEST_PAIRWISE = 2**16
+LITTLE = 1 << 21  # cycles. For one image with less work, the textbook's fewer calls win
 
 
 class NumpyBackend(TunedBackend):
@@ -52,8 +51,8 @@ class NumpyBackend(TunedBackend):
         return count_chunks(calls, lambda call: chunks.OVERHEAD) if can_limit_blas else 1
 
     def link(self, program: Program, dtype: Any) -> Linked:
-        if one_image.is_supported(program):
-            return one_image.OneThread(program, _OneImage())
+        if program.batch == 1 and not program.private and sum(map(work, program.calls)) < LITTLE:
+            return Runner(program, TunedBackend())  # there is no batch to put last
         return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
 
     def finish(self, y: Array, bias: Array, relu: bool) -> Array:
@@ -203,7 +202,14 @@ class NumpyBackend(TunedBackend):
         is_plain = all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in key)
         if not (is_plain and key and _is_large(values)):
             return super().scatter_add(values, key, shape)
-        return scattering.scatter_add(values, key, shape)
+        flat = np.zeros((), np.intp)  # one index into the flattened result
+        for index, length in zip(key, shape, strict=False):
+            index = index.astype(np.intp, copy=False)
+            flat = flat * length + (index % length if index.min() < 0 else index)
+        if (run := math.prod(shape[len(key) :])) > 1:
+            flat = flat[..., None] * run + np.arange(run)
+        total = np.bincount(flat.ravel(), values.ravel(), math.prod(shape))  # which sums in float64
+        return total.reshape(shape).astype(values.dtype)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         if not (_are_pixel_scores(logits, targets) and np.isfinite(logits).all()):
@@ -236,10 +242,6 @@ class NumpyBackend(TunedBackend):
             step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, *settings, **named)
-
-
-class _OneImage(one_image.RowMajor, NumpyBackend):
-    """The kernels for one image, and the usual ones for the rest."""
 
 
 def _is_supported(x: Array, *others: Array | None) -> bool:

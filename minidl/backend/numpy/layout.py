@@ -81,21 +81,16 @@ def flat_map(function: Callable[..., Array], *arrays: Array) -> Array:
 
 
 def copy_runs(target: Array, source: Array) -> None:
-    """`target[...] = source`, for arrays of one shape whose runs may be short."""
-    np.copyto(*as_runs(target, source))
+    """`target[...] = source`, for arrays of one shape whose runs may be short.
 
-
-def as_runs(target: Array, source: Array) -> tuple[Array, Array]:
-    """Views of both in which, if that makes a copy faster, the last axis is one opaque item.
-
-    NumPy pays for each start of its innermost loop.
+    NumPy pays for each start of its innermost loop, so a whole run is copied as one opaque item.
     """
     size = target.itemsize
     if target.ndim > 1 and target.size and target.strides[-1] == source.strides[-1] == size:
         run = target.shape[-1] * size
         if not source.strides[-2] == target.strides[-2] == run:  # or NumPy joins the runs itself
-            return target.view(f"V{run}"), source.view(f"V{run}")
-    return target, source
+            target, source = target.view(f"V{run}"), source.view(f"V{run}")
+    np.copyto(target, source)
 
 
 def padded(x: Array, window: Window, rows: slice, value: float = 0) -> Array:

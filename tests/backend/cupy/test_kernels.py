@@ -9,7 +9,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import minidl
 from minidl import nn
-from minidl.backend.cupy import channels, kernels, launch
+from minidl.backend import cupy as kernels
+from minidl.backend.cupy import channels, launch
 from minidl.core import window as windows
 from minidl.nn import functional as F
 from tests.op_table import CASES, assert_matches_reference
