@@ -19,6 +19,7 @@ from pathlib import Path
 from subprocess import PIPE
 
 import numpy as np
+from modern import MODERN
 from networks import LARGER, NETWORKS, OPERATORS, UNUSUAL
 
 import minidl
@@ -110,7 +111,13 @@ def steps(field):
 def larger(field):
     pairs = field.pairs("-compiled")
     results = {name: field.rounds(pairs, "larger_step", name) for name in LARGER}
-    report("compiled step of larger networks, ms", pairs, results)
+    report("compiled step of larger networks, ms", pairs, results, mean=True)
+
+
+def modern(field):
+    pairs = field.pairs("-compiled")
+    results = {name: field.rounds(pairs, "larger_step", name) for name in MODERN}
+    report("compiled step of modern networks, ms", pairs, results, mean=True)
 
 
 def unusual(field):
@@ -141,6 +148,9 @@ def inference(field):
     if field.args.device == "cpu" and all(map(importlib.util.find_spec, ["onnx", "onnxruntime"])):
         pairs.append((pairs[-1][0], "onnxruntime"))
     field.on_networks("one image, ms", pairs, "inference")
+    for names in (MODERN, ["ResNet-18"]):
+        results = {name: field.rounds(pairs, "larger_inference", name) for name in names}
+        report("one larger image, ms", pairs, results, mean=len(names) > 1)
 
 
 def operators(field):
@@ -216,6 +226,7 @@ def main():
         compiled,
         steps,
         larger,
+        modern,
         inference,
         threads,
         operators,

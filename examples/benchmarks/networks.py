@@ -5,6 +5,8 @@ left out; `("linear", inputs, outputs)`; `("norm", channels)`; or just a name. `
 shortcut)` adds the results of two lists of layers. `("skip", body)` joins a result to its input.
 """
 
+from modern import build_modern
+
 RELU, POOL, AVERAGE, UP, FLAT = ("relu",), ("pool",), ("average",), ("up",), ("flatten",)
 
 # fmt: off
@@ -113,7 +115,9 @@ NETWORKS = STANDARD | UNUSUAL
 
 
 def build(layers, library):
-    """A Sequential from minidl or from PyTorch."""
+    """A Sequential from minidl or from PyTorch. In place of layers, a name from `modern.py`."""
+    if isinstance(layers, str):
+        return build_modern(layers, library)
     nn, is_torch = library.nn, library.__name__ == "torch"
 
     def named(name, *arguments, **options):

@@ -11,6 +11,7 @@ import time
 
 import numpy as np
 from contenders import contender
+from modern import MODERN
 from networks import LARGER, NETWORKS, OPERATORS
 from race import peak_megabytes
 
@@ -42,7 +43,7 @@ def training_step(us, network, size, zoom=1):
 
 def larger_step(us, network):
     """The same on random inputs and labels."""
-    shape, size, layers = LARGER[network]
+    shape, size, layers = LARGER.get(network) or (*MODERN[network], network)
     model, random = us.model(layers), np.random.default_rng(0)
     x = us.tensor(random.standard_normal((size, *shape), np.float32))
     labels = us.tensor(random.integers(2, size=(size, *model(x).shape[2:])))
@@ -62,7 +63,18 @@ def step_of(us, model, x, target, loss):
 
 def inference(us, network):
     """One image through the model in inference mode."""
-    model, (x, _) = us.model(NETWORKS[network]).eval(), batch_for(us, network, 1)
+    return inference_of(us, us.model(NETWORKS[network]).eval(), batch_for(us, network, 1)[0])
+
+
+def larger_inference(us, network):
+    """The same on a random image. ResNet-18 gets one of ImageNet's size."""
+    shape, _, layers = LARGER.get(network) or (*MODERN[network], network)
+    shape = (3, 224, 224) if network == "ResNet-18" else shape
+    x = us.tensor(np.random.default_rng(0).standard_normal((1, *shape), np.float32))
+    return inference_of(us, us.model(layers).eval(), x)
+
+
+def inference_of(us, model, x):
     if hasattr(us, "inference"):
         return us.inference(model, x)
 
@@ -103,7 +115,8 @@ def median_seconds(us, run):
 def main(name, threads, device):
     us = contender(name, int(threads), device)
     us.library.manual_seed(0)
-    jobs = {job.__name__: job for job in (training_step, larger_step, inference, operator)}
+    kinds = training_step, larger_step, inference, larger_inference, operator
+    jobs = {job.__name__: job for job in kinds}
     current = None
     for line in sys.stdin:
         if line == "\n":

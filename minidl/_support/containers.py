@@ -53,7 +53,8 @@ class WeakIdDict(Generic[Item]):
 
 
 class _HasBytes(Protocol):
-    nbytes: int
+    @property
+    def nbytes(self) -> int: ...
 
 
 Sized = TypeVar("Sized", bound=_HasBytes)

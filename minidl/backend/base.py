@@ -94,6 +94,8 @@ class Backend(Kernels):
 class TunedBackend(Backend):
     """A backend that runs compiled programs, and has the few kernels that only they call."""
 
+    least_light_work: float = math.inf  # elements, from which a light call repays its own segment
+
     def accepts(self, call: Call) -> bool:
         """Whether `link` can take this call, whose kernel is in the vocabulary."""
         return True
@@ -120,12 +122,15 @@ class TunedBackend(Backend):
         y = y if bias is None else y + per_channel(bias, y)
         return self.relu(y) if relu else y
 
-    add, subtract = staticmethod(operator.add), staticmethod(operator.sub)
-    multiply, divide = staticmethod(operator.mul), staticmethod(operator.truediv)
+    add, power = staticmethod(operator.add), staticmethod(operator.pow)
 
-    def concatenate(self, *parts: Array) -> Array:
-        """Along the channels."""
-        return self.xp.concatenate(parts, axis=1)
+    def astype(self, mask: Array, dtype: Any) -> Array:
+        """Bools as ones and zeros."""
+        return mask.astype(dtype)
+
+    def concatenate(self, *arguments: Any) -> Array:
+        """The parts, and then the axis."""
+        return self.xp.concatenate(arguments[:-1], axis=arguments[-1])
 
     def broadcast_to(self, x: Array, shape: Shape) -> Array:
         """Each image repeated to fill `shape[1:]`."""

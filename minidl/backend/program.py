@@ -32,7 +32,7 @@ class Variable:
 class Call:
     """`outputs = kernel(*operands, *settings)`. The first output may then get a bias and a ReLU.
 
-    `kernel` is the name of a backend's method, an Op, or a function.
+    `kernel` is a name from the vocabulary, an Op, or a function.
     """
 
     kernel: Any
@@ -62,6 +62,8 @@ class Call:
         """Those of a convolution, a dense layer, or one of their gradients."""
         if not self.kernel.startswith(("conv", "linear", "matmul")):
             return 0
+        if self.kernel == "matmul":
+            return self.outputs[0].size * self.inputs[0].shape[-1]
         arrays = [*self.inputs[:2], self.outputs[0]]
         weight = next(x for x in arrays if not x.per_image)
         windows = math.prod(self.window.output_size if self.window else ())
@@ -88,7 +90,9 @@ class Program:
     """The `calls` that turn `inputs` into `outputs`.
 
     The variables in `private` go only from one program to the next, in the backend's own form.
-    `chunks` is the number of parts into which the threads cut the batch.
+    `chunks` is the number of parts into which the threads cut the `batch` of images. A program that
+    `is_compiled` may round a little more, to be faster. In one that `is_inference`, the weights are
+    likely to be the same at the next call.
     """
 
     calls: Sequence[Call]
@@ -96,14 +100,12 @@ class Program:
     outputs: Sequence[Variable]
     chunks: int = 1
     private: Collection[Variable] = ()
-
-    @property
-    def batch(self) -> int:
-        """The number of images."""
-        return next((x.shape[0] for x in self.inputs if x.per_image), 1)
+    batch: int = 1
+    is_compiled: bool = False
+    is_inference: bool = False
 
 
-def program_of(calls: Sequence[Call], needed: Collection[Variable]) -> Program:
+def program_of(calls: Sequence[Call], needed: Collection[Any]) -> Program:
     """The program whose inputs are what `calls` read from outside, and that gives the `needed`."""
     made = dict.fromkeys(y for call in calls for y in call.outputs)
     read = dict.fromkeys(x for call in calls for x in call.inputs if x not in made)
@@ -111,10 +113,13 @@ def program_of(calls: Sequence[Call], needed: Collection[Variable]) -> Program:
 
 
 class Linked(Protocol):
-    """A program that is ready to run. Its tables take `nbytes`."""
+    """A program that is ready to run."""
 
     program: Program
-    nbytes: int
+
+    @property
+    def nbytes(self) -> int:
+        """What it keeps between calls."""
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """The program's outputs."""
@@ -160,5 +165,6 @@ def _function(call: Call, backend: Any) -> Callable[..., Any]:
     if call.bias or call.relu:
         run = functools.partial(backend.with_epilogue, kernel)
         return lambda *arrays: run([*arrays[:-1], *settings], arrays[-1], call.relu)
-    function = getattr(backend, kernel) if isinstance(kernel, str) else kernel
-    return (lambda *arrays: function(*arrays, *settings)) if settings else function
+    if isinstance(kernel, str):
+        kernel = getattr(backend, kernel, None) or getattr(backend.xp, kernel)
+    return (lambda *arrays: kernel(*arrays, *settings)) if settings else kernel

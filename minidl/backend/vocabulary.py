@@ -1,17 +1,19 @@
 """The kernels that a backend can run together, a few images at a time.
 
-Each is a method of the backend, and takes the same arguments here. Its entry says which shapes it
-gives, and what part the batch plays: "i" marks images, whose first axis threads may divide, and "w"
-marks a weight, or a sum over the batch. An entry gives None for arguments that do not fit.
+Each is a method of the backend, or else a function of its array module, and takes the same
+arguments here. Its entry says which shapes it gives, and what part the batch plays: "i" marks
+images, whose first axis threads may divide, and "w" marks a weight, or a sum over the batch. An
+entry gives None for arguments that do not fit.
 """
 
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 
-from minidl.core import Shape
+from minidl.core import Array, Shape
+
+LONGEST_SOFTMAX = 2048  # a longer sum in float32 would drift
 
 
 class Form(NamedTuple):
@@ -22,60 +24,64 @@ class Form(NamedTuple):
     shapes: Sequence[Shape]
 
 
-def _arithmetic(a: Any, b: Any) -> Form | None:
-    shape = np.broadcast_shapes(a.shape, b.shape)
-    roles = _role(a.shape, shape) + _role(b.shape, shape)
-    return Form(roles, "i", [shape]) if len(roles) == 2 and "i" in roles else None
+Entries: TypeAlias = dict[str, Callable[..., Form | None]]
 
 
-def _role(shape: Shape, result: Shape) -> str:
-    """An operand may repeat along the batch, along the channels, and along all pixels at once."""
-    if len(result) < 2:
-        return ""
-    batch, channels, *size = (1,) * (len(result) - len(shape)) + shape
-    if math.prod(size) not in (1, math.prod(result[2:])):
-        return ""
-    if len(shape) == len(result) and batch == result[0]:
-        return "i"
-    return "w" if 1 in (channels, math.prod(size)) else ""
+def _hollow(x: Any) -> Array:
+    """An array of the shape of `x`. It takes no memory, as its dtype has no fields."""
+    return np.empty(x.shape, [])
 
 
-def _sum(x: Any, axes: Shape) -> Form | None:
-    """Over the pixels, and perhaps over the batch."""
+def _roles(operands: Sequence[Any], shape: Shape) -> str:
+    """An operand that broadcasting repeats along the batch is a weight."""
+    return "".join("wi"[len(x.shape) == len(shape) and x.shape[:1] == shape[:1]] for x in operands)
+
+
+def _elementwise(*operands: Any) -> Form | None:
+    shape = np.broadcast_shapes(*[x.shape for x in operands])
+    return Form(_roles(operands, shape), "i", [shape]) if shape else None
+
+
+def _power(x: Any, exponent: float) -> Form | None:
+    """A few products, and perhaps a root."""
+    return _elementwise(x) if 2 * abs(exponent) in range(1, 9) else None
+
+
+def _reduction(x: Any, axes: Shape) -> Form | None:
     kept = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
-    if 1 in axes or math.prod(kept) != math.prod(x.shape[int(0 in axes) : 2]):
-        return None
-    return Form("i", "w" if 0 in axes else "i", [kept])
+    return Form("i", "w" if 0 in axes else "i", [kept]) if kept else None
 
 
-def _reshape(x: Any, shape: Shape) -> Form | None:
-    shape = np.empty(x.shape, []).reshape(shape).shape  # no memory, as the dtype has no fields
-    return Form("i", "i", [shape]) if len(shape) > 1 and shape[0] == x.shape[0] else None
+def _softmax(x: Any, axis: int) -> Form | None:
+    return _like(x, "i") if axis % len(x.shape) and x.shape[axis] <= LONGEST_SOFTMAX else None
 
 
-def _broadcast_to(x: Any, shape: Shape) -> Form | None:
-    fits = np.broadcast_shapes(x.shape, shape) == shape and _role(x.shape, shape) == "i"
-    return Form("i", "i", [shape]) if fits else None
+def _rearranged(x: Any, shape: Shape, keeps_images_apart: Any) -> Form | None:
+    return Form("i", "i", [shape]) if keeps_images_apart and x.shape and 0 not in shape else None
+
+
+def _keeps_batch(key: tuple[Any, ...], ndim: int) -> bool:
+    """Whether `key` holds no array, and takes all of the first axis."""
+    if not key or not all(type(x) in (int, slice) or x is None or x is ... for x in key):
+        return False
+    return key[0] == slice(None) or (key[0] is ... and len(key) - key.count(None) <= ndim)
 
 
 def _gather(x: Any, key: tuple[Any, ...]) -> Form | None:
-    """A range of channels."""
-    if len(key) != 2 or not all(type(part) is slice for part in key) or key[0] != slice(None):
-        return None
-    channels = range(x.shape[1])[key[1]]
-    shape = x.shape[0], len(channels), *x.shape[2:]
-    return Form("i", "i", [shape]) if channels and channels.step == 1 else None
+    return _rearranged(x, _hollow(x)[key].shape, True) if _keeps_batch(key, len(x.shape)) else None
 
 
-def _concatenate(*parts: Any) -> Form | None:
-    (batch, *size), *others = {(x.shape[0], *x.shape[2:]) for x in parts}
-    shape = batch, sum(x.shape[1] for x in parts), *size
-    return None if others else Form("i" * len(parts), "i", [shape])
+def _concatenate(*arguments: Any) -> Form | None:
+    *parts, axis = arguments
+    shape = np.concatenate(list(map(_hollow, parts)), axis).shape
+    return Form("i" * len(parts), "i", [shape]) if axis else None
 
 
 def _matmul(a: Any, b: Any) -> Form | None:
-    fits = len(a.shape) == len(b.shape) == 2 and a.shape[1] == b.shape[0]
-    return Form("iw", "i", [(a.shape[0], b.shape[1])]) if fits else None
+    if min(len(a.shape), len(b.shape)) < 2 or a.shape[-1] != b.shape[-2]:
+        return None
+    shape = *np.broadcast_shapes(a.shape[:-2], b.shape[:-2]), a.shape[-2], b.shape[-1]
+    return Form(_roles([a, b], shape) if len(shape) > 2 else "iw", "i", [shape])
 
 
 def _like(x: Any, operands: str) -> Form:
@@ -86,7 +92,8 @@ def _images(operands: str, x: Any, channels: int, size: Shape, count: int = 1) -
     return Form(operands, "i", [(x.shape[0], channels, *size)] * count)
 
 
-VOCABULARY: dict[str, Callable[..., Form | None]] = {
+# In these, each entry along the first axis is one image.
+LAYERS: Entries = {
     "conv": lambda x, weight, bias, window, groups: _images(
         "iww", x, weight.shape[0], window.output_size
     ),
@@ -96,9 +103,6 @@ VOCABULARY: dict[str, Callable[..., Form | None]] = {
     "conv_weight_grad": lambda x, grad, window, groups: Form(
         "ii", "w", [(grad.shape[1], x.shape[1] // groups, *window.kernel_size)]
     ),
-    "linear": lambda x, weight, bias: _images("iww", x, weight.shape[0], ()),
-    "linear_weight_grad": lambda x, grad: Form("ii", "w", [(grad.shape[1], x.shape[1])]),
-    "matmul": _matmul,
     "max_pool": lambda x, window: _images("i", x, x.shape[1], window.output_size, count=2),
     "max_pool_grad": lambda y, winners, window: _images("ii", y, y.shape[1], window.input_size),
     "sum_pool": lambda x, window: _images("i", x, x.shape[1], window.output_size),
@@ -114,28 +118,64 @@ VOCABULARY: dict[str, Callable[..., Form | None]] = {
         "iiw", "i", [x.shape, x.shape[:2], x.shape[:2]]
     ),
 }
-# These do so little that they join others only where their images are already at hand.
-LIGHT: dict[str, Callable[..., Form | None]] = {
-    **dict.fromkeys(["add", "subtract", "multiply", "divide"], _arithmetic),
-    "relu": lambda x: _like(x, "i"),
-    "relu_grad": lambda grad, y: _like(y, "ii") if grad.shape == y.shape else None,
-    "activation": lambda x, formula: _like(x, "i"),
-    "activation_grad": lambda grad, x, formula: _like(x, "ii"),
-    "sum": _sum,
-    "reshape": _reshape,
-    "broadcast_to": _broadcast_to,
-    "gather": _gather,
-    "concatenate": _concatenate,
+# The others are general. An image may be several entries, as in `x.reshape(N * tokens, C)`.
+PRODUCTS: Entries = {
+    "linear": lambda x, weight, bias: _images("iww", x, weight.shape[0], ()),
+    "linear_weight_grad": lambda x, grad: Form("ii", "w", [(grad.shape[1], x.shape[1])]),
+    "matmul": _matmul,
 }
-VOCABULARY |= LIGHT
+VIEWS: Entries = {
+    "reshape": lambda x, shape: _rearranged(x, _hollow(x).reshape(shape).shape, shape),
+    "transpose": lambda x, axes: _rearranged(x, _hollow(x).transpose(axes).shape, axes[:1] == (0,)),
+    "broadcast_to": lambda x, shape: _rearranged(
+        x, np.broadcast_to(_hollow(x), shape).shape, _roles([x], shape) == "i"
+    ),
+    "gather": _gather,
+}
+_COMPARISONS = ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]
+_LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
+ELEMENTWISE: Entries = {
+    **dict.fromkeys(["add", "subtract", "multiply", "divide", "negative"], _elementwise),
+    **dict.fromkeys(["absolute", "sqrt", "exp", "log", "tanh", "sigmoid", "erf"], _elementwise),
+    **dict.fromkeys(["maximum", "minimum", "where", *_COMPARISONS, *_LOGIC], _elementwise),
+    "power": _power,
+    "astype": lambda x, dtype: _elementwise(x),
+    "relu": _elementwise,
+    "relu_grad": lambda grad, y: _elementwise(grad, y) if grad.shape == y.shape else None,
+    "activation": lambda x, formula: _elementwise(x),
+    "activation_grad": lambda grad, x, formula: _elementwise(grad, x),
+}
+VOCABULARY: Entries = {
+    **LAYERS,
+    **PRODUCTS,
+    **VIEWS,
+    **ELEMENTWISE,
+    "sum": _reduction,
+    "max": lambda x, axes: None if 0 in axes else _reduction(x, axes),
+    "softmax": _softmax,
+    "concatenate": _concatenate,
+    "scatter_add": lambda x, key, shape: _rearranged(x, shape, _keeps_batch(key, len(shape))),
+}
+
+
+def result_dtype(kernel: str, operands: Sequence[Any], settings: Sequence[Any]) -> Any:
+    """None unless the operands are all float32 or all float64, but for masks where those belong."""
+    dtypes = [x.dtype for x in operands if x is not None]
+    if dtypes[0].kind == "b" and (kernel in VIEWS or kernel in _LOGIC):
+        return dtypes[0] if len(set(dtypes)) == 1 else None
+    if kernel in ("where", "astype"):
+        if dtypes[0].kind != "b":
+            return None
+        dtypes = dtypes[1:] or [np.dtype(settings[0])]
+    if kernel in _LOGIC or len(set(dtypes)) > 1 or dtypes[0].char not in "fd":
+        return None
+    return np.dtype(bool) if kernel in _COMPARISONS else dtypes[0]
 
 
 def form_of(kernel: Any, operands: Sequence[Any], settings: Sequence[Any]) -> Form | None:
-    """The Form of a call on arrays or Variables, if they are all float32 or all float64."""
-    given = [x for x in operands if x is not None]
-    are_floats = all(x.dtype == given[0].dtype and x.dtype.char in "fd" and x.size for x in given)
-    if not (isinstance(kernel, str) and kernel in VOCABULARY and are_floats):
+    """The Form of a call on arrays or Variables, or None if the vocabulary lacks such a call."""
+    is_known = isinstance(kernel, str) and kernel in VOCABULARY
+    if not is_known or result_dtype(kernel, operands, settings) is None:
         return None
-    if kernel in LIGHT and max(len(x.shape) for x in given) < 2:
-        return None
-    return VOCABULARY[kernel](*operands, *settings)
+    are_filled = all(x is None or x.size for x in operands)
+    return VOCABULARY[kernel](*operands, *settings) if are_filled else None

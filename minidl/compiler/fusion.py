@@ -18,7 +18,7 @@ from minidl.core import Tensor
 from minidl.core.ops.arithmetic import Linear
 from minidl.core.ops.convolution import Conv, ConvTranspose
 from minidl.core.ops.elementwise import ReLU, RunKernel
-from minidl.core.ops.movement import Transpose
+from minidl.core.ops.movement import Index, Transpose
 from minidl.core.ops.normalization import FixedBatchNorm
 from minidl.core.ops.pooling import AdaptiveAvgPool, AvgPool, MaxPool, Upsample
 from minidl.core.window import Window, sliding
@@ -138,6 +138,25 @@ def pool_tiles(call: Call) -> Call:
     return replace(call, kernel=AvgPool(sliding("pool", call.operands[0].shape[2:], tile, tile)))
 
 
+def index_first(calls: Sequence[Call]) -> list[Call]:
+    """In `q, k, v = qkv.transpose(2, 0, 3, 1, 4)`, indexing first leaves the batch in front."""
+    makers, done = {call.outputs[0]: call for call in calls}, list(calls)
+    for number, second in enumerate(calls):
+        first = makers.get(second.operands[0])
+        if first and _are(first, second, Transpose, Index):
+            (axis, *others), key = first.kernel.axes or [0], second.kernel.key
+            if axis and list(map(type, key)) == [int]:
+                index = Index((*[slice(None)] * axis, *key))
+                turn = Transpose(tuple(other - (other > axis) for other in others))
+                kernel = functools.partial(_one_after_the_other, index, turn)
+                done[number] = Call(kernel, first.operands, second.outputs)
+    return done
+
+
+def _one_after_the_other(first: Index, second: Transpose, x: Tensor) -> Tensor:
+    return x.apply(first).apply(second)
+
+
 ON_OPS = fold_batch_norm, pool_before_relu, pool_before_bias, fold_upsampling
 
 
@@ -157,7 +176,7 @@ def fuse_bias(first: Call, second: Call) -> list[Call] | None:
 def fuse_relu(first: Call, second: Call) -> list[Call] | None:
     """A kernel can apply a ReLU as it stores its result."""
     can = first.kernel in ("conv", "linear", "max_pool", "add", "batch_norm")
-    if not can or second.kernel != "relu":
+    if not can or second.kernel != "relu" or len(first.outputs[0].shape) < 2:
         return None
     return [replace(first, outputs=[*second.outputs, *first.outputs[1:]], relu=True)]
 
@@ -165,7 +184,7 @@ def fuse_relu(first: Call, second: Call) -> list[Call] | None:
 def fuse_transpose(first: Call, second: Call) -> list[Call] | None:
     """A dense weight's gradient, `grad.T @ x`, can read `grad` as it lies."""
     is_transposed = isinstance(first.kernel, Transpose) and first.kernel.axes == (1, 0)
-    if not is_transposed or second.kernel != "matmul":
+    if not is_transposed or second.kernel != "matmul" or len(second.outputs[0].shape) > 2:
         return None
     return [Call("linear_weight_grad", [second.operands[1], *first.operands], second.outputs)]
 

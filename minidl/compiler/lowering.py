@@ -17,8 +17,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 
 from minidl.backend.base import Backend
 from minidl.backend.program import Call, Variable
-from minidl.backend.vocabulary import VOCABULARY, form_of
-from minidl.core import Tensor, checks
+from minidl.backend.vocabulary import VOCABULARY, form_of, result_dtype
+from minidl.core import Shape, Tensor, checks
 from minidl.core.backends import load_backend
 from minidl.core.engine import Op, Record, grad_mode
 from minidl.core.kernels import Kernels
@@ -80,7 +80,8 @@ class Lowering(Observer):
         operands = [None if x is None else self._variable(x) for x in arguments[:count]]
         if not (operands and (form := form_of(kernel, operands, arguments[count:]))):
             raise TypeError(f"the vocabulary has no such call of {kernel}")
-        outputs = [Variable(shape, dtype=arguments[0].dtype) for shape in form.shapes]
+        dtype = result_dtype(kernel, operands, arguments[count:])
+        outputs = [Variable(shape, dtype=dtype) for shape in form.shapes]
         call = Call(kernel, operands, outputs, arguments[count:])
         # What the forward pass has made of the weights, the backward pass need not make again.
         earlier = [] if "i" in form.operands else self.calls
@@ -125,11 +126,20 @@ class _SymbolicArray(NDArrayOperatorsMixin):
     def __len__(self) -> int:
         return self.shape[0]
 
-    def astype(self, dtype: Any, copy: bool = True) -> _SymbolicArray:
-        """Only to the same dtype, and without a copy."""
-        if copy or dtype != self.dtype:
-            raise TypeError("the vocabulary has no conversion")
-        return self
+    def astype(self, dtype: Any, order: str = "K", copy: bool = True) -> Any:
+        is_same = dtype == self.dtype and not copy
+        return self if is_same else self.lowering.emit("astype", self, dtype)
+
+    def transpose(self, axes: Shape) -> Any:
+        return self.lowering.emit("transpose", self, axes)
+
+    def max(self, axis: Shape) -> Any:
+        return self.lowering.emit("max", self, axis)
+
+    def __pow__(self, exponent: Any) -> Any:
+        if _is_array(exponent):
+            return NotImplemented
+        return self.lowering.emit("power", self, exponent)
 
     def __array_ufunc__(self, ufunc: Any, method: str, *operands: Any, **options: Any) -> Any:
         if method != "__call__" or options or not all(map(_is_array, operands)):
@@ -137,10 +147,10 @@ class _SymbolicArray(NDArrayOperatorsMixin):
         return self.lowering.emit(ufunc.__name__, *operands)
 
     def __array_function__(self, function: Any, _: Any, args: Any, kwargs: Any) -> Any:
-        if function is np.concatenate and kwargs == {"axis": 1}:
-            return self.lowering.emit("concatenate", *args[0])
-        if function is np.broadcast_to:
-            return self.lowering.emit("broadcast_to", *args)
+        if function is np.concatenate:
+            return self.lowering.emit("concatenate", *args[0], kwargs["axis"])
+        if function is np.broadcast_to or (function is np.where and all(map(_is_array, args))):
+            return self.lowering.emit(function.__name__, *args)
         return NotImplemented
 
     def __array__(self, *_: Any, **__: Any) -> Any:

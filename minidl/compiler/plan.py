@@ -21,10 +21,13 @@ class Plan:
     empty if neither happened.
     """
 
-    nbytes = 0
-
     def __init__(self, reason: str = "", parts: Sequence[Plan] = (), title: str = "") -> None:
         self.reason, self.parts, self.title = reason, parts, title
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it keeps between calls."""
+        return 0
 
     def __repr__(self) -> str:
         return self._text(repr)
@@ -85,7 +88,10 @@ class StagedPlan(Plan):
             self.stages.insert(0, stage)
             self._last_uses.insert(0, set(stage.inputs) - needed)
             needed.update(stage.inputs)
-        self.nbytes = sum(x.kernel.nbytes for stage in self.stages for x in stage.segments)
+
+    @property
+    def nbytes(self) -> int:
+        return sum(x.kernel.nbytes for stage in self.stages for x in stage.segments)
 
     def run(self, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
         """The wanted results, by their slots."""

@@ -2,19 +2,19 @@
 
 import contextlib
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from minidl.backend.base import TunedBackend, fresh
 from minidl.backend.program import Call, Program, Runner, Variable, program_of
-from minidl.backend.vocabulary import LIGHT, Form, form_of
+from minidl.backend.vocabulary import LAYERS, PRODUCTS, VIEWS, Form, form_of
 from minidl.compiler import fusion
 from minidl.compiler.lowering import Lowering
 from minidl.core import Array, Tensor, checks, engine
 from minidl.core.engine import BackwardPass, Grads, Op, Record, grad_mode
-from minidl.core.ops.movement import Reshape
 
 
 def replay(ops: Sequence[Call], tensors: dict[Variable, Tensor]) -> dict[Variable, Tensor]:
@@ -48,7 +48,9 @@ class Stage:
         self._numbers = itertools.count()
         self._note("recording", ops)
         if is_stock:  # a rule might drop the very kernel that a user has replaced
-            ops = self._fused(list(map(fusion.pool_tiles, ops)), self.results, fusion.ON_OPS)
+            ops = self._fused(
+                list(map(fusion.pool_tiles, fusion.index_first(ops))), self.results, fusion.ON_OPS
+            )
         forward, backward = self._lower(ops, Lowering(backend, is_stock))
         self._note("lowering", forward)
         self._note("gradients", backward)
@@ -179,7 +181,7 @@ def _unshared(calls: Sequence[Call], gradients: Sequence[Variable]) -> list[Vari
     """The weights' gradients that lie in new memory, each in its own."""
     origins = {y: y for call in calls for y in call.outputs if _form(call)[1] == "w"}
     for call in calls:
-        if isinstance(call.kernel, Reshape) and call.operands[0] in origins:
+        if call.name.lower() == "reshape" and call.operands[0] in origins:
             origins[call.outputs[0]] = origins[call.operands[0]]
     return list({origins[x]: x for x in gradients if x in origins}.values())
 
@@ -189,16 +191,23 @@ def _form(call: Call) -> Form:
     return form_of(call.kernel, call.operands, call.settings) or Form("", "", ())
 
 
+class _Batch(NamedTuple):
+    """What the calls of a segment have in common."""
+
+    images: int
+    dtype: str  # its letter
+
+
 def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBackend) -> list[Call]:
     """Let the backend link each run of calls that it can take together, which is called a segment.
 
     In the programs, one call then stands for each segment. Returns those calls.
     """
-    images: set[Variable] = set()
+    images: dict[Variable, _Batch] = {}
     forward, backward = programs
     groups = [_grouped(forward.calls, images, backend)]
     if forward.outputs[0] in images:  # then so is its gradient, which comes from outside
-        images.add(backward.inputs[0])
+        images[backward.inputs[0]] = images[forward.outputs[0]]
         public.add(backward.inputs[0])
     groups.append(_grouped(backward.calls, images, backend))
     inner: dict[tuple[Variable, str], Variable] = {}  # each variable in each role that it plays
@@ -212,30 +221,30 @@ def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBack
         outputs = [in_role(y, result) for y in call.outputs]
         return replace(call, operands=operands, outputs=outputs, bias=in_role(call.bias, "w"))
 
-    alike: dict[Any, list[Call]] = defaultdict(list)  # by the size and the dtype of the batch
+    alike: dict[_Batch, list[Call]] = defaultdict(list)
     for batch, calls in itertools.chain(*groups):
+        public.update(x for call in calls for x in call.inputs if images.get(x) != batch)
         if batch:
-            alike[batch] += (calls_inside := list(map(inside, calls)))
-            calls[:] = calls_inside
-        else:
-            public = public.union(*[call.inputs for call in calls])
+            calls[:] = map(inside, calls)
+            alike[batch] += calls
     outer = {y: x for (x, _), y in inner.items()}
-    # Images that only segments read can stay in the backend's own form.
+    # Images that only segments of their own batch read can stay in the backend's own form.
     private = {
         y for y, x in outer.items() if x in images and x not in public and (x, "w") not in inner
     }
-    chunks = {batch: backend.count_chunks(calls, batch[1]) for batch, calls in alike.items()}
+    chunks = {x: min(x.images, backend.count_chunks(calls, x.dtype)) for x, calls in alike.items()}
 
     segments = []
     for program, group in zip(programs, groups, strict=True):
         needed, steps = set(program.outputs), list[Call]()
         for batch, calls in reversed(group):
             if batch:
-                part = program_of(calls, {y for y, x in outer.items() if x in needed})
-                part.chunks = chunks[batch]
+                part = program_of(calls, {inner.get((x, role)) for x in needed for role in "iw"})
+                part.batch, part.chunks = batch.images, chunks[batch]
                 part.private = private.intersection([*part.inputs, *part.outputs])
+                part.is_compiled, part.is_inference = True, not backward.calls
                 read, made = ([outer[x] for x in side] for side in (part.inputs, part.outputs))
-                calls = [Call(backend.link(part, batch[1]), read, made)]
+                calls = [Call(backend.link(part, batch.dtype), read, made)]
                 segments += calls
             needed.update(x for call in calls for x in call.inputs)
             steps[:0] = calls
@@ -243,31 +252,44 @@ def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBack
     return segments
 
 
+def _batch_of(
+    call: Call, form: Form, images: dict[Variable, _Batch], backend: TunedBackend
+) -> _Batch | None:
+    """The batch of a call that reads images, or None if it is better left by itself."""
+    given = [x for x, role in zip(call.operands, form.operands, strict=False) if role == "i"]
+    arrays = [*given, *(call.outputs if form.results == "i" else ())]
+    rows = math.gcd(*[x.shape[0] for x in arrays])
+    floats = {x.dtype.char for x in [*call.inputs, *call.outputs]} - {"?"}
+    for batch in [images[x] for x in given if x in images and call.kernel not in LAYERS]:
+        if rows % batch.images == 0 and floats <= {batch.dtype}:
+            return batch
+    is_large = any(len(x.shape) > 1 and x.size >= backend.least_light_work for x in arrays)
+    repays = call.kernel in LAYERS | PRODUCTS or (is_large and call.kernel not in VIEWS)
+    return _Batch(rows, floats.pop()) if repays and floats else None
+
+
 def _grouped(
-    calls: Sequence[Call], images: set[Variable], backend: TunedBackend
-) -> list[tuple[Any, list[Call]]]:
-    """The calls in as few groups as can run one after the other, each with its batch's type.
+    calls: Sequence[Call], images: dict[Variable, _Batch], backend: TunedBackend
+) -> list[tuple[_Batch | None, list[Call]]]:
+    """The calls in as few groups as can run one after the other, each with its batch.
 
     That is None for calls that run by themselves. What segments make per image joins `images`.
     """
-    forms: dict[Call, Form] = {}
-    for call in calls:
-        form = _form(call)
-        is_too_light = call.kernel in LIGHT and images.isdisjoint(call.operands)
-        if form.operands and not is_too_light and backend.accepts(call):
-            forms[call] = form
-            images.update(call.outputs if form.results == "i" else ())
-
-    batches, batch = {}, None
+    forms = {call: form for call in calls if (form := _form(call))[0] and backend.accepts(call)}
+    batches: dict[Call, _Batch | None] = {}
+    for call, form in forms.items():
+        if "i" in form.operands and (batch := _batch_of(call, form, images, backend)):
+            batches[call] = batch
+            images.update(dict.fromkeys(call.outputs if form.results == "i" else (), batch))
+    batch = None
     for call, form in reversed(forms.items()):  # work on weights goes with the images that follow
-        if "i" in form.operands:
-            x = call.operands[form.operands.index("i")]
-            batch = x.shape[0], x.dtype
-        batches[call] = batch if batch and batch[1] == call.outputs[0].dtype else None
+        batch = batches.get(call, batch)
+        if "i" not in form.operands and batch and batch.dtype == call.outputs[0].dtype.char:
+            batches[call] = batch
 
     # Segments take the odd turns. A value that changes its role must leave its segment first.
-    groups: dict[tuple[int, Any], list[Call]] = defaultdict(list)
-    made: dict[Variable, tuple[int, Any, str]] = {}
+    groups: dict[tuple[int, _Batch | None], list[Call]] = defaultdict(list)
+    made: dict[Variable, tuple[int, _Batch | None, str]] = {}
     for call in calls:
         batch, turn = batches.get(call), 0
         roles, result, _ = forms[call] if batch else ("", "", ())

@@ -11,6 +11,7 @@ import pytest
 import minidl
 
 pytest.importorskip("numba")
+pytestmark = pytest.mark.slow  # each compiles afresh
 
 POOL = """
 import minidl
@@ -65,8 +66,6 @@ def test_having_no_folder_for_the_cache_is_explained(tmp_path):
 def test_with_the_jit_disabled_numpy_runs_and_says_so(tmp_path):
     train = """
 import minidl
-
-pytestmark = pytest.mark.slow  # each compiles afresh
 x, y = minidl.randn(8, 1, 28, 28), minidl.tensor([0, 1] * 4)
 model = minidl.compile(minidl.models.build("small", (1, 28, 28), 10))
 minidl.nn.functional.cross_entropy(model(x), y).backward()

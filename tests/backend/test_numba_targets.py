@@ -8,14 +8,13 @@ from pathlib import Path
 import pytest
 
 pytest.importorskip("numba")
+pytestmark = pytest.mark.slow  # each compiles afresh
 
 FOR_ARM = """
 import llvmlite.binding as llvm
 import minidl
 from minidl.backend.numba import jit
 from tests.compiler.networks import RandomNetwork
-
-pytestmark = pytest.mark.slow  # each compiles afresh
 
 for seed in range(30):
     model = minidl.compile(RandomNetwork(seed))

@@ -32,12 +32,13 @@ def everything(model, x, seed):
 @pytest.mark.parametrize("seed", range(150))
 def test_a_random_network(seed, small_chunks):
     minidl.set_num_threads(seed % 3 + 1)
-    check_random_network(seed)
+    check_network(RandomNetwork, seed)
 
 
-def check_random_network(seed):
+def check_network(make, seed):
+    """Compare `make(seed)`, compiled, with the textbook in float64. Returns the compiled model."""
     with minidl.use_backend("numpy"):
-        model = RandomNetwork(seed)
+        model = make(seed)
     fast = minidl.compile(copy.deepcopy(model).to(minidl.get_backend().device))
     x = minidl.randn(model.input_shape).numpy()
     flags, found = everything(fast, x, seed)
@@ -53,6 +54,7 @@ def check_random_network(seed):
             # BatchNorm can magnify rounding, and leaves the bias before it nothing but rounding.
             rounding = 8 * abs(single - exact).max() + 1e-6 * largest
             assert_allclose(ours, exact, 0, 1e-5 * abs(exact).max() + rounding)
+    return fast
 
 
 @pytest.mark.parametrize("seed", range(12))

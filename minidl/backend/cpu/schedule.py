@@ -52,9 +52,8 @@ def count_chunks(calls: Sequence[Call], overhead: Callable[[Call], int]) -> int:
     With n chunks the time is `work / n + overhead * n`, which is least at `sqrt(work / overhead)`.
     """
     calls = [call for call in calls if call.per_image]
-    batch = next((x.shape[0] for call in calls for x in call.inputs if x.per_image), 1)
     best = math.isqrt(sum(map(work, calls)) // max(1, sum(map(overhead, calls))))
-    return max(1, min(get_num_threads(), best, batch))
+    return max(1, min(get_num_threads(), best))
 
 
 def work(call: Call) -> int:

@@ -7,6 +7,7 @@ A program, be it a whole network or one op, is lowered to instructions (`lowerin
 import functools
 import importlib
 from collections.abc import Callable, Sequence
+from itertools import takewhile
 from typing import Any
 
 import numpy as np
@@ -15,10 +16,9 @@ from minidl._support.containers import Cache
 from minidl._support.extras import require
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
-from minidl.backend.numba.tables import channels_first, channels_last, is_channels_last
 from minidl.backend.numpy import NumpyBackend
 from minidl.backend.numpy.elementwise import MOST_CLASSES
-from minidl.backend.numpy.layout import dense, flat_map
+from minidl.backend.numpy.layout import dense, memory_order
 from minidl.backend.program import Call, Linked, Program, Variable, program_of
 from minidl.backend.vocabulary import Form, form_of
 from minidl.core import Array, Shape, other_axes
@@ -26,7 +26,6 @@ from minidl.core import Array, Shape, other_axes
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
 LARGEST_TABLE = 1 << 24  # a pool or a depthwise convolution has an entry for each window's offset
 THIN = 256  # a product with a side this short is a layer's. BLAS is better at the others
-LONGEST_SOFTMAX = 2048  # a longer sum in float32 lanes would drift
 DENSEST = 0.3  # beyond this fraction of values that are not zero, the dense product is faster
 
 
@@ -47,24 +46,14 @@ def _native(kernel: str, count: int, suits: Callable[..., Any] = lambda *_: True
     return method
 
 
-def _elementwise(kernel: str, count: int) -> Any:
-    """The same for a function of each element. What is no image is flattened in its own order."""
-    on_images = _native(kernel, count, lambda *arguments: _is_image(arguments[count - 1]))
-
-    @functools.wraps(on_images)
-    def method(self: "NumbaBackend", *arguments: Any, **named: Any) -> Any:
-        arrays, settings = arguments[:count], arguments[count:]
-        if named or _is_image(arrays[-1]) or not self._are_large(*arrays):
-            return on_images(self, *arguments, **named)
-        form = Form("w" * count, "w", ((arrays[0].size,),))
-        return flat_map(lambda *flat: self._run(kernel, flat, settings, form), *arrays)
-
-    return method
+def _is_large(x: Array, *_: Any) -> bool:
+    """Whether `x` repays the microseconds of a call to a kernel, and has its images in one piece."""
+    return x.size >= 4096 and all(x.shape[i] == 1 for i in takewhile(bool, memory_order(x)))
 
 
 def _is_image(x: Array) -> bool:
-    """Whether `x` lies in our order, and repays the microseconds of a call to a kernel."""
-    return x.size >= 4096 and is_channels_last(x)
+    """Whether it is large, and lies in our order."""
+    return x.ndim > 2 and x.size >= 4096 and x.transpose(0, *range(2, x.ndim), 1).flags.c_contiguous
 
 
 def _is_layer(x: Array, weight: Array, *bias: Array) -> bool:
@@ -81,6 +70,7 @@ class NumbaBackend(NumpyBackend):
     """Runs each op's kernel as a program of one call, with the same code as a compiled model."""
 
     name = "numba"
+    least_light_work = 1 << 14
 
     def __init__(self) -> None:
         numba = require("numba", "fast", "The numba backend")
@@ -96,7 +86,7 @@ class NumbaBackend(NumpyBackend):
         if self._is_disabled:
             jit = importlib.import_module(f"{__name__}.jit")
             jit.say_once("NUMBA_DISABLE_JIT is set, so the slower kernels of numpy run")
-        return dtype == np.float32 and not self._is_disabled
+        return np.dtype(dtype) == np.float32 and not self._is_disabled
 
     def accepts(self, call: Call) -> bool:
         is_dense = call.kernel.startswith("conv") and call.settings[1] == 1  # of one group
@@ -134,13 +124,15 @@ class NumbaBackend(NumpyBackend):
             call = Call(kernel, operands, outputs, [*settings, *hint])
             if not self.accepts(call):
                 return None
-            program = Program([call], call.inputs, outputs, self.count_chunks([call], np.float32))
+            batch = next((x.shape[0] for x in call.inputs if x.per_image), 1)
+            chunks = min(batch, self.count_chunks([call], np.float32))
+            program = Program([call], call.inputs, outputs, chunks, batch=batch)
             linked = self._programs.add(key, self.link(program, np.float32))
         results = linked(*given)
         return results[0] if len(results) == 1 else tuple(results)
 
     def _in_our_order(self, x: Array) -> Array:
-        return channels_first(dense(channels_last(x)))
+        return x if _is_image(x) else np.moveaxis(dense(np.moveaxis(x, 1, -1)), -1, 1)
 
     conv = _native("conv", 3)
     conv_input_grad = _native("conv_input_grad", 2)
@@ -159,29 +151,17 @@ class NumbaBackend(NumpyBackend):
     group_norm_grad = _native("group_norm_grad", 3)
     sum = _native("sum", 1, lambda x, axes: _is_image(x) and axes == other_axes(x))
     reshape = _native("reshape", 1, _is_flattening)
-    relu = _elementwise("relu", 1)
-    relu_grad = _elementwise("relu_grad", 2)
-    activation = _elementwise("activation", 1)
-    activation_grad = _elementwise("activation_grad", 2)
+    relu = _native("relu", 1, _is_large)
+    relu_grad = _native("relu_grad", 2, lambda grad, y: _is_large(y))
+    activation = _native("activation", 1, _is_large)
+    activation_grad = _native("activation_grad", 2, lambda grad, x, formula: _is_large(x))
+    softmax = _native("softmax", 1, _is_large)
 
     def batch_norm_grad(
         self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
     ) -> tuple[Array, Array, Array]:
         grad, x = map(self._in_our_order, (grad, x))  # once, for both of the kernels
         return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-
-    def _are_large(self, *arrays: Array) -> bool:
-        """Whether they are float32 of one shape, and repay the microseconds of a call."""
-        shape = arrays[0].shape
-        are_alike = all(x.shape == shape and x.dtype.char == "f" for x in arrays)
-        return are_alike and arrays[0].size >= 4096 and self._compiles(np.float32)
-
-    def softmax(self, x: Array, axis: int) -> Array:
-        length = x.shape[axis]
-        if not (self._are_large(x) and axis % x.ndim == x.ndim - 1 and length <= LONGEST_SOFTMAX):
-            return super().softmax(x, axis)
-        rows = x.reshape(-1, length)
-        return self._run("softmax", [rows], (), Form("i", "i", (rows.shape,))).reshape(x.shape)
 
     def cross_entropy(self, logits: Array, targets: Array) -> Array:
         losses = self._cross_entropy(logits.shape[:1], logits, targets)

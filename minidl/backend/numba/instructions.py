@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.numba.jit import Kernel
+from minidl.backend.numba.views import View, dense_strides
 from minidl.backend.program import Variable
 from minidl.core import Shape, ceil_div
 
@@ -20,11 +21,15 @@ class Partial(Variable):
 
 
 class At(NamedTuple):
-    """The address of `array[offset + step * first item]`. A batch's variable steps by itself."""
+    """The address of `array[offset + step * first item + part_step * part]`, or else that number.
+
+    In an instruction on images, a variable steps by itself.
+    """
 
     array: Any
     offset: int = 0
     step: int = 0
+    part_step: int = 0
 
 
 class Each(NamedTuple):
@@ -36,14 +41,13 @@ class Each(NamedTuple):
 
 @dataclass(eq=False)
 class Instruction:
-    """`kernel(*operands)` on `items` things at a time: by default, on the batch's images.
+    """Each step's `kernel(*operands)` on a range of `items`: by default, of the batch's images.
 
     An operand is an integer, None, a Variable, a constant array, an `At` or an `Each`. A thread
-    takes between `least` and `most` images at a time. Other items go to `parts` threads.
+    takes between `least` and `most` items at a time. Others than images go to `parts` threads.
     """
 
-    kernel: Kernel
-    operands: Sequence[Any]
+    steps: list[tuple[Kernel, Sequence[Any]]]
     inputs: list[Variable]
     outputs: list[Variable]
     items: int | None
@@ -60,8 +64,8 @@ class Instruction:
 class Assembler:
     """Collects the instructions of a program that cuts a `batch` into `chunks`."""
 
-    def __init__(self, batch: int, chunks: int) -> None:
-        self.batch, self.chunks = batch, chunks
+    def __init__(self, batch: int, chunks: int, is_compiled: bool) -> None:
+        self.batch, self.chunks, self.is_compiled = batch, chunks, is_compiled
         self.instructions: list[Instruction] = []
         self.sparse: set[Variable] = set()  # gradients that max pooling has left mostly zero
 
@@ -75,23 +79,52 @@ class Assembler:
         images: tuple[int, int] | None = None,
     ) -> None:
         """Add an instruction. `work` counts its cycles, and `images` is its `(least, most)`."""
-        arrays = [x.array if isinstance(x, At) else x for x in operands]
-        variables = [x for x in arrays if isinstance(x, Variable)]
+        step = kernel, list(map(_in_base, operands))
+        arrays = [x.array if isinstance(x, At) else x for x in step[1]]
+        inputs, outputs = [x for x in arrays if isinstance(x, Variable)], list(map(_base, writes))
         parts = max(1, min(get_num_threads(), MAX_PARTS, items or 1, work // LEAST_WORK))
-        least, most = images or self.tile(*variables)
-        self.instructions.append(
-            Instruction(kernel, operands, variables, list(writes), items, parts, least, most)
-        )
+        least, most = (1, items) if items else images or self.tile(*inputs)
+        self.instructions.append(Instruction([step], inputs, outputs, items, parts, least, most))
+
+    def chain(self, count: int, items: int, parts: int, most: int) -> None:
+        """Join the last `count` instructions, to take `most` items at a time through them all."""
+        joined = Instruction([], [], [], items, parts, 1, most)
+        for instruction in self.instructions[-count:]:
+            joined.steps += instruction.steps
+            joined.inputs += instruction.inputs
+            joined.outputs += instruction.outputs
+        self.instructions[-count:] = [joined]
 
     def tile(self, *variables: Variable, least: int = 1) -> tuple[int, int]:
         """The fewest and the most images that an instruction on `variables` should take."""
-        nbytes = 4 * sum(image_size(x) for x in set(variables) if x.per_image)
+        nbytes = 4 * sum(image_size(x) for x in set(map(_base, variables)) if x.per_image)
         chunk = ceil_div(self.batch, self.chunks)
         return min(least, chunk), min(max(least, TILE_BYTES // max(nbytes, 1)), chunk)
+
+    def new(self, shape: Shape, order: Sequence[int]) -> View:
+        """A new array for the batch, whose axes lie in memory in `order`."""
+        base = self.images(math.prod(shape) // self.batch, ())
+        return View(shape, True, base=base, strides=dense_strides(shape, order))
+
+    def weight(self, shape: Shape) -> View:
+        """A new array in row-major order that is no image."""
+        return View(shape, base=Variable(shape), strides=dense_strides(shape, range(len(shape))))
 
     def images(self, channels: int, size: Shape) -> Variable:
         """A new variable for the batch."""
         return Variable((self.batch, channels, *size), per_image=True)
+
+
+def _base(x: Variable) -> Any:
+    return x.base if isinstance(x, View) else x
+
+
+def _in_base(operand: Any) -> Any:
+    """An operand with the base of a View in that View's place."""
+    at = operand if isinstance(operand, At) else At(operand)
+    if not isinstance(at.array, View):
+        return operand
+    return at._replace(array=at.array.base, offset=at.array.offset + at.offset)
 
 
 def image_size(x: Variable) -> int:

@@ -16,11 +16,13 @@ from numba.core.ccallback import CFunc
 Floats: TypeAlias = Any
 Doubles: TypeAlias = Any
 Ints: TypeAlias = Any
+Words: TypeAlias = Any
 _TYPES = {
     "int": types.int64,
     "Floats": types.CPointer(types.float32),
     "Doubles": types.CPointer(types.float64),
     "Ints": types.CPointer(types.int64),
+    "Words": types.CPointer(types.uint32),
 }
 
 # A kernel holds the code of the helpers that it calls, but Numba would watch only its own file.

@@ -61,7 +61,7 @@ def repeated(builder: Any, value: Any) -> Any:
     return builder.shuffle_vector(register, register, ir.VectorType(_INT, WIDTH)(None))
 
 
-def _call(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
+def call_llvm(builder: Any, name: str, result: Any, *arguments: Any, **options: Any) -> Any:
     """Call one of LLVM's functions. `{}` in its name stands for the type of register."""
     register = next(x.type for x in arguments[::-1] if x.type in (_SINGLES, _DOUBLES))
     name = "llvm." + name.format(f"v{WIDTH}{register.element.intrinsic_name}")
@@ -101,7 +101,7 @@ def _store_all(builder: Any, vector: Any, pointer: Any, position: Any) -> None:
         builder.store(builder.extract_value(vector, i), place, align=4)
 
 
-def _load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> Any:
+def emit_load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> Any:
     """`pointer[position : position + count]`, with the lanes of `rest` beyond `count`."""
     result, places = (
         cgutils.alloca_once(builder, rest.type),
@@ -118,7 +118,7 @@ def _load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> A
                 strict=True,
             )
             registers = [
-                _call(builder, "masked.load.{}.p0", x.type, place, _INT(4), mask, x)
+                call_llvm(builder, "masked.load.{}.p0", x.type, place, _INT(4), mask, x)
                 for place, mask, x in parts
             ]
             builder.store(cgutils.pack_array(builder, registers), result)
@@ -137,7 +137,7 @@ def store(builder: Any, vector: Any, pointer: Any, position: Any, count: Any) ->
             for i, mask in enumerate(_masks(builder, vector, count)):
                 if HAS_AVX512:
                     arguments = registers[i], places[i], _INT(4), mask
-                    _call(builder, "masked.store.{}.p0", ir.VoidType(), *arguments)
+                    call_llvm(builder, "masked.store.{}.p0", ir.VoidType(), *arguments)
                 else:
                     rest = builder.sub(count, INT(i * WIDTH))
                     _store_some(builder, registers[i], places[i], rest)
@@ -160,7 +160,7 @@ def _store_some(builder: Any, register: Any, place: Any, count: Any) -> None:
         length //= 2
 
 
-load_all, load = intrinsic(first)(_load_all), intrinsic(first)(_load)
+load_all, load = intrinsic(first)(_load_all), intrinsic(first)(emit_load)
 store_all = intrinsic(nothing)(_store_all)
 
 
@@ -180,7 +180,7 @@ def _filled(builder: Any, like: Any, value: Any) -> Any:
 
 def _multiply_add(builder: Any, a: Any, b: Any, c: Any) -> Any:
     """`a * b + c`, as one instruction where the processor has it."""
-    return _each(builder, lambda *x: _call(builder, "fmuladd.{}", x[0].type, *x), a, b, c)
+    return _each(builder, lambda *x: call_llvm(builder, "fmuladd.{}", x[0].type, *x), a, b, c)
 
 
 filled, multiply_add = intrinsic(first)(_filled), intrinsic(first)(_multiply_add)
@@ -234,7 +234,7 @@ def total(builder: Any, vector: Any) -> Any:
         functools.reduce(builder.fadd, cgutils.unpack_tuple(builder, vector)),
         ir.FloatType()(-0.0),
     )
-    return _call(builder, "vector.reduce.fadd.{}", zero.type, zero, sums, fastmath=("reassoc",))
+    return call_llvm(builder, "vector.reduce.fadd.{}", zero.type, zero, sums, fastmath=("reassoc",))
 
 
 @intrinsic(lambda _: types.int64)
@@ -303,7 +303,10 @@ def add_products(
     """Add `left[i : i + count] * right[j : j + count]` to a vector for each pair of rows."""
     zero = tile.type.element(None)
     sides = [
-        [_load(builder, zero, row, position, count) for row in cgutils.unpack_tuple(builder, rows)]
+        [
+            emit_load(builder, zero, row, position, count)
+            for row in cgutils.unpack_tuple(builder, rows)
+        ]
         for rows, position in [(lefts, i), (rights, j)]
     ]
     pairs = zip(itertools.product(*sides), cgutils.unpack_tuple(builder, tile), strict=True)

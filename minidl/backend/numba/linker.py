@@ -1,8 +1,9 @@
 """Links a program: groups its instructions into loops, places its variables, writes the code."""
 
 import array
-import ctypes
-from collections import Counter
+import operator
+from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,16 +11,42 @@ import numpy as np
 
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import phases
-from minidl.backend.numba import machine, tables
-from minidl.backend.numba.instructions import At, Each, Instruction, Partial, image_size
+from minidl.backend.numba import machine
+from minidl.backend.numba.instructions import Assembler, At, Each, Instruction, Partial, image_size
 from minidl.backend.numba.jit import address_of
 from minidl.backend.numba.lowering import lower
-from minidl.backend.numpy.layout import dense
+from minidl.backend.numba.lowering.weights import prepare_once
+from minidl.backend.numba.machine import ALIGNMENT, IS_STALE, NOWHERE, PREPARED, SELF, WORKSPACE
+from minidl.backend.numba.views import View
 from minidl.backend.program import Program, Variable
-from minidl.core import Array, Shape, ceil_div
+from minidl.core import Array, ceil_div
+from minidl.core.dtypes import FLOAT32
 
-NOWHERE, WORKSPACE = 0, 1  # the first slots. The inputs' and the outputs' addresses follow
-ALIGNMENT = 16  # floats in a cache line
+MOST_LAYOUTS = 4
+LARGEST_PREPARED_BATCH = 16  # a larger one hardly notices the work on the weights
+_layout = operator.attrgetter("shape", "strides", "dtype")
+
+
+class LinkedProgram:
+    """A program that reads its inputs as they lie. So it has code for each layout that it meets."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self._codes: list[_Code] = []
+
+    @property
+    def nbytes(self) -> int:
+        """The memory that it keeps between calls."""
+        return sum(code.nbytes for code in self._codes)
+
+    def __call__(self, *inputs: Array) -> list[Array]:
+        layouts = list(map(_layout, inputs))
+        for code in self._codes:
+            if code.layouts == layouts:
+                return code.run(inputs)
+        code = _Code(self.program, inputs)
+        self._codes = [code, *self._codes][:MOST_LAYOUTS]
+        return code.run(inputs)
 
 
 @dataclass(eq=False)
@@ -33,8 +60,7 @@ class Loop:
     @property
     def tile(self) -> int:
         """How many items go at a time."""
-        chunk, first = ceil_div(self.items, self.parts), self.instructions[0]
-        most = min(x.most for x in self.instructions) if first.per_image else chunk
+        chunk, most = ceil_div(self.items, self.parts), min(x.most for x in self.instructions)
         return ceil_div(chunk, ceil_div(chunk, most))
 
     def accepts(self, new: Instruction) -> bool:
@@ -54,115 +80,161 @@ def _loops(phase: list[Instruction], batch: int, chunks: int) -> list[Loop]:
     return loops + on_images
 
 
-class LinkedProgram:
+class _Code:
     """A program as code for `machine.py`. Its one workspace comes from the pool at each call."""
 
-    def __init__(self, program: Program) -> None:
-        self.program = program
-        outside = [*program.inputs, *program.outputs]
-        schedule = [_loops(x, program.batch, program.chunks) for x in phases(lower(program))]
+    def __init__(self, program: Program, arrays: Sequence[Array]) -> None:
+        self.layouts, self._chunks = list(map(_layout, arrays)), program.chunks
         # For each variable: its slot, then in floats its offset and its steps by image and by part
-        self._places = {
-            x: (slot, 0, image_size(x) if x.per_image else 0, 0)
-            for slot, x in enumerate(outside, start=WORKSPACE + 1)
-        }
-        self._workspace = self._place([loop for phase in schedule for loop in phase])
+        self._places: dict[Variable, tuple[int, int, int, int]] = {}
+        self._copied: list[int] = []  # the inputs that the kernels cannot read as they are
+        assembler = Assembler(program.batch, program.chunks, program.is_compiled)
+        inputs = [self._input(program, i, x) for i, x in enumerate(arrays)]
+        outputs = lower(assembler, program, inputs)
+        bases = list(dict.fromkeys(y.base for y in outputs))
+        for slot, y in enumerate(bases, start=PREPARED + 1 + len(inputs)):
+            self._places[y] = slot, 0, image_size(y) * y.per_image, 0
+        self._sizes = [(y.size,) for y in bases]
+        self._outputs = [
+            (y.shape, bases.index(y.base), 4 * y.offset, tuple(4 * step for step in y.strides))
+            for y in outputs
+        ]
+        are_masks = [y.dtype.kind == "b" and y not in program.private for y in program.outputs]
+        self._masks = np.flatnonzero(are_masks).tolist()
+
+        is_prepared = program.is_inference and program.batch <= LARGEST_PREPARED_BATCH
+        weights = [x.base for x in inputs if is_prepared and not x.per_image]
+        *groups, kept = prepare_once(assembler, weights, bases, _Flag())
+        self._kept = self._place_apart(kept, PREPARED, 0)
+        self._spare: list[Array] = []  # memory with prepared weights. A call borrows one
+        schedule = [
+            (group is groups[1], _loops(phase, program.batch, program.chunks))
+            for group in groups
+            for phase in phases(group)
+        ]
+        self._workspace = (self._place([loops for _, loops in schedule]) + ALIGNMENT,)
         self._tables: dict[int, Array] = {}
-        self._parts = max((loop.parts for phase in schedule for loop in phase), default=1)
-        self._code = array.array("q", [len(schedule)])
-        for phase in schedule:
-            body = [number for loop in phase for number in self._encoded(loop)]
-            self._code.extend([len(phase), max(x.parts for x in phase), 3 + len(body), *body])
-        self.nbytes = 8 * len(self._code) + sum(table.nbytes for table in self._tables.values())
+        self._parts = max((loop.parts for _, loops in schedule for loop in loops), default=1)
+        self._code = array.array("q", [len(schedule), PREPARED + 1 + len(inputs) + len(bases)])
+        for prepares, loops in schedule:
+            body = [number for loop in loops for number in self._encoded(loop)]
+            parts = max(x.parts for x in loops)
+            self._code.extend([len(loops), parts, 4 + len(body), prepares, *body])
+        tables = sum(table.nbytes for table in self._tables.values())
+        self.nbytes = 8 * len(self._code) + tables + 4 * self._kept
 
-        self._inputs = [(x.shape, self._is_turned(x)) for x in program.inputs]
-        self._outputs = [(self._memory_shape(x), self._is_turned(x)) for x in program.outputs]
+    def _input(self, program: Program, index: int, given: Array) -> View:
+        x = program.inputs[index]
+        if given.shape != x.shape or given.dtype not in (x.dtype, FLOAT32):
+            raise ValueError(f"expected {x.dtype} {x.shape}, got {given.dtype} {given.shape}")
+        is_readable = not any(step % 4 for step in given.strides) and given.dtype == FLOAT32
+        if not (is_readable and (x.per_image or given.flags.c_contiguous)):
+            self._copied.append(index)
+            given = np.empty(x.shape, FLOAT32)
+        strides = tuple(step // 4 for step in given.strides)
+        base = Variable((program.batch, x.size // program.batch) if x.per_image else x.shape)
+        base.per_image, rows = x.per_image, x.shape[0] // program.batch if x.per_image else 0
+        self._places[base] = PREPARED + 1 + index, 0, rows and rows * strides[0], 0
+        return View(x.shape, x.per_image, base=base, strides=strides)
 
-    def _memory_shape(self, x: Variable) -> Shape:
-        return (x.shape[0], *x.shape[2:], x.shape[1]) if self._is_turned(x) else x.shape
-
-    def _is_turned(self, x: Variable) -> bool:
-        """Whether its callers see `x` as a channels-first view of our memory."""
-        return x.per_image and len(x.shape) > 2 and x not in self.program.private
-
-    def _place(self, loops: list[Loop]) -> int:
+    def _place(self, schedule: list[list[Loop]]) -> int:
         """Give each inner variable a place in the workspace, and return its size in floats.
 
-        What only one loop uses needs room for one tile in each chunk, and only while it is live.
+        What only one loop uses needs room for one tile in each chunk. Variables that are never
+        needed at the same time share their memory.
         """
-        chunks, inner = self.program.chunks, {}
-        for loop in loops:
-            used = [x for instruction in loop.instructions for x in instruction.inputs]
-            inner[loop] = [x for x in dict.fromkeys(used) if x not in self._places]
-        users = Counter(x for variables in inner.values() for x in variables)
-        scratch: dict[Variable, tuple[int, int]] = {}
-        for loop in [loop for loop in loops if loop.instructions[0].per_image]:
-            scratch |= _packed(loop, [x for x in inner[loop] if x.per_image and users[x] == 1])
-        room = max((stop for _, stop in scratch.values()), default=0)
-        self._places |= {x: (WORKSPACE, start, 0, room) for x, (start, _) in scratch.items()}
-        size = room * chunks
-        for x in [x for x in users if x not in scratch]:
-            part_step = x.size if isinstance(x, Partial) else 0
-            self._places[x] = WORKSPACE, size, image_size(x) if x.per_image else 0, part_step
-            size += _aligned(part_step * chunks or x.size)
+        users: dict[Variable, dict[Loop, int]] = defaultdict(dict)  # each with its phase
+        for number, loops in enumerate(schedule):
+            for loop in loops:
+                for x in [x for y in loop.instructions for x in y.inputs if x not in self._places]:
+                    users[x][loop] = number
+        room, scratch = 0, dict[Variable, int]()
+        for loop in [x for loops in schedule for x in loops if x.instructions[0].per_image]:
+            lives: dict[Variable, list[int]] = defaultdict(list)
+            for number, instruction in enumerate(loop.instructions):
+                for x in instruction.inputs:
+                    if x.per_image and len(users.get(x, ())) == 1:
+                        lives[x].append(number)
+            starts, size = _packed(lives, {x: loop.tile * image_size(x) for x in lives})
+            scratch, room = scratch | starts, max(room, size)
+        lives = {x: list(loops.values()) for x, loops in users.items() if x not in scratch}
+        copies = {x: self._chunks if isinstance(x, Partial) else 1 for x in lives}
+        starts, size = _packed(lives, {x: x.size * copies[x] for x in lives})
+        for x, start in starts.items():
+            steps = image_size(x) * x.per_image, x.size * isinstance(x, Partial)
+            self._places[x] = WORKSPACE, start, *steps
+        self._places |= {x: (WORKSPACE, size + start, 0, room) for x, start in scratch.items()}
+        return size + room * self._chunks
+
+    def _place_apart(self, variables: Sequence[Variable], slot: int, size: int) -> int:
+        for x in variables:
+            self._places[x], size = (slot, size, 0, 0), size + _aligned(x.size)
         return size
 
     def _encoded(self, loop: Loop) -> list[int]:
-        body = []
-        for instruction in loop.instructions:
-            body += [len(instruction.operands), address_of(instruction.kernel)]
-            for operand in instruction.operands:
+        body, steps = [], [(x, step) for x in loop.instructions for step in x.steps]
+        for instruction, (kernel, operands) in steps:
+            body += [len(operands), address_of(kernel)]
+            for operand in operands:
                 body += self._operand(operand, instruction.per_image)
-        return [len(loop.instructions), loop.parts, loop.items, loop.tile, 5 + len(body), *body]
+        return [len(steps), loop.parts, loop.items, loop.tile, 5 + len(body), *body]
 
     def _operand(self, operand: Any, per_image: bool) -> tuple[int, int, int, int]:
-        if operand is None or isinstance(operand, int):
-            return NOWHERE, operand or 0, 0, 0
+        if isinstance(operand, _Flag):
+            return SELF, 8 * IS_STALE, 0, 0
         if isinstance(operand, Each):
             return machine.COUNT, operand.total, operand.step, 0
-        x, offset, step = operand if isinstance(operand, At) else At(operand)
+        x, offset, step, part_step = operand if isinstance(operand, At) else At(operand)
+        if x is None or isinstance(x, int):
+            return NOWHERE, x or 0, step, 0
         if isinstance(x, Variable):
-            slot, start, image_step, part_step = self._places[x]
-            steps = (4 * image_step, 4 * part_step) if per_image else (4 * step, 0)
-            return slot, 4 * (start + offset), *steps
+            slot, start, *steps = self._places[x]
+            step, part_step = steps if per_image else (step, part_step)
+            return slot, 4 * (start + offset), 4 * step, 4 * part_step
         dtype = np.float32 if x.dtype.kind == "f" else np.int64
         table = self._tables.setdefault(id(x), np.ascontiguousarray(x, dtype))
         return NOWHERE, table.ctypes.data + offset * table.itemsize, step * table.itemsize, 0
 
-    def __call__(self, *inputs: Array) -> list[Array]:
-        arrays = [empty((self._workspace + ALIGNMENT,), np.float32)]
-        for x, (shape, is_turned) in zip(inputs, self._inputs, strict=True):
-            if x.shape != shape or x.dtype.char != "f":
-                raise ValueError(f"expected float32 of shape {shape}, got {x.dtype} {x.shape}")
-            arrays.append(dense(tables.channels_last(x) if is_turned else x))
-        outputs = [empty(shape, np.float32) for shape, _ in self._outputs]
-        slots = array.array("q", [0, *map(_address, arrays), *map(_address, outputs)])
-        slots[WORKSPACE] += -slots[WORKSPACE] % (4 * ALIGNMENT)
+    def run(self, inputs: Any) -> list[Array]:
+        """The outputs, for inputs that lie as `layouts` says."""
+        if self._copied:
+            inputs = list(inputs)
+            for i in self._copied:
+                inputs[i] = inputs[i].astype(FLOAT32, order="C")
+        try:
+            kept, is_stale = self._spare.pop(), False
+        except IndexError:
+            kept, is_stale = np.empty(self._kept + ALIGNMENT, FLOAT32), True
+        memory = [empty(size, FLOAT32) for size in self._sizes]
+        arrays = empty(self._workspace, FLOAT32), kept, *inputs, *memory
+        slots = array.array("q", [0, 0, is_stale, *map(id, arrays)])
         machine.run(self._code.buffer_info()[0], slots.buffer_info()[0], self._parts)
-        return [
-            tables.channels_first(y) if is_turned else y
-            for y, (_, is_turned) in zip(outputs, self._outputs, strict=True)
-        ]
+        self._spare.append(kept)
+        outputs = [np.ndarray(shape, FLOAT32, memory[i], *at) for shape, i, *at in self._outputs]
+        for i in self._masks:
+            outputs[i] = outputs[i].astype(bool)
+        return outputs
 
 
-def _packed(loop: Loop, variables: list[Variable]) -> dict[Variable, tuple[int, int]]:
-    """A range of floats for a tile of each variable. Those that are never live together overlap."""
-    ranges: dict[Variable, tuple[int, int]] = {}
-    lives = {x: [i for i, y in enumerate(loop.instructions) if x in y.inputs] for x in variables}
-    for x in variables:
-        start, size = 0, _aligned(loop.tile * image_size(x))
-        for begin, end in sorted(ranges[y] for y in ranges if lives[y][-1] >= lives[x][0]):
-            if start + size > begin:
+class _Flag:
+    """The operand that points to the slot IS_STALE."""
+
+
+def _packed(
+    lives: dict[Variable, list[int]], sizes: dict[Variable, int]
+) -> tuple[dict[Variable, int], int]:
+    """Where each variable starts, and the size of all. `lives` has the times of each one's uses."""
+    starts: dict[Variable, int] = {}
+    live: list[tuple[int, int, int]] = []  # the start, the end, and the last use
+    for x in sorted(lives, key=lambda x: lives[x][0]):
+        live, start = sorted(taken for taken in live if taken[2] >= lives[x][0]), 0
+        for begin, end, _ in live:
+            if start + sizes[x] > begin:
                 start = max(start, end)
-        ranges[x] = start, start + size
-    return ranges
+        starts[x] = start
+        live.append((start, start + _aligned(sizes[x]), lives[x][-1]))
+    return starts, max((starts[x] + _aligned(sizes[x]) for x in starts), default=0)
 
 
 def _aligned(size: int) -> int:
     return ceil_div(size, ALIGNMENT) * ALIGNMENT
-
-
-def _address(x: Array) -> int:
-    if not x.flags.writeable:
-        return int(x.ctypes.data)
-    return ctypes.addressof(ctypes.c_char.from_buffer(x))  # several times faster

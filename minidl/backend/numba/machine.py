@@ -2,10 +2,12 @@
 
 The code is a flat array of integers. Each record starts with the number of those inside it:
 
-    program:      phases, then each phase
-    phase:        loops, parts, its length, then each loop
+    program:      phases, slots, then each phase
+    phase:        loops, parts, its length, whether it only prepares weights, then each loop
     loop:         instructions, parts, items, items at a time, its length, then each instruction
     instruction:  operands, the kernel's address, then four numbers for each operand
+
+An operand lies at an offset from the address in a slot. The caller gives each array by its `id`.
 
 The main thread puts each phase's parts into a work queue. A worker takes one if it is there in
 time, and the main thread does the rest. So a worker that is asleep holds nobody up.
@@ -28,6 +30,9 @@ from minidl.backend.numba.intrinsics import MAX_ARGUMENTS
 from minidl.backend.numba.jit import Ints, Kernel, address_of
 
 COUNT = -1  # in place of an operand's slot: it is a number of elements, and no address
+NOWHERE, SELF, IS_STALE, WORKSPACE, PREPARED = range(5)  # then come the inputs and the outputs
+ALIGNMENT = 16  # floats in a cache line
+DATA = object.__basicsize__  # where an array object holds its address, by NumPy's C interface
 PATIENCE = 3000  # times that an idle worker yields before it goes to sleep: about a millisecond
 
 # The work queue has a cache line for the main thread, and then one for each part and its worker.
@@ -39,7 +44,7 @@ IDLE, OFFERED, TAKEN = range(3)
 
 def run_part(phase: Ints, slots: Ints, part: int) -> None:
     """Take one part of each loop's items through all its instructions, a few at a time."""
-    arguments, loop = intrinsics.on_stack(slots, MAX_ARGUMENTS), intrinsics.at(phase, 3)
+    arguments, loop = intrinsics.on_stack(slots, MAX_ARGUMENTS), intrinsics.at(phase, 4)
     for _ in range(phase[0]):
         parts, items, tile = loop[1], loop[2], loop[3]
         first, stop = items * part // parts, min(items * (part + 1) // parts, items)
@@ -61,9 +66,15 @@ def run_part(phase: Ints, slots: Ints, part: int) -> None:
 
 def run_as_main_thread(queue: Ints, code: int, slots: int) -> None:
     """Run a program, and offer its parts to the workers."""
-    arguments, address = intrinsics.on_stack(queue, MAX_ARGUMENTS), code + 8
+    arguments, address = intrinsics.on_stack(queue, MAX_ARGUMENTS), code + 16
+    places = intrinsics.ints_at(slots)
+    places[SELF] = slots
+    for slot in range(WORKSPACE, intrinsics.ints_at(code)[1]):
+        start = intrinsics.ints_at(places[slot] + DATA)[0]
+        places[slot] = start + (-start % (4 * ALIGNMENT) if slot <= PREPARED else 0)
     for _ in range(intrinsics.ints_at(code)[0]):
-        parts = intrinsics.ints_at(address)[1]
+        phase = intrinsics.ints_at(address)
+        parts = 0 if phase[3] and not places[IS_STALE] else phase[1]
         queue[PHASE], queue[SLOTS] = address, slots
         for part in range(1, parts):
             intrinsics.atomic_store(queue, LINE * part + STATE, OFFERED)
@@ -74,7 +85,7 @@ def run_as_main_thread(queue: Ints, code: int, slots: int) -> None:
         for part in range(1, parts):
             while intrinsics.atomic_load(queue, LINE * part + STATE) != IDLE:
                 intrinsics.call(queue[YIELD], arguments)
-        address += 8 * intrinsics.ints_at(address)[2]
+        address += 8 * phase[2]
 
 
 def run_as_worker(queue: Ints, worker: int) -> None:

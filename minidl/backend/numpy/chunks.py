@@ -1,7 +1,6 @@
 """Runs a program on several threads. Each takes a chunk of the batch through a whole phase."""
 
 import functools
-import itertools
 import operator
 from dataclasses import replace
 from typing import Any
@@ -27,7 +26,7 @@ class Chunked:
 
     def __init__(self, program: Program, backend: Backend) -> None:
         edges = [program.batch * chunk // program.chunks for chunk in range(program.chunks + 1)]
-        self.program, self._chunks = program, [slice(*pair) for pair in itertools.pairwise(edges)]
+        self.program, self._edges = program, np.array(edges)
         steps: list[Call] = []
         moments = [call.outputs for call in program.calls if call.kernel == "channel_moments"]
         needed = set(program.outputs).union(*moments)
@@ -43,7 +42,9 @@ class Chunked:
     def __call__(self, *inputs: Any) -> list[Any]:
         program = self.program
         divided = [
-            [array[chunk] for chunk in self._chunks] if self._is_whole(x) else array
+            np.split(array, self._edges[1:-1] * len(array) // program.batch)
+            if self._is_whole(x)
+            else array
             for x, array in zip(program.inputs, inputs, strict=True)
         ]
         results = zip(program.outputs, self._run(*divided), strict=True)
@@ -58,7 +59,7 @@ class Chunked:
             with blas.limited(1):
                 return run(*[array[chunk] if x.per_image else array for x, array in pairs])
 
-        by_chunk = run_parts(work, len(self._chunks))
+        by_chunk = run_parts(work, self.program.chunks)
         results: dict[Variable, Any] = dict(
             zip(phase.outputs, zip(*by_chunk, strict=True), strict=True)
         )
@@ -72,13 +73,16 @@ class Chunked:
 
     def _moments(self, means: Any, variances: Any) -> tuple[Array, Array]:
         """The batch's variance is the chunks' mean variance, plus the variance of their means."""
-        shares = np.array([part.stop - part.start for part in self._chunks]) / self.program.batch
+        shares = np.diff(self._edges) / self.program.batch
         mean = shares @ means
         variance = shares @ (variances + (means - mean) ** 2)
         return mean.astype(means[0].dtype), variance.astype(means[0].dtype)
 
 
 def _for_any_batch(call: Call) -> Call:
-    if call.kernel not in ("reshape", "broadcast_to"):
-        return call
-    return replace(call, settings=[(-1, *call.outputs[0].shape[1:])])
+    rest = call.outputs[0].shape[1:]
+    if call.kernel == "scatter_add":
+        key = call.settings[0]
+        return replace(call, kernel=lambda x, *_: Backend().scatter_add(x, key, (len(x), *rest)))
+    is_sized = call.kernel in ("reshape", "broadcast_to")
+    return replace(call, settings=[(-1, *rest)]) if is_sized else call

@@ -194,7 +194,10 @@ def layer_norm(
     for tensor in tensors:
         checks.check_shape("layer_norm", "weight and bias", tensor, shape)
     axes = range(-len(shape), 0)
-    y = (x - x.mean(axes, keepdims=True)) / (x.var(axes, keepdims=True) + eps).sqrt()
+    wide = x.astype(np.promote_types(x.dtype, np.float32))  # squares would overflow float16
+    centred = wide - wide.mean(axes, keepdims=True)
+    variance = (centred * centred).mean(axes, keepdims=True)
+    y = (centred * (variance + eps) ** -0.5).astype(x.dtype)
     y = y if weight is None else y * weight
     return y if bias is None else y + bias
 

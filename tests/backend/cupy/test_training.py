@@ -12,7 +12,8 @@ from minidl.cli import main
 from minidl.data import Augment, DataLoader, Dataset
 from minidl.nn import functional as F
 from minidl.training import evaluate, fit, trainer
-from tests.compiler.test_results import check_random_network
+from tests.compiler.networks import RandomNetwork
+from tests.compiler.test_results import check_network
 
 if "cupy" not in minidl.available_backends():
     pytest.skip("needs a GPU, or .ci/cupy", allow_module_level=True)
@@ -153,7 +154,7 @@ def test_the_command_trains_on_the_gpu_and_evaluates_on_the_cpu(gpu, tmp_path, c
 @pytest.mark.parametrize("seed", range(60))
 def test_a_plan_gives_the_textbooks_results(gpu, seed, monkeypatch):
     monkeypatch.setattr(type(gpu), "dropout_mask", minidl.Backend.dropout_mask)  # the CPU's masks
-    check_random_network(seed)
+    check_network(RandomNetwork, seed)
 
 
 @pytest.mark.parametrize(("prepare", "most"), [(minidl.compile, 50), (lambda x: x, 90)])

@@ -1,4 +1,4 @@
-"""Sums and scalings per channel of `(pixels, C)`, for biases, BatchNorm and GroupNorm."""
+"""Sums along either axis of `(pixels, C)`, and what BatchNorm and GroupNorm make of them."""
 
 from __future__ import annotations
 
@@ -6,16 +6,9 @@ import numpy as np
 
 from minidl.backend.numba.intrinsics import is_given
 from minidl.backend.numba.jit import Doubles, Floats
-from minidl.backend.numba.lanes import (
-    WIDTH,
-    at_least,
-    filled,
-    load,
-    multiply_add,
-    store,
-    widened,
-    zeros,
-)
+from minidl.backend.numba.lanes import WIDTH, load, multiply_add, store, total, widened, zeros
+
+LONGEST_SUM = 32 * WIDTH  # in float32
 
 
 def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
@@ -32,6 +25,20 @@ def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubl
                 products = multiply_add(value, widened(load(zero, b, position, count)), products)
         store(sums, totals, c, count)
         store(products, totals, channels + c, count)
+
+
+def row_sums(rows: int, length: int, a: Floats, b: Floats, out: Floats) -> None:
+    """The sum along each row of `a`, or of `a * b` if `b` is given."""
+    zero = zeros(WIDTH)
+    for row in range(rows):
+        end, wide = (row + 1) * length, 0.0
+        for start in range(row * length, end, LONGEST_SUM):
+            sums = zero
+            for i in range(start, min(start + LONGEST_SUM, end), WIDTH):
+                value = load(zero, a, i, end - i)
+                sums = sums + (value * load(zero, b, i, end - i) if is_given(b) else value)
+            wide += total(sums)
+        out[row] = wide
 
 
 def finish_moments(
@@ -66,15 +73,18 @@ def finish_sums(
     weight_grad: Floats,
     bias_grad: Floats,
 ) -> None:
-    """The bias's gradient, and BatchNorm's weight's, from the sums of `grad` and `grad * x`."""
+    """The sums of `grad * x` and of `grad` over the chunks. Given a `mean`, `x` is normalised."""
     for c in range(channels):
         sums = products = 0.0
         for chunk in range(chunks):
             sums += totals[chunk * step + c]
             products += totals[chunk * step + channels + c]
-        bias_grad[c] = sums
+        if is_given(mean):
+            products = (products - mean[c] * sums) * inverse_std[c]
         if is_given(weight_grad):
-            weight_grad[c] = (products - mean[c] * sums) * inverse_std[c]
+            weight_grad[c] = products
+        if is_given(bias_grad):
+            bias_grad[c] = sums
 
 
 def norm_scale(
@@ -128,30 +138,3 @@ def fold_batch_norm(
         new_bias[f] = ((bias[f] if is_given(bias) else 0) - mean[f]) * scale[f] + shift[f]
         for k in range(f * depth, (f + 1) * depth):
             new_weight[k] = weight[k] * scale[f]
-
-
-def affine(
-    pixels: int,
-    channels: int,
-    x: Floats,
-    mean: Floats,
-    scale: Floats,
-    bias: Floats,
-    other: Floats,
-    other_scale: Floats,
-    has_relu: int,
-    y: Floats,
-) -> None:
-    """`(x - mean) * scale + bias`, and `+ other * other_scale` if that is given."""
-    zero = zeros(WIDTH)
-    floor = zero if has_relu else filled(zero, np.float32(-np.inf))
-    for c in range(0, channels, WIDTH):
-        count = channels - c
-        centre, factor = load(zero, mean, c, count), load(zero, scale, c, count)
-        shift = load(zero, bias, c, count)
-        other_factor = load(zero, other_scale, c, count) if is_given(other) else zero
-        for position in range(c, pixels * channels, channels):
-            value = multiply_add(load(zero, x, position, count) - centre, factor, shift)
-            if is_given(other):
-                value = multiply_add(load(zero, other, position, count), other_factor, value)
-            store(at_least(value, floor), y, position, count)

@@ -1,4 +1,4 @@
-"""The kernel of an activation, made from its formula.
+"""The kernel of any function of each element, made from its formula.
 
 The formula runs once on symbols, which gives its code: a line for each operation. Its numbers go
 into a table, so that a new slope needs no new kernel.
@@ -12,21 +12,29 @@ from collections.abc import Callable
 from typing import Any
 
 from llvmlite import ir
+from numba import types
 from numba.core import cgutils
 
-from minidl.backend.numba.intrinsics import INT, first, intrinsic, is_given
-from minidl.backend.numba.jit import Floats, Kernel
-from minidl.backend.numba.lanes import WIDTH, load, repeated, store, zeros
-from minidl.backend.symbols import operation, record
+from minidl.backend.numba.intrinsics import INT, intrinsic
+from minidl.backend.numba.jit import Floats, Ints, Kernel
+from minidl.backend.numba.lanes import WIDTH, call_llvm, emit_load, repeated, store, zeros
+from minidl.backend.symbols import Symbol, operation
 from minidl.core.formulas import Math, erf_by_exp, sigmoid_by_exp
 
-LANES = 2 * WIDTH  # two registers at a time, since each operation waits for the one before
+MOST_OPERANDS, LOOPS = 8, 4
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's lowest bits
 _BITS = ir.VectorType(ir.IntType(32), WIDTH)
+_COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Equal": "=="}
+
+where, at_least, equal = map(operation, ["Where", "GreaterOrEqual", "Equal"])
 
 
-def write_code(function: Callable[[Math, Any], Any]) -> tuple[str, list[float]]:
-    """The lines of `function`, and its numbers. Operands are "x", numbers "c0" and lines "0"."""
+def write_code(function: Callable[..., Any], count: int = 1) -> tuple[str, list[float]]:
+    """The lines of a `function` of `count` operands, and its numbers.
+
+    In a line, "c0" is the first number. The operands and then the lines count from "0".
+    """
+    lines: list[str] = []
     numbers: list[float] = []
 
     def name_of(operand: str | float) -> str:
@@ -35,31 +43,126 @@ def write_code(function: Callable[[Math, Any], Any]) -> tuple[str, list[float]]:
         numbers.append(operand)
         return f"c{len(numbers) - 1}"
 
-    erf, sigmoid = functools.partial(erf_by_exp, _exp), functools.partial(sigmoid_by_exp, _exp)
-    lines = record(
-        functools.partial(function, Math(_exp, _log1p, erf, sigmoid, operation("Where")))
-    )
-    code = [" ".join([name, *map(name_of, operands)]) for name, operands in lines]
-    return "\n".join(code), numbers
+    def emit(name: str, *operands: str | float) -> str:
+        lines.append(" ".join([name, *map(name_of, operands)]))
+        return str(count + len(lines) - 1)
+
+    function(*[Symbol(str(i), emit) for i in range(count)])
+    return "\n".join(lines), numbers
 
 
 @functools.cache
-def formula(code: str) -> Kernel:
-    """The kernel for `code`."""
+def formula(code: str, kinds: str) -> Kernel:
+    """The kernel for `code`. In `kinds`, each operand has its innermost step: "1" or "0"."""
+    lanes = WIDTH * (2 if code.count("\n") > 12 else 1)  # each operation waits for the one before
 
-    def formula(count: int, numbers: Floats, x: Floats, factor: Floats, out: Floats) -> None:
-        """`out = code(x)`, times `factor` if that is given."""
-        zero = zeros(LANES)
-        for i in range(0, count, LANES):
-            value = run_code(load(zero, x, i, count - i), numbers, code)
-            if is_given(factor):
-                value = value * load(zero, factor, i, count - i)
-            store(value, out, i, count - i)
+    def formula(
+        blocks: int,
+        planes: int,
+        rows: int,
+        length: int,
+        table: Ints,
+        numbers: Floats,
+        out: Floats,
+        a: Floats,
+        b: Floats,
+        c: Floats,
+        d: Floats,
+        e: Floats,
+        f: Floats,
+        g: Floats,
+        h: Floats,
+    ) -> None:
+        """`out = code(a, b, ...)`. `table` has each array's steps in the three outer loops."""
+        zero, steps = zeros(lanes), read_steps(table, kinds)
+        for i in range(blocks):
+            for j in range(planes):
+                for k in range(rows):
+                    starts = moved((out, a, b, c, d, e, f, g, h), steps, (i, j, k))
+                    for p in range(0, length, lanes):
+                        operands = load_operands(zero, starts, p, length - p, kinds)
+                        store(run_code(operands, numbers, code), starts[0], p, length - p)
 
     return formula
 
 
-def _exp(x: Any) -> Any:
+@intrinsic(lambda _, kinds: types.UniTuple(types.int64, 3 + 3 * len(kinds.literal_value)))
+def read_steps(builder: Any, table: Any, kinds: str) -> Any:
+    """The steps as a tuple, which can stay in registers."""
+    places = [builder.gep(table, [INT(i)]) for i in range(3 + 3 * len(kinds))]
+    return cgutils.pack_array(builder, list(map(builder.load, places)))
+
+
+@intrinsic(lambda arrays, *_: arrays)
+def moved(builder: Any, arrays: Any, steps: Any, indices: Any) -> Any:
+    """Each array's pointer, moved by its three steps times the three indices."""
+    arrays, steps, indices = (cgutils.unpack_tuple(builder, x) for x in (arrays, steps, indices))
+    for i, step in enumerate(steps):
+        arrays[i // 3] = builder.gep(arrays[i // 3], [builder.mul(step, indices[i % 3])])
+    return cgutils.pack_array(builder, arrays)
+
+
+@intrinsic(lambda zero, *others: types.UniTuple(zero, len(others[-1].literal_value)))
+def load_operands(builder: Any, zero: Any, starts: Any, at: Any, count: Any, kinds: str) -> Any:
+    """A vector of each operand. One that does not step has one number in every lane."""
+    vectors = [
+        emit_load(builder, zero, start, at, count)
+        if kind == "1"
+        else cgutils.pack_array(builder, [repeated(builder, builder.load(start))] * zero.type.count)
+        for start, kind in zip(cgutils.unpack_tuple(builder, starts)[1:], kinds, strict=False)
+    ]
+    return cgutils.pack_array(builder, vectors)
+
+
+@intrinsic(lambda operands, *_: operands.dtype)
+def run_code(builder: Any, operands: Any, numbers: Any, code: str) -> Any:
+    """The result of the last line of `code`, for a tuple of vectors."""
+
+    def run(*registers: Any) -> Any:
+        results = list(registers)
+
+        def value_of(name: str) -> Any:
+            if name[0] == "c":
+                return repeated(builder, builder.load(builder.gep(numbers, [INT(int(name[1:]))])))
+            return results[int(name)]
+
+        for name, *names in map(str.split, code.splitlines()):
+            results.append(_instruction(builder, name, *map(value_of, names)))
+        return results[-1]
+
+    vectors = [cgutils.unpack_tuple(builder, x) for x in cgutils.unpack_tuple(builder, operands)]
+    return cgutils.pack_array(builder, list(map(run, *vectors)))
+
+
+def _instruction(builder: Any, name: str, a: Any, *others: Any) -> Any:
+    match name:
+        case "Add" | "Sub" | "Mul" | "Div":
+            return getattr(builder, f"f{name.lower()}")(a, *others, flags=("contract",))
+        case "RoundedMul":  # which never merges with an addition
+            return builder.fmul(a, *others)
+        case "Neg":
+            return builder.fneg(a)
+        case "Abs" | "Sqrt":
+            return call_llvm(builder, "fabs.{}" if name == "Abs" else "sqrt.{}", a.type, a)
+        case "Where":
+            return builder.select(a, *others)
+        case "Clip":  # in which NaN stays
+            for comparison, limit in zip("<>", others, strict=True):
+                a = builder.select(builder.fcmp_ordered(comparison, a, limit), limit, a)
+            return a
+        case "PowerOfTwo":  # of the integer in the lowest bits, which becomes the exponent
+            biased = builder.add(builder.bitcast(a, _BITS), _BITS([127] * WIDTH))
+            return builder.bitcast(builder.shl(biased, _BITS([23] * WIDTH)), a.type)
+        case "Exponent":  # with its bias of 127
+            bits = builder.lshr(builder.bitcast(a, _BITS), _BITS([23] * WIDTH))
+            return builder.sitofp(bits, a.type)
+    return builder.fcmp_ordered(_COMPARISONS[name], a, *others)
+
+
+# The functions that a processor lacks, from those that it has
+
+
+def exp(x: Any) -> Any:
     """`2**n * exp(rest)`, with a `rest` so small that its Taylor series is short."""
     x = x.clip(-88, 89)  # where 2**n becomes zero, and infinity
     rounded = x * math.log2(math.e) + _ROUNDER
@@ -70,8 +173,26 @@ def _exp(x: Any) -> Any:
     return series * operation("PowerOfTwo")(rounded)
 
 
+def log(x: Any) -> Any:
+    """`n * log(2) + log(x / 2**n)`, with an `n` that brings the quotient close to 1."""
+    n = (operation("Exponent")(x * 2**24 * math.sqrt(2)) - 151).clip(-150, 0)  # for tiny numbers
+    n = n + (operation("Exponent")(x * math.sqrt(0.5)) - 126).clip(0, 128)
+    half = n * 0.5 + _ROUNDER - _ROUNDER  # as 2**-n itself may be out of range
+    first, second = (operation("PowerOfTwo")(_ROUNDER - k) for k in (half, n - half))
+    finite = n * math.log(2) + _log1p(x * first * second - 1)
+    return where(
+        x > 0, where(equal(x, math.inf), x, finite), where(equal(x, 0), -math.inf, math.nan)
+    )
+
+
+def tanh(x: Any) -> Any:
+    """Close to zero the formula would cancel, so there it is a Taylor series."""
+    series = x * _polynomial(x * x, [1, -1 / 3, 2 / 15, -17 / 315, 62 / 2835, -1382 / 155925])
+    return where(at_least(0.35, abs(x)), series, 1 - 2 / (1 + exp(x + x)))
+
+
 def _log1p(x: Any) -> Any:
-    """`2 * atanh(x / (2 + x))` as a series, for `x` from 0 to 1."""
+    """`2 * atanh(x / (2 + x))` as a series, for `x` from -0.5 to 1."""
     s = x / (2 + x)
     return s * _polynomial(s * s, [2 / k for k in range(1, 15, 2)])
 
@@ -80,43 +201,6 @@ def _polynomial(x: Any, coefficients: list[float]) -> Any:
     return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
-@intrinsic(first)
-def run_code(builder: Any, vector: Any, numbers: Any, code: str) -> Any:
-    """The result of the last line of `code`, for `x = vector`."""
-
-    def run(x: Any) -> Any:
-        results: list[Any] = []
-
-        def value_of(name: str) -> Any:
-            if name[0] == "c":
-                return repeated(builder, builder.load(builder.gep(numbers, [INT(int(name[1:]))])))
-            return x if name == "x" else results[int(name)]
-
-        for name, *operands in map(str.split, code.splitlines()):
-            results.append(_instruction(builder, name, *map(value_of, operands)))
-        return results[-1]
-
-    return cgutils.pack_array(builder, [run(x) for x in cgutils.unpack_tuple(builder, vector)])
-
-
-def _instruction(builder: Any, name: str, a: Any, *others: Any) -> Any:
-    match name:
-        case "Add" | "Sub" | "Mul" | "Div":
-            return getattr(builder, f"f{name.lower()}")(a, *others, flags=("contract",))
-        case "Neg":
-            return builder.fneg(a)
-        case "Abs":
-            bits = builder.and_(builder.bitcast(a, _BITS), _BITS([2**31 - 1] * WIDTH))
-            return builder.bitcast(bits, a.type)
-        case "Greater":
-            return builder.fcmp_ordered(">", a, *others)
-        case "Where":
-            return builder.select(a, *others)
-        case "Clip":  # in which NaN stays
-            for comparison, limit in zip("<>", others, strict=True):
-                a = builder.select(builder.fcmp_ordered(comparison, a, limit), limit, a)
-            return a
-        case "PowerOfTwo":  # of the integer in the lowest bits, which becomes the exponent
-            biased = builder.add(builder.bitcast(a, _BITS), _BITS([127] * WIDTH))
-            return builder.bitcast(builder.shl(biased, _BITS([23] * WIDTH)), a.type)
-    raise ValueError(f"no instruction for {name}")
+MATH = Math(
+    exp, _log1p, functools.partial(erf_by_exp, exp), functools.partial(sigmoid_by_exp, exp), where
+)

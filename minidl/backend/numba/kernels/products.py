@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from minidl.backend.numba.intrinsics import is_given, on_stack
+from minidl.backend.numba.intrinsics import at, is_given, on_stack
 from minidl.backend.numba.jit import Floats, Ints, Kernel
 from minidl.backend.numba.lanes import (
     WIDTH,
@@ -47,23 +47,30 @@ def outer_products(height: int, lanes: int) -> Kernel:
         out_rows: Ints,
         bias: Floats,
         mode: int,
+        stack: int,
+        starts: Ints,
     ) -> None:
-        """out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_columns[k]] * b[b_rows[k] + j])"""
+        """out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_columns[k]] * b[b_rows[k] + j])
+
+        It does so for a `stack` of products, and `starts` says where each has its three matrices.
+        """
         zero, panel = zeros(lanes), on_stack(b, PANEL)
-        pieces = -(-depth // (PANEL // lanes))
-        for j in range(0, width, lanes):
+        pieces, strips = -(-depth // (PANEL // lanes)), -(-width // lanes)
+        for strip in range(stack * strips):
+            first, j = at(starts, strip // strips * 3), strip % strips * lanes
+            lefts, rights, results = at(a, first[0]), at(b, first[1]), at(out, first[2])
             count = width - j
             for piece in range(pieces):
                 start, stop = depth * piece // pieces, depth * (piece + 1) // pieces
                 for k in range(start, stop):  # a dense copy, which every tile will read
-                    store_all(load(zero, b, b_rows[k] + j, count), panel, (k - start) * lanes)
+                    store_all(load(zero, rights, b_rows[k] + j, count), panel, (k - start) * lanes)
                 adds = mode == ADD or piece > 0
                 initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
                 has_relu = mode == SET_RELU and piece == pieces - 1
                 floor = zero if has_relu else filled(zero, np.float32(-np.inf))
 
                 for i in range(0, rows, height):
-                    left, tile = rows_of(a, a_rows, i, rows, height), tile_of(initial, height)
+                    left, tile = rows_of(lefts, a_rows, i, rows, height), tile_of(initial, height)
                     for k in range(start, stop):
                         right = load_all(zero, panel, (k - start) * lanes)
                         tile = add_outer_product(tile, left, a_columns[k], right)
@@ -71,8 +78,8 @@ def outer_products(height: int, lanes: int) -> Kernel:
                         if i + row < rows:
                             position, sums = out_rows[i + row] + j, tile[row]
                             if adds:
-                                sums = sums + load(zero, out, position, count)
-                            store(at_least(sums, floor), out, position, count)
+                                sums = sums + load(zero, results, position, count)
+                            store(at_least(sums, floor), results, position, count)
 
     return product
 

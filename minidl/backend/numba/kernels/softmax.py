@@ -6,7 +6,7 @@ import numpy as np
 
 from minidl.backend.numba.intrinsics import at, is_given, on_stack
 from minidl.backend.numba.jit import Floats
-from minidl.backend.numba.kernels.formulas import run_code, write_code
+from minidl.backend.numba.kernels.formulas import exp, run_code, write_code
 from minidl.backend.numba.lanes import (
     WIDTH,
     at_least,
@@ -20,7 +20,7 @@ from minidl.backend.numba.lanes import (
     zeros,
 )
 
-EXP, EXP_NUMBERS = write_code(lambda m, x: m.exp(x))
+EXP, EXP_NUMBERS = write_code(exp)
 
 
 def softmax(rows: int, length: int, numbers: Floats, x: Floats, y: Floats) -> None:
@@ -39,7 +39,7 @@ def softmax(rows: int, length: int, numbers: Floats, x: Floats, y: Floats) -> No
 
         greatest, sums = filled(zero, top), zero
         for i in range(0, length, WIDTH):
-            powers = run_code(load(lowest, source, i, length - i) - greatest, numbers, EXP)
+            powers = run_code((load(lowest, source, i, length - i) - greatest,), numbers, EXP)
             store(powers, target, i, length - i)
             sums = sums + powers
         divisor = total(sums)
@@ -69,7 +69,7 @@ def cross_entropy(
             greatest = at_least(greatest, load(zero, logits, j, rest))
         sums = weights = zero
         for j in range(i, stop, step):
-            powers = run_code(load(zero, logits, j, rest) - greatest, numbers, EXP)
+            powers = run_code((load(zero, logits, j, rest) - greatest,), numbers, EXP)
             sums, weights = sums + powers, weights + load(zero, targets, j, rest)
             if is_given(grad):
                 store(powers, out, j, rest)

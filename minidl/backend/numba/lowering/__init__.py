@@ -1,20 +1,66 @@
 """From the calls of a program to instructions: a function for each kernel that a call can name.
 
-Each is handed the Assembler, the call's outputs, its arguments, and its epilogue if it has one.
+A general kernel's function is handed the Assembler and the call's arguments, which may lie in
+memory in any order, and returns the result. A layer's function is handed the Assembler, the call's
+outputs, its arguments with the channels last in memory, and its epilogue if it has one.
 """
 
-from minidl.backend.numba.instructions import Assembler, Instruction
-from minidl.backend.numba.lowering import convolution, dense, flat, normalization, pooling
-from minidl.backend.program import Program
+from collections import Counter
+from typing import Any
 
-_FAMILIES = convolution, dense, flat, normalization, pooling
+from minidl.backend.numba import views
+from minidl.backend.numba.instructions import Assembler
+from minidl.backend.numba.lowering import (
+    convolution,
+    dense,
+    elementwise,
+    normalization,
+    pooling,
+    reductions,
+    weights,
+)
+from minidl.backend.numba.lowering.elementwise import FORMULAS, computed, expression
+from minidl.backend.numba.views import View
+from minidl.backend.program import Call, Program, Variable
+
+_GENERAL, _LAYERS = (elementwise, reductions, dense), (convolution, pooling, normalization, weights)
+_AFFINE = {"batch_norm": normalization.scaled, "batch_norm_input_grad": normalization.scaled_grad}
 
 
-def lower(program: Program) -> list[Instruction]:
-    """The instructions that do the work of `program`."""
-    assembler = Assembler(program.batch, program.chunks)
+def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
+    """Add the instructions that do the work of `program`, and return its outputs."""
+    values: dict[Variable | None, Any] = dict(zip(program.inputs, inputs, strict=True))
+    uses = Counter([*program.outputs, *(x for call in program.calls for x in call.inputs)])
     for call in program.calls:
-        rule = next(getattr(x, call.kernel) for x in _FAMILIES if hasattr(x, call.kernel))
-        epilogue = {name: x for name, x in [("bias", call.bias), ("relu", call.relu)] if x}
-        rule(assembler, *call.outputs, *call.operands, *call.settings, **epilogue)
-    return assembler.instructions
+        results = _lower(code, call, list(map(values.get, call.operands)), values.get(call.bias))
+        for y, result in zip(call.outputs, results, strict=True):
+            values[y] = computed(code, result) if uses[y] > 1 else result
+    outputs = [computed(code, values[y]) for y in program.outputs]
+    given = {x.base for x in inputs}  # an output lies in new memory
+    return [
+        elementwise.copy(code, y, y.order) if y.base in given or y.is_repeated else y
+        for y in outputs
+    ]
+
+
+def _lower(code: Assembler, call: Call, operands: list[Any], bias: View | None) -> list[Any]:
+    kernel, settings = call.kernel, call.settings
+    epilogue: dict[str, Any] = {name: x for name, x in [("bias", bias), ("relu", call.relu)] if x}
+    if kernel in FORMULAS or kernel in _AFFINE:
+        if kernel in FORMULAS:
+            y = expression(code, FORMULAS[kernel], *operands, settings=settings)
+        else:
+            y = _AFFINE[kernel](code, *operands, *settings)
+        return [expression(code, FORMULAS["relu"], y) if call.relu else y]
+    rule = next(getattr(x, kernel) for x in _GENERAL + _LAYERS if hasattr(x, kernel))
+    if any(rule.__module__ == family.__name__ for family in _GENERAL):
+        return [rule(code, *operands, *settings, **epilogue)]
+    for i, x in enumerate(call.operands):
+        if x is not None and x.per_image:
+            operands[i] = computed(code, operands[i], views.channels_last(x))
+    outputs = [
+        code.new(y.shape, views.channels_last(y)) if y.per_image else code.weight(y.shape)
+        for y in call.outputs
+    ]
+    rule(code, *outputs, *operands, *settings, **epilogue)
+    return outputs

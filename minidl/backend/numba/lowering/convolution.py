@@ -5,23 +5,26 @@ they run along the image. C counts one group's channels.
 """
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, At, Each, image_size, pixel_count
-from minidl.backend.numba.kernels import elementwise, pixels, products, sparse
+from minidl.backend.numba.kernels import flat, pixels, products, sparse
 from minidl.backend.numba.lanes import WIDTH
-from minidl.backend.numba.lowering.dense import mode, product, strip_width, tile_shape
-from minidl.backend.numba.lowering.flat import accumulator, permuted
+from minidl.backend.numba.lowering import winograd
+from minidl.backend.numba.lowering.gemm import ONCE, dots, mode, product, strip_width, tile_shape
 from minidl.backend.numba.lowering.pooling import reading, sum_pixels
+from minidl.backend.numba.lowering.weights import accumulator, permuted
 from minidl.backend.program import Variable
 from minidl.core import Array, Window, ceil_div
 
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
 CACHED_WEIGHTS = 1 << 17  # more come from memory, and need four times the windows
 SHORTEST_SPARSE_RUN = 3 * WIDTH  # a listed value has to serve a few whole vectors
+SPARSE_SHARE = 0.45  # of the dense product's time
 BY_OFFSET, BY_FILTER = (2, 1, 0), (0, 2, 1)  # from (F, C, K), and back
 
 
@@ -54,6 +57,11 @@ class _Geometry:
         padded = self.code.images(x.shape[1], tables.padded_size(self.window))
         sum_pixels(self.code, padded, x, tables.padding(self.window)[0])
         return padded
+
+    def winograd_side(self, is_sparse: bool = False) -> int:
+        share = SPARSE_SHARE if self.skips_zeros(is_sparse) else 1
+        sizes = self.channels, self.filters
+        return winograd.best_side(self.code, self.window, *sizes, share) if self.groups == 1 else 0
 
     def skips_zeros(self, is_sparse: bool) -> bool:
         return is_sparse and self.groups == 1 and self.run_length >= SHORTEST_SPARSE_RUN
@@ -90,10 +98,21 @@ def conv(
     if geo.is_depthwise:
         _depthwise(geo, y, x, tables.pixels_of_windows(window), weight, bias, relu)
         return
+    if side := geo.winograd_side():
+        weight = permuted(code, weight, geo.weight_shape, (1, 2, 0))
+        winograd.conv(code, y, x, weight, window, side, False, bias, relu)
+        return
+    is_one_image = code.batch == groups == 1
+    if is_one_image and geo.windows == window.cells == pixel_count(x) == 1 and not window.is_padded:
+        dots(code, y, x, weight, bias, relu)
+        return
     # Adding up a vector's lanes costs about as much as 10 multiply-adds.
     has_few_filters = geo.width * (geo.by_runs + 10) < geo.by_filters
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER if has_few_filters else BY_OFFSET)
     x, step, rows = geo.padded(x), 0, Each(geo.windows)
+    if is_one_image and not has_few_filters and geo.filters >= 2 * max(geo.windows, 4 * WIDTH):
+        product(code, y, x, geo.starts, geo.column, weight, bias, relu)  # it outweighs the image
+        return
     options: dict[str, Any] = {"images": geo.images}
     if code.batch == 1:  # the threads divide the windows of the one image
         step, work = 24, geo.windows * geo.by_filters
@@ -102,7 +121,7 @@ def conv(
     for group in range(groups):
         first = group * geo.width
         left = At(x, group * geo.channels), At(geo.starts, step=step), rows
-        end = bias and At(bias, first), mode(relu)
+        end: tuple[Any, ...] = bias and At(bias, first), mode(relu)
         if has_few_filters:
             kernel = products.inner_products(8, 1)
             runs = geo.runs, len(geo.runs), geo.run_length
@@ -111,7 +130,7 @@ def conv(
         else:
             kernel = products.outer_products(*tile_shape(geo.width))
             right = geo.column, geo.depth, At(weight, first), np.arange(geo.depth) * geo.filters
-            out = At(y, first), At(geo.outputs, step=step)
+            out, end = (At(y, first), At(geo.outputs, step=step)), (*end, *ONCE)
         code.emit(kernel, *left, *right, geo.width, *out, *end, writes=[y], **options)
 
 
@@ -130,12 +149,23 @@ def conv_input_grad(
         _depthwise(geo, x, grad, tables.windows_by_offset(window), weight, None, False)
         return
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
+    is_sparse |= grad in code.sparse
+    if side := geo.winograd_side(is_sparse):  # the convolution with the mirrored kernel
+        padding = tuple((2 - before, 2 - after) for before, after in window.padding)
+        back = replace(window, padding=padding, output_size=window.input_size)
+        winograd.conv(code, x, grad, weight, back, side, True, None, False)
+        return
     out = code.images(x.shape[1], tables.padded_size(window)) if window.is_padded else x
-    code.emit(elementwise.clear, Each(image_size(out)), out, writes=[out])
-    if geo.skips_zeros(is_sparse or grad in code.sparse):
+    is_tiled = window.stride == window.kernel_size and max(window.dilation) == 1
+    adds = (
+        geo.skips_zeros(is_sparse) or not is_tiled or pixel_count(out) > geo.windows * window.cells
+    )
+    if adds:
+        code.emit(flat.clear, Each(image_size(out)), out, writes=[out])
+    if geo.skips_zeros(is_sparse):
         geo.sparse_product(True, grad, out, weight)
     else:
-        order = tables.apart(window, geo.images[1])
+        order = tables.apart(window, geo.images[1]) if adds else slice(None)
         rows, starts, filters = geo.outputs[order], geo.starts[order], np.arange(geo.width)
         for group, run in np.ndindex(groups, len(geo.runs)):
             right = At(weight, group * geo.width * geo.depth + run * geo.run_length)
@@ -143,7 +173,8 @@ def conv_input_grad(
                 products.outer_products(*tile_shape(geo.run_length)),
                 *(At(grad, group * geo.width), rows, Each(geo.windows), filters, geo.width),
                 *(right, geo.filter_rows, geo.run_length),
-                *(At(out, group * geo.channels + int(geo.runs[run])), starts, None, products.ADD),
+                *(At(out, group * geo.channels + int(geo.runs[run])), starts, None),
+                *(products.ADD if adds else products.SET, *ONCE),
                 writes=[out],
                 images=geo.images,
             )
@@ -162,7 +193,11 @@ def conv_weight_grad(
 ) -> None:
     """The windows are the depth. Each chunk has a total of its own, and those are added last."""
     geo = _Geometry(code, x, grad, window, groups)
-    skips_zeros = geo.skips_zeros(is_sparse or grad in code.sparse)
+    is_sparse |= grad in code.sparse
+    if side := geo.winograd_side(is_sparse):
+        winograd.conv_weight_grad(code, weight, x, grad, window, side)
+        return
+    skips_zeros = geo.skips_zeros(is_sparse)
     has_few_filters = 3 * (geo.width + 1) * geo.by_runs < geo.by_filters
     is_plain = groups == 1 and not has_few_filters and not skips_zeros
     if is_plain and weight.size > 2 * grad.size:
@@ -187,7 +222,7 @@ def conv_weight_grad(
                 products.outer_products(*tile_shape(geo.width)),
                 *(images, geo.column, geo.depth, geo.starts, Each(geo.windows)),
                 *(At(grad, group * geo.width), geo.outputs, geo.width),
-                *(At(total, group * geo.width), rows, None, products.ADD),
+                *(At(total, group * geo.width), rows, None, products.ADD, *ONCE),
                 writes=[total],
                 images=geo.images,
             )
@@ -198,7 +233,7 @@ def _weight_grad_at_once(geo: _Geometry, weight: Variable, x: Variable, grad: Va
     """For a weight that outweighs the images: the threads divide its filters, not the batch."""
     starts = tables.offsets(geo.window, geo.code.batch, geo.channels, 1).starts
     total = Variable(geo.weight_shape[::-1], False)
-    product(geo.code, total, x, geo.column, starts, grad, work=len(starts) * geo.by_filters)
+    product(geo.code, total, x, geo.column, starts, grad)
     permuted(geo.code, total, total.shape, BY_OFFSET, weight)
 
 
@@ -211,7 +246,7 @@ def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Var
             products.outer_products(1, strip_width(geo.run_length, 8)),
             *(At(grad, group * geo.width), filters, geo.width, geo.outputs, Each(geo.windows)),
             *(At(x, group * geo.channels + int(geo.runs[run])), geo.starts, geo.run_length),
-            *(out, geo.filter_rows, None, products.ADD),
+            *(out, geo.filter_rows, None, products.ADD, *ONCE),
             writes=[total],
             images=geo.images,
         )

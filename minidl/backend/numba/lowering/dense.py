@@ -1,80 +1,89 @@
-"""Instructions for the dense layer. The threads divide the weight, so that it is read only once."""
+"""Instructions for dense layers, and for products of stacks of matrices.
 
+With few rows, the threads divide a dense layer's weight. With many, as when each token or pixel is
+a row, the layer is a convolution whose kernel has one offset.
+"""
+
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from minidl.backend.numba.instructions import Assembler, At, Each
+from minidl.backend.numba.instructions import Assembler, Each
 from minidl.backend.numba.kernels import products
-from minidl.backend.numba.lanes import REGISTERS, WIDTH
-from minidl.backend.program import Variable
-from minidl.core import Array, ceil_div
+from minidl.backend.numba.lowering import convolution, gemm
+from minidl.backend.numba.lowering.elementwise import Value, computed
+from minidl.backend.numba.views import View, row_major
+from minidl.core import Array, Window
+from minidl.core.window import sliding
+
+MANY_ROWS = 512
 
 
-def linear(
-    code: Assembler, y: Variable, x: Variable, weight: Variable, bias: Any, relu: bool = False
-) -> None:
-    (filters, depth), step = weight.shape, REGISTERS // 8
-    kernel = products.inner_products(4 if code.batch > 1 else 1, step)
+def linear(code: Assembler, x: Value, weight: View, bias: Any, relu: bool = False) -> View:
+    x, y = computed(code, x, (0, 1)), code.new((x.shape[0], weight.shape[0]), (0, 1))
+    if window := _window(code, x):
+        convolution.conv(code, _signal(code, y), _signal(code, x), weight, bias, window, 1, relu)
+    else:
+        gemm.dots(code, y, x, weight, bias, relu)
+    return y
+
+
+def linear_weight_grad(code: Assembler, x: Value, grad: Value) -> View:
+    x, grad = computed(code, x, (0, 1)), computed(code, grad, (0, 1))
+    (rows, filters), weight = grad.shape, code.weight((grad.shape[1], x.shape[1]))
+    if window := _window(code, x):
+        convolution.conv_weight_grad(code, weight, _signal(code, x), _signal(code, grad), window, 1)
+    else:
+        gemm.product(code, weight, grad, np.arange(filters), np.arange(rows) * filters, x)
+    return weight
+
+
+def matmul(code: Assembler, a: Value, b: Value) -> View:
+    if len(a.shape) > 2 or len(b.shape) > 2:
+        return _stacked(code, computed(code, a), b)
+    (rows, depth), weight = a.shape, computed(code, b)
+    a, y = computed(code, a, (0, 1)), code.new((rows, b.shape[1]), (0, 1))
+    if window := _window(code, a):
+        convolution.conv_input_grad(code, _signal(code, y), _signal(code, a), weight, window, 1)
+    else:
+        gemm.product(code, y, a, np.arange(rows) * depth, np.arange(depth), weight)
+    return y
+
+
+def _window(code: Assembler, x: View) -> Window | None:
+    """The window that takes an image's rows one by one, if there are many rows."""
+    has_many = x.shape[0] > code.batch or x.shape[0] >= MANY_ROWS
+    return sliding("linear", (x.shape[0] // code.batch,), 1) if has_many else None
+
+
+def _signal(code: Assembler, x: View) -> View:
+    """`(rows, C)` as `(N, C, rows of an image)`."""
+    rows, channels = x.shape[0] // code.batch, x.shape[1]
+    return replace(x, shape=(code.batch, channels, rows), strides=(rows * channels, 1, channels))
+
+
+def _stacked(code: Assembler, a: View, b: Value) -> View:
+    """The tables follow any strides, but the rows of `b` have to be dense."""
+    stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    b = computed(code, b)
+    if b.shape[-1] > 1 and b.strides[-1] != 1:
+        b = computed(code, b, row_major(b))
+    (rows, depth), width = a.shape[-2:], b.shape[-1]
+    y = code.new((*stack, rows, width), range(len(stack) + 2))
+    a, b = a.broadcast((*stack, rows, depth)), b.broadcast((*stack, depth, width))
+    images, count = code.tile(a, b, y), stack[0] // code.batch
+    indices = np.indices((images[1] * count, *stack[1:])).reshape(len(stack), -1).T
+    starts = indices @ np.array([x.strides[:-2] for x in (a, b, y)]).T
+
+    def along(x: View, axis: int) -> Array:
+        return np.arange(x.shape[axis]) * x.strides[axis]
+
     code.emit(
-        kernel,
-        *(x, np.arange(code.batch) * depth, code.batch, np.zeros(1, np.int64), 1, depth),
-        *(At(weight, step=step * depth), np.arange(filters) * depth, Each(step, filters)),
-        *(At(y, step=step), filters, bias and At(bias, step=step), mode(relu)),
+        products.outer_products(*gemm.tile_shape(width)),
+        *(a, along(a, -2), rows, along(a, -1), depth, b, along(b, -2), width, y, along(y, -2)),
+        *(None, products.SET, Each(len(starts) // images[1]), starts),
         writes=[y],
-        items=ceil_div(filters, step),
-        work=_work(code, weight),
+        images=images,
     )
-
-
-def matmul(code: Assembler, y: Variable, a: Variable, b: Variable) -> None:
-    rows, columns = np.arange(code.batch) * b.shape[0], np.arange(b.shape[0])
-    product(code, y, a, rows, columns, b, _work(code, b))
-
-
-def linear_weight_grad(code: Assembler, weight: Variable, x: Variable, grad: Variable) -> None:
-    images, filters = np.arange(code.batch) * weight.shape[0], np.arange(weight.shape[0])
-    product(code, weight, grad, filters, images, x, _work(code, weight))
-
-
-def product(
-    code: Assembler, out: Variable, a: Variable, rows: Array, columns: Array, b: Variable, work: int
-) -> None:
-    """`out = a @ b`, where `a` is read at `rows[i] + columns[k]`, and `out` and `b` are dense.
-
-    The threads divide the columns of `out`. Those of a batch of images `b` are its channels.
-    """
-    width = b.shape[1]
-    height, lanes = tile_shape(width)
-    code.emit(
-        products.outer_products(height, lanes),
-        *(a, rows, len(rows), columns, len(columns)),
-        *(At(b, step=lanes), np.arange(len(columns)) * width, Each(lanes, width)),
-        *(At(out, step=lanes), np.arange(len(rows)) * width, None, products.SET),
-        writes=[out],
-        items=ceil_div(width, lanes),
-        work=work,
-    )
-
-
-def _work(code: Assembler, weight: Variable) -> int:
-    return weight.size * (code.batch + 4) // 16
-
-
-def mode(relu: bool) -> int:
-    """How a layer's product ends."""
-    return products.SET_RELU if relu else products.SET
-
-
-def tile_shape(width: int) -> tuple[int, int]:
-    """The rows and the lanes of the tile that suits a product whose result has `width` columns."""
-    strips = [strip_width(width, most) for most in (REGISTERS // 8, 3)]
-    lanes = min(strips, key=lambda lanes: -width % lanes)  # the fewest idle lanes
-    # Registers hold the tile, a row of the right matrix, and one value of the left.
-    return next(rows for rows in (8, 6, 4) if (rows + 1) * lanes // WIDTH < REGISTERS), lanes
-
-
-def strip_width(width: int, most_registers: int) -> int:
-    """The lanes of the fewest equal strips that cover `width` columns."""
-    vectors = ceil_div(width, WIDTH)
-    return WIDTH * ceil_div(vectors, ceil_div(vectors, most_registers))
+    return y

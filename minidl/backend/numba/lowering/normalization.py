@@ -1,28 +1,21 @@
-"""Instructions for sums, BatchNorm and GroupNorm."""
+"""Instructions for BatchNorm and GroupNorm."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from minidl.backend.numba.instructions import Assembler, Each, image_size, pixel_count
 from minidl.backend.numba.jit import Kernel
-from minidl.backend.numba.kernels import channels, elementwise
-from minidl.backend.numba.lowering.flat import accumulator
-from minidl.backend.numba.lowering.pooling import sum_pixels
+from minidl.backend.numba.kernels import channels, flat
+from minidl.backend.numba.lowering.elementwise import Expression, Value, expression, fill
+from minidl.backend.numba.lowering.weights import accumulator
+from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
-from minidl.core import Shape
-
-
-def sum(code: Assembler, total: Variable, x: Variable, axes: Shape) -> None:
-    if total.per_image:
-        sum_pixels(code, total, x, np.arange(pixel_count(x))[None])
-        return
-    sums = _sums(code, x, None)
-    code.emit(channels.finish_sums, *sums, None, None, None, total, writes=[total], items=1)
 
 
 def channel_moments(code: Assembler, mean: Variable, variance: Variable, x: Variable) -> None:
-    operands = *_sums(code, x, x), 1, x.size // x.shape[1], mean, variance
+    operands = *channel_sums(code, mean.size, x, x), 1, x.size // x.shape[1], mean, variance
     code.emit(channels.finish_moments, *operands, writes=[mean, variance], items=1)
 
 
@@ -37,47 +30,52 @@ def fold_batch_norm(code: Assembler, weight: Variable, bias: Variable, *inputs: 
     code.emit(channels.fold_batch_norm, *operands, writes=[weight, bias], items=1)
 
 
-def batch_norm(
-    code: Assembler, y: Variable, x: Variable, *per_channel: Variable, relu: bool = False
-) -> None:
-    _affine(code, y, x, *per_channel, None, None, relu)
+def scaled(code: Assembler, x: Value, *terms: View) -> Expression:
+    """BatchNorm's result, from the mean, the scale and the bias."""
+    return expression(code, _affine, x, *[_per_channel(term, x) for term in terms])
 
 
 def batch_norm_sums(code: Assembler, weight_grad: Any, bias_grad: Any, *inputs: Variable) -> None:
     grad, x, mean, inverse_std = inputs
-    operands = *_sums(code, grad, x), mean, inverse_std, weight_grad, bias_grad
+    operands = *channel_sums(code, mean.size, grad, x), mean, inverse_std, weight_grad, bias_grad
     code.emit(channels.finish_sums, *operands, writes=[weight_grad, bias_grad], items=1)
 
 
-def batch_norm_input_grad(
-    code: Assembler, out: Variable, grad: Variable, x: Variable, mean: Variable, *terms: Any
-) -> None:
-    factor, shift, scale = results = [Variable(mean.shape) for _ in range(3)]
+def scaled_grad(code: Assembler, grad: Value, x: Value, mean: View, *terms: Any) -> Expression:
+    """BatchNorm's gradient for its input."""
+    results = [code.weight(mean.shape) for _ in range(3)]
     operands = mean.size, 1, terms[-1], *terms[:-1], *results
     code.emit(channels.norm_grad_factors, *operands, writes=results, items=1)
-    _affine(code, out, x, mean, factor, shift, grad, scale, False)
+    return expression(code, _affine_grad, grad, x, *[_per_channel(y, x) for y in (mean, *results)])
 
 
-def _affine(code: Assembler, y: Variable, x: Variable, *terms: Any) -> None:
-    code.emit(channels.affine, Each(pixel_count(x)), x.shape[1], x, *terms, y, writes=[y])
+def _affine(x: Any, mean: Any, scale: Any, bias: Any) -> Any:
+    return (x - mean) * scale + bias
 
 
-def _sums(code: Assembler, a: Variable, b: Variable | None) -> tuple[Any, ...]:
-    """Sum `a` and `a * b` for each chunk. Returns the operands with which to finish the sums."""
-    totals = accumulator(code, 4 * a.shape[1])  # (2, C) in float64
-    operands = Each(pixel_count(a)), a.shape[1], a, b, totals
+def _affine_grad(grad: Any, x: Any, mean: Any, factor: Any, shift: Any, scale: Any) -> Any:
+    return grad * scale + _affine(x, mean, factor, shift)
+
+
+def _per_channel(values: View, like: Value) -> View:
+    ones = len(like.shape) - 2
+    return replace(values, shape=values.shape + (1,) * ones, strides=values.strides + (0,) * ones)
+
+
+def channel_sums(code: Assembler, count: int, a: Variable, b: Variable | None) -> tuple[Any, ...]:
+    """Sum `count` channels of `a` and `a * b` in each chunk. Returns the operands for finishing."""
+    totals = accumulator(code, 4 * count)  # (2, C) in float64
+    operands = Each(a.size // count // code.batch), count, a, b, totals
     code.emit(channels.channel_sums, *operands, writes=[totals])
-    return a.shape[1], totals, code.chunks, totals.size // 2
+    return count, totals, code.chunks, totals.size // 2
 
 
 # GroupNorm takes BatchNorm's kernels through one image at a time.
 
 
-def group_norm(
-    code: Assembler, y: Variable, x: Variable, weight: Variable, bias: Variable, *settings: Any
-) -> None:
+def group_norm(code: Assembler, y: View, x: View, weight: View, bias: View, *settings: Any) -> None:
     image = _Image(code, x, weight, *settings)
-    image.affine(y, image.scale, bias, None, None)
+    fill(code, y, scaled(code, x, image.mean, image.scale, bias))
 
 
 def group_norm_grad(code: Assembler, *arguments: Any) -> None:
@@ -85,10 +83,11 @@ def group_norm_grad(code: Assembler, *arguments: Any) -> None:
     image = _Image(code, x, weight, groups, eps)
     operands = weight.size, image.sums(grad), 1, 0, image.mean, image.inverse_std
     image.emit(channels.finish_sums, *operands, results=grads)
-    factor, shift, scale = results = image.per_channel(3)
+    results = image.per_channel(3)
     terms = weight.size, image.group, image.pixels, image.inverse_std, weight, *grads
     image.emit(channels.norm_grad_factors, *terms, results=results)
-    image.affine(x_grad, factor, shift, grad, scale)
+    factors = [_per_channel(y, x) for y in (image.mean, *results)]
+    fill(code, x_grad, expression(code, _affine_grad, grad, x, *factors))
 
 
 class _Image:
@@ -105,19 +104,15 @@ class _Image:
         terms = self.channels, variance, weight, np.array([float(eps)])
         self.emit(channels.norm_scale, *terms, results=[self.inverse_std, self.scale])
 
-    def per_channel(self, count: int) -> list[Variable]:
-        return [self.code.images(self.channels, ()) for _ in range(count)]
+    def per_channel(self, count: int) -> list[View]:
+        return [self.code.new(self.x.shape[:2], (0, 1)) for _ in range(count)]
 
-    def emit(self, kernel: Kernel, *operands: Any, results: list[Variable]) -> None:
+    def emit(self, kernel: Kernel, *operands: Any, results: list[Any]) -> None:
         self.code.emit(kernel, *operands, *results, writes=results, images=(1, 1))
 
     def sums(self, a: Variable) -> Variable:
         """Each channel's sums of `a` and of `a * x`."""
         totals = self.code.images(4 * self.channels, ())  # (2, C) in float64
-        self.emit(elementwise.clear, image_size(totals), results=[totals])
+        self.emit(flat.clear, image_size(totals), results=[totals])
         self.emit(channels.channel_sums, self.pixels, self.channels, a, self.x, results=[totals])
         return totals
-
-    def affine(self, y: Variable, *terms: Variable | None) -> None:
-        operands = self.pixels, self.channels, self.x, self.mean, *terms, 0
-        self.emit(channels.affine, *operands, results=[y])

@@ -1,0 +1,207 @@
+"""Instructions for functions of each element, and for copies.
+
+Such a call first gives only an Expression. If its one user is another such call, the two become one
+Expression, and in the end one loop.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from minidl.backend.numba import views
+from minidl.backend.numba.instructions import Assembler, Each
+from minidl.backend.numba.kernels import flat, formulas
+from minidl.backend.numba.kernels.formulas import MATH, at_least, equal, exp, where
+from minidl.backend.numba.views import View
+from minidl.backend.symbols import operation
+from minidl.core import Shape
+from minidl.core.formulas import approximate_erf
+
+# A user's product is rounded, as it is op by op. Otherwise `a * a - a * a` need not be zero.
+_multiply, _sqrt = operation("RoundedMul"), operation("Sqrt")
+
+
+def _power(x: Any, exponent: float) -> Any:
+    whole, has_root = divmod(int(2 * abs(exponent)), 2)
+    factors = [x] * whole + ([_sqrt(x)] if has_root else [])
+    return functools.reduce(_multiply, factors if exponent > 0 else [1 / y for y in factors])
+
+
+# A mask holds ones and zeros.
+FORMULAS: dict[str, Callable[..., Any]] = {
+    "add": lambda a, b: a + b,
+    "subtract": lambda a, b: a - b,
+    "multiply": _multiply,
+    "divide": lambda a, b: a / b,
+    "negative": lambda x: -x,
+    "absolute": abs,
+    "sqrt": _sqrt,
+    "power": _power,
+    "exp": lambda x: _power(exp(0.5 * x), 2),  # which reaches both ends of float32's range
+    "log": formulas.log,
+    "tanh": formulas.tanh,
+    "sigmoid": MATH.sigmoid,
+    "erf": lambda x: approximate_erf(x, formulas.tanh),
+    "maximum": lambda a, b: where(a > b, a, where(equal(a, a), b, a)),  # NaN wins
+    "minimum": lambda a, b: where(b > a, a, where(equal(a, a), b, a)),
+    "where": lambda mask, a, b: where(mask > 0, a, b),
+    "less": lambda a, b: where(b > a, 1, 0),
+    "less_equal": lambda a, b: where(at_least(b, a), 1, 0),
+    "greater": lambda a, b: where(a > b, 1, 0),
+    "greater_equal": lambda a, b: where(at_least(a, b), 1, 0),
+    "equal": lambda a, b: where(equal(a, b), 1, 0),
+    "not_equal": lambda a, b: where(equal(a, b), 0, 1),
+    "bitwise_and": lambda a, b: a * b,
+    "bitwise_or": lambda a, b: a + b - a * b,
+    "bitwise_xor": lambda a, b: abs(a - b),
+    "invert": lambda mask: 1 - mask,
+    "astype": lambda mask, dtype: mask,
+    "relu": lambda x: where(at_least(0, x), 0, x),
+    "relu_grad": lambda grad, y: where(at_least(0, y), 0, grad),
+    "activation": lambda x, formula: formula.value(MATH, x),
+    "activation_grad": lambda grad, x, formula: grad * formula.derivative(MATH, x),
+}
+
+
+class Expression(NamedTuple):
+    """`formula(*operands, *settings)` for each element of `shape`, not yet computed."""
+
+    shape: Shape
+    formula: Callable[..., Any]
+    operands: Sequence[Value]
+    settings: Sequence[Any] = ()
+
+
+Value: TypeAlias = View | Expression
+
+
+def expression(
+    code: Assembler, formula: Callable[..., Any], *operands: Value, settings: Sequence[Any] = ()
+) -> Expression:
+    """A new Expression. What it would repeat, or one loop cannot hold, is computed first."""
+    shape = np.broadcast_shapes(*[x.shape for x in operands])
+    fits = len({leaf for x in operands for leaf in _leaves(x)}) <= formulas.MOST_OPERANDS
+    inner = [x if fits and x.shape == shape else computed(code, x) for x in operands]
+    return Expression(shape, formula, inner, settings)
+
+
+def _leaves(x: Value) -> list[View]:
+    if isinstance(x, View):
+        return [x]
+    return list(dict.fromkeys(leaf for operand in x.operands for leaf in _leaves(operand)))
+
+
+def usual_order(*values: Value) -> Shape:
+    """The order in memory for a result of `values`: one of theirs, and at best the layers'."""
+    shape, of_layers = values[0].shape, views.channels_last(values[0])
+    leaves = [x for value in values for x in _leaves(value) if x.shape == value.shape]
+    whole = [x for x in leaves if x.per_image and not x.is_repeated]
+    if any(x.is_dense(of_layers) and x.shape[1:2] != (1,) for x in whole):
+        return of_layers
+    return whole[0].order if whole else of_layers if len(shape) > 3 else views.row_major(values[0])
+
+
+def computed(code: Assembler, x: Value, order: Shape | None = None) -> View:
+    """`x` in memory. Given an `order`, it is dense in that."""
+    if isinstance(x, View) and (order is None or x.is_dense(order)):
+        return x
+    return copy(code, x, order or usual_order(x))
+
+
+def copy(code: Assembler, x: Value, order: Shape) -> View:
+    """`x` in new memory."""
+    out = code.new(x.shape, order)
+    fill(code, out, x)
+    return out
+
+
+def fill(code: Assembler, out: View, x: Value) -> None:
+    """`out[...] = x`. The lanes run along the axis of `out` that is fastest in memory."""
+    leaves, order = _leaves(x), out.order
+    arrays = [out, *[leaf.broadcast(out.shape) for leaf in leaves]]
+    out_step, *steps = views.merged_axes(arrays, order)[-1][1]
+    if out_step != 1 or (isinstance(x, View) and steps[0] not in (0, 1)):
+        _permute(code, out, computed(code, x).broadcast(out.shape))
+        return
+    for i, step in enumerate(steps, start=1):
+        arrays[i] = arrays[i] if step in (0, 1) else computed(code, arrays[i], order)
+
+    def run(x: Value, *symbols: Any) -> Any:
+        if isinstance(x, View):
+            return symbols[leaves.index(x)]
+        return x.formula(*[run(operand, *symbols) for operand in x.operands], *x.settings)
+
+    lines, numbers = formulas.write_code(functools.partial(run, x), len(leaves))
+    for lengths, steps_by_loop, parts in _nests(code, arrays, formulas.LOOPS):
+        kernel = formulas.formula(lines, "".join(map(str, steps_by_loop[-1, 1:])))
+        code.emit(kernel, *lengths, steps_by_loop[:-1].T, np.array(numbers), *parts, writes=[out])
+
+
+def _permute(code: Assembler, out: View, x: View) -> None:
+    """One element at a time, for memory in two different orders."""
+    for lengths, steps, (target, source) in _nests(code, [out, x], 3):
+        code.emit(flat.permute, *lengths, source, target, steps.T[::-1], 1, 0, writes=[out])
+
+
+def _nests(code: Assembler, arrays: Sequence[View], depth: int) -> list[tuple[Any, ...]]:
+    """Nests of `depth` loops that go through the `arrays`: their lengths, steps and starts.
+
+    There is one nest, unless the arrays need more loops. Then the shortest are written out.
+    """
+    (rows, by_row), *loops = views.merged_axes(arrays, arrays[0].order)
+    spare = sorted(loops[:-1], key=lambda loop: loop[0])[: max(0, len(loops) + 1 - depth)]
+    kept = [loop for loop in loops if not any(loop is other for other in spare)]
+    idle = [(1, [0] * len(arrays))] * (depth - 1 - len(kept))
+    lengths, steps = zip(*idle, (Each(rows // code.batch), by_row), *kept, strict=True)
+    nests = []
+    for index in np.ndindex(*[length for length, _ in spare]):
+        offsets = sum(i * np.array(by_loop) for i, (_, by_loop) in zip(index, spare, strict=True))
+        shifts = np.broadcast_to(offsets, len(arrays)).tolist()
+        parts = [replace(x, offset=x.offset + n) for x, n in zip(arrays, shifts, strict=True)]
+        nests.append((lengths, np.array(steps), parts))
+    return nests
+
+
+# Calls that move elements. Each returns its result.
+
+
+def transpose(code: Assembler, x: Value, axes: Shape) -> View:
+    return computed(code, x).transposed(axes)
+
+
+def broadcast_to(code: Assembler, x: Value, shape: Shape) -> View:
+    return computed(code, x).broadcast(shape)
+
+
+def gather(code: Assembler, x: Value, key: tuple[Any, ...]) -> View:
+    return computed(code, x).indexed(key)
+
+
+def reshape(code: Assembler, x: Value, shape: Shape) -> Any:
+    shape = tuple(math.prod(x.shape) // -math.prod(shape) if n < 0 else n for n in shape)
+    x = computed(code, x)
+    return x.reshaped(shape) or computed(code, x, views.row_major(x)).reshaped(shape)
+
+
+def concatenate(code: Assembler, *arguments: Any) -> View:
+    *parts, axis = arguments
+    shape, start = list(parts[0].shape), 0
+    shape[axis] = sum(x.shape[axis] for x in parts)
+    out = code.new(tuple(shape), usual_order(*parts))
+    for x in parts:
+        fill(code, out.indexed([*[slice(None)] * axis, slice(start, start + x.shape[axis])]), x)
+        start += x.shape[axis]
+    return out
+
+
+def scatter_add(code: Assembler, x: Value, key: tuple[Any, ...], shape: Shape) -> View:
+    out = code.new(shape, usual_order(x) if len(x.shape) == len(shape) else range(len(shape)))
+    code.emit(flat.clear, Each(out.size // code.batch), out, writes=[out])
+    fill(code, out.indexed(key), x)
+    return out
