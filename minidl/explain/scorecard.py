@@ -52,13 +52,10 @@ class Scorecard:
 
     def per_class(self) -> list[dict[str, Any]]:
         """Each class's samples, precision and recall. A fraction of no samples is None."""
+        recognised = self.labels[self.labels == self.predictions]
         true, predicted, hits = (
             np.bincount(values, minlength=len(self.class_names)).tolist()
-            for values in (
-                self.labels,
-                self.predictions,
-                self.labels[self.labels == self.predictions],
-            )
+            for values in (self.labels, self.predictions, recognised)
         )
         return [
             {
@@ -79,10 +76,7 @@ class Scorecard:
         width = max(len("class"), *map(len, self.class_names))
         lines = [f"{'class':<{width}}  samples  precision   recall"]
         for row in self.per_class():
-            precision, recall = (
-                "-" if row[key] is None else f"{row[key]:.2%}" for key in ("precision", "recall")
-            )
-            lines.append(
-                f"{row['class']:<{width}}  {row['samples']:>7}  {precision:>9}  {recall:>7}"
-            )
+            name, samples, *fractions = row.values()
+            precision, recall = ("-" if x is None else f"{x:.2%}" for x in fractions)
+            lines.append(f"{name:<{width}}  {samples:>7}  {precision:>9}  {recall:>7}")
         return "\n".join(lines)

@@ -4,8 +4,9 @@ An index map comes from running the op on an image whose cells hold their own nu
 stands in for the gradient that later layers would send back.
 """
 
+import json
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -20,22 +21,15 @@ Example: TypeAlias = dict[str, Any]
 
 
 def conv(
-    x: Tensor,
-    weight_for: Callable[[Sizes], Tensor],
-    bias: Tensor | None,
-    kernel_size: Sizes,
-    stride: Sizes,
-    padding: Padding,
-    dilation: Sizes,
+    x: Tensor, weight: Tensor, bias: Tensor | None, stride: Sizes, padding: Padding, dilation: Sizes
 ) -> Example:
     """Convolution of `(1, C, H, W)`, as windows and as a matrix product."""
-    weight = weight_for(kernel_size)
     y = F.conv(x, weight, bias, stride, padding, dilation)
     dy = whole_numbers(y.shape, [-2, -1, 1, 2, 3])
     dx, dw, *db = grad(y, [x, weight] if bias is None else [x, weight, bias], gradient=dy)
 
+    filters, kernel_size = len(weight), weight.shape[2:]
     window = windows.sliding("conv", x.shape[2:], kernel_size, stride, padding, dilation)
-    filters = len(weight)
     cols = F.im2col(x, kernel_size, stride, padding, dilation)[0]  # (C*K, L)
     dcols = weight.reshape(filters, -1).T @ dy.reshape(filters, -1)  # (C*K, F) @ (F, L)
     operands = "x, w" if bias is None else "x, w, b"
@@ -136,8 +130,6 @@ def _flat(x: Tensor) -> list[float | str]:
 
 def json_number(value: float) -> float | str:
     """`value` in few characters. JSON has no NaN or infinity, so those go as JavaScript's names."""
-    if math.isnan(value):
-        return "NaN"
-    if math.isinf(value):
-        return "Infinity" if value > 0 else "-Infinity"
+    if not math.isfinite(value):
+        return json.dumps(value)
     return int(value) if abs(value) < 1e15 and value == int(value) else float(f"{value:.6g}")

@@ -12,6 +12,7 @@ from minidl.core import Operand, Padding, Shape, Sizes, Tensor, enable_grad, per
 from minidl.core import window as windows
 from minidl.core.functions import tensor
 from minidl.explain.pages import operator_data
+from minidl.explain.pages.operator_data import Example, whole_numbers
 from minidl.explain.pages.page import Page, build
 
 # A page holds every number of every setting, and a reader has to be able to take them in.
@@ -55,20 +56,18 @@ def conv(
         kernel_size, choices["kernel_size"] = own, []
     if x is None:
         channels = 1 if filters is None else filters.shape[1]
-        x = operator_data.whole_numbers((channels, 5, 5), range(1, 10), seed=0)
+        x = whole_numbers((channels, 5, 5), range(1, 10), seed=0)
     image = _image("conv", x)
     biases = None if bias is None else _small("conv", "bias", bias, (MAX_CHANNELS,))
 
-    def weight_for(size: Sizes) -> Tensor:
-        if filters is not None:
-            return filters
+    def example(kernel_size: Sizes, **setting: Any) -> Example:
         count = 2 if biases is None else len(biases)
-        shape = (count, image.shape[1], *per_axis("conv", "kernel_size", size, 2))
-        return operator_data.whole_numbers(shape, [-2, -1, 1, 2], seed=1)
+        shape = (count, image.shape[1], *per_axis("conv", "kernel_size", kernel_size, 2))
+        weight = whole_numbers(shape, [-2, -1, 1, 2], seed=1) if filters is None else filters
+        return operator_data.conv(image, weight, biases, **setting)
 
     kernel_size = 3 if kernel_size is None else kernel_size
     start = _window_setting("conv", kernel_size, stride, padding, dilation)
-    example = functools.partial(operator_data.conv, image, weight_for, biases)
     title = "Convolution is a matrix product"
     return _page(title, ["windows.js", "conv.js"], example, choices, start)
 
@@ -132,7 +131,7 @@ def upsample(
 def _page(
     title: str,
     scripts: list[str],
-    example: Callable[..., operator_data.Example],
+    example: Callable[..., Example],
     choices: dict[str, Sequence[Any]],
     start: dict[str, Any],
 ) -> Page:
