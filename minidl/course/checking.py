@@ -64,8 +64,7 @@ def check(
     exercise, is_right, where = BY_NAME[name], False, "The answer must be"
     digits = _digits(data) if train else None
     try:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(minidl.use_backend(minidl.Backend()))
+        with minidl.use_backend(minidl.Backend()), contextlib.ExitStack() as stack:
             if isinstance(answer, str | Path):
                 source = answers.answer_in(Path(answer), name, exercise.answer_name)
                 where, answer = f"{answer} must define", stack.enter_context(source)

@@ -53,9 +53,8 @@ def window_of(settings: Arguments, make: Callable[..., Window] = windows.sliding
 def batch_of(settings: Arguments, *shape: int) -> Array:
     """A counting array of shape `(N, C, *shape)`."""
     shape = settings["batch"], settings["channels"], *shape
-    return exercise.counting(shape, settings["dtype"], settings["first"]).copy(
-        order=settings["order"]
-    )
+    batch = exercise.counting(shape, settings["dtype"], settings["first"])
+    return batch.copy(order=settings["order"])
 
 
 def kernel_exercise(methods: list[str], *checks: Check) -> Exercise:
@@ -178,11 +177,10 @@ MAX_POOL = kernel_exercise(
 
 def conv_input(**settings: Any) -> Arguments:
     window, filters, dtype = window_of(settings), settings["filters"], settings["dtype"]
+    weight_shape = filters, settings["channels"], *window.kernel_size
     return {
         "x": batch_of(settings, *window.input_size),
-        "weight": exercise.counting(
-            (filters, settings["channels"], *window.kernel_size), dtype, start=10
-        ),
+        "weight": exercise.counting(weight_shape, dtype, start=10),
         "bias": 100 * exercise.counting([filters], dtype) if settings["bias"] else None,
         "window": window,
         "block": settings["block"],

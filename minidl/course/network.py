@@ -14,19 +14,8 @@ from minidl import nn, optim
 from minidl.core import Tensor
 from minidl.core.kernels import Array, Kernels
 from minidl.core.window import sliding
-from minidl.course import engine, ops
-from minidl.course.exercise import (
-    ANYTHING,
-    SIZES,
-    Arguments,
-    Check,
-    Choices,
-    Exercise,
-    Impossible,
-    counting,
-    one_of,
-    scattered,
-)
+from minidl.course import engine, exercise, ops
+from minidl.course.exercise import SIZES, Arguments, Check, Choices, Exercise, Impossible, counting
 from minidl.course.training import Batch, Classifier, Parts, Run
 from minidl.nn import functional as F
 
@@ -103,7 +92,7 @@ def run_logits(network: type, images: Array, labels: Array, **weights: Array) ->
 
 
 def run_gradients(network: type, images: Array, labels: Array, of: str, **weights: Array) -> Any:
-    return one_of(_built(network, weights).gradients(images, labels), list(weights), of)
+    return exercise.one_of(_built(network, weights).gradients(images, labels), list(weights), of)
 
 
 def run_steps(
@@ -112,7 +101,7 @@ def run_steps(
     model = _built(network, weights, lr)
     for _ in range(steps):
         model.step(images, labels)
-    return one_of(model.weights, list(weights), of)
+    return exercise.one_of(model.weights, list(weights), of)
 
 
 def layers(_: Parts) -> nn.Sequential:
@@ -143,7 +132,8 @@ def learn_with(network: type, run: Run, batches: Iterable[Batch]) -> Classifier:
 def piece_input(name: str, **settings: Any) -> Arguments:
     N, C, filters, oH, oW, size, stride, scale = settings.values()
     size, stride = {"conv": (size, 1), "max_pool": (2, 2)}.get(name, (size, stride))
-    x = scale * scattered(N, C, (oH - 1) * stride + size, (oW - 1) * stride + size)
+    x = scale * exercise.scattered(N, C, (oH - 1) * stride + size, (oW - 1) * stride + size)
+    logits = scale * exercise.scattered(N, C + 1)
     bias, window = counting([filters]), {"size": size, "stride": stride}
     return {
         "im2col": {"x": x, **window},
@@ -151,7 +141,7 @@ def piece_input(name: str, **settings: Any) -> Arguments:
         "conv": {"x": x, "weight": counting((filters, C, size, size), start=2), "bias": bias},
         "max_pool": {"x": x},
         "dense": {"x": x, "weight": counting((filters, x[0].size), start=2), "bias": bias},
-        "cross_entropy": {"logits": scale * scattered(N, C + 1), "labels": np.arange(N) % 2},
+        "cross_entropy": {"logits": logits, "labels": np.arange(N) % 2},
     }[name]
 
 
@@ -256,5 +246,5 @@ NETWORK = Exercise(
     lambda answer: {"network": layers, "learn": partial(learn_with, answer)},
     object,
     ["logits", "step"],
-    forbidden=ANYTHING,
+    forbidden=exercise.ANYTHING,
 )

@@ -83,6 +83,12 @@ def op_exercise(
     return Exercise(name, checks, parts, minidl.Op, ["forward", "backward"], forbidden)
 
 
+def factors(first: int, dtype: str, **shapes: Shape) -> Arguments:
+    """The two inputs of a product. They count up from different numbers, so that a swap shows."""
+    starts = dict(zip(shapes, (first, first + 3), strict=True))
+    return {name: exercise.counting(shapes[name], dtype, starts[name]) for name in shapes}
+
+
 # Softsign
 
 SOFTSIGN = op_exercise(
@@ -116,13 +122,6 @@ def broadcastable_pairs() -> list[tuple[Shape, Shape]]:
     return sorted(pairs, key=lambda pair: sum(math.prod(shape) + len(shape) for shape in pair))
 
 
-def scale_input(shapes: tuple[Shape, Shape], first: int, dtype: str) -> Arguments:
-    return {
-        "x": exercise.counting(shapes[0], dtype, first),
-        "gain": exercise.counting(shapes[1], dtype, first + 3),
-    }
-
-
 def relu_and_gain(op: type, channels: int) -> nn.Module:
     gain = nn.Parameter(minidl.ones((channels, 1, 1)))
     return FunctionLayer(lambda x, gain: op()(F.relu(x), gain), gain)
@@ -134,7 +133,7 @@ SCALE = op_exercise(
     op_checks(
         Tensor.__mul__,
         {"shapes": broadcastable_pairs(), "first": (2, -3), "dtype": DTYPES},
-        scale_input,
+        lambda shapes, **rest: factors(x=shapes[0], gain=shapes[1], **rest),
         {"forward": "The result is x * gain.", "gain": SUM_RULE, "x": SUM_RULE},
     ),
     lambda op: {"activation": partial(relu_and_gain, op)},
@@ -143,14 +142,6 @@ SCALE = op_exercise(
 
 
 # The matrix product
-
-
-def matmul_input(rows: int, inner: int, columns: int, first: int, dtype: str) -> Arguments:
-    x, w = (
-        exercise.counting((rows, inner), dtype, first),
-        exercise.counting((inner, columns), dtype, first + 3),
-    )
-    return {"x": x, "w": w}
 
 
 def dense_layer(op: type, inputs: int, outputs: int) -> nn.Module:
@@ -163,7 +154,7 @@ MATMUL = op_exercise(
     op_checks(
         minidl.matmul,
         {"rows": SIZES, "inner": SIZES, "columns": SIZES, "first": (2, -4), "dtype": DTYPES},
-        matmul_input,
+        lambda rows, inner, columns, **rest: factors(x=(rows, inner), w=(inner, columns), **rest),
         {
             "forward": "y[n, f] is the sum over k of x[n, k] * w[k, f].",
             "x": "x[n, k] was used in every y[n, f], times w[k, f].",

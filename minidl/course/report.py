@@ -79,7 +79,7 @@ def _hint(fault: Fault, is_sum: bool) -> str:
         return "Give each new array the input's dtype: np.zeros, for one, makes float64."
     if not np.isfinite(actual).all():
         return "A NaN or an infinity comes from 0 / 0, log(0) or an exp that overflows."
-    expected, actual, grad = expected.ravel(), actual.ravel(), fault.arguments.get("grad")
+    expected, actual = expected.ravel(), actual.ravel()
 
     def is_right(values: Array) -> bool:
         return bool(np.allclose(values, expected, rtol=1e-4, atol=0))
@@ -88,11 +88,9 @@ def _hint(fault: Fault, is_sum: bool) -> str:
         return "The result is zero throughout."
     if is_right(-actual):
         return "The sign is wrong."
-    if (
-        isinstance(grad, np.ndarray)
-        and grad.size in (1, actual.size)
-        and is_right(actual * grad.ravel())
-    ):
+    grad: Array = fault.arguments.get("grad")
+    grad_fits = isinstance(grad, np.ndarray) and grad.size in (1, actual.size)
+    if grad_fits and is_right(actual * grad.ravel()):
         return "That is the derivative alone. The chain rule multiplies it by the incoming grad."
     if np.allclose(np.sort(actual), np.sort(expected)):
         return "The right values are there, in other places."

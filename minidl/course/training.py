@@ -5,7 +5,7 @@ import copy
 import functools
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from typing import Any, TypeAlias
 
@@ -13,8 +13,8 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
+from minidl.compiler.snapshot import snapshot
 from minidl.core import Array, Tensor
-from minidl.core.rng import get_rng_state, set_rng_state
 from minidl.course.exercise import Stopped
 from minidl.course.pictures import Picture
 from minidl.data import DataLoader, Dataset, load
@@ -94,7 +94,8 @@ class Run:
         self.parts, self.steps, self.accuracy = parts, 0, None
         self.curves: dict[int, list[tuple[float, float]]] = {}  # by step: the two sets' scores
         self._measured = [_first(digits, MEASURED) for digits in (test_set, train_set)]
-        with _from_seed_0(), minidl.use_backend(parts.backend), contextlib.suppress(Stopped):
+        with snapshot(), minidl.use_backend(parts.backend), contextlib.suppress(Stopped):
+            minidl.manual_seed(0)
             self.model = parts.network(parts)
             loader = DataLoader(train_set, BATCH_SIZE, shuffle=True)
             self._total = parts.epochs * len(loader)
@@ -123,16 +124,6 @@ def score(classifier: Classifier, images: Tensor, labels: Tensor) -> tuple[float
 
 def _first(digits: Dataset, count: int) -> Any:
     return next(iter(DataLoader(digits, count)))
-
-
-@contextlib.contextmanager
-def _from_seed_0() -> Iterator[None]:
-    state = get_rng_state()
-    minidl.manual_seed(0)
-    try:
-        yield
-    finally:
-        set_rng_state(state)
 
 
 # The digit that the course follows
