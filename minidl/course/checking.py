@@ -149,7 +149,7 @@ def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Datase
     calls = dict.fromkeys(exercise.methods or [exercise.answer_name], 0)
     parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
     digits = len(train_set.subset(slice(parts.digits)))
-    print(f"Training a CNN on {digits:,} digits with your code...", flush=True)
+    print(f"Training a CNN on {digits:,} digits {parts.caption}...", flush=True)
     with _silence():
         runs = [Run(parts, train_set, test_set)]
     for name, count in calls.items():

@@ -117,7 +117,7 @@ RECEPTIVE_FIELD = Exercise(
             run_for_number,
         )
     ],
-    lambda answer: {"illustrate": partial(draw_fields, answer)},
+    lambda answer: {"illustrate": partial(draw_fields, answer), "caption": "for the picture"},
 )
 
 

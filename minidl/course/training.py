@@ -83,6 +83,7 @@ class Parts:
     epochs: int = 2
     lr: float = 0.01
     illustrate: Callable[[Picture, Array], object] | None = None  # adds to the digit's picture
+    caption: str = "with your code"  # how the output and the curves describe this training
     without: dict[str, Any] | None = None  # the parts of a second run, which lacks the answer
 
 
@@ -158,7 +159,7 @@ def draw(runs: list[Run]) -> Picture:
     with minidl.use_backend(parts.backend):
         _draw_digit(picture, parts, runs[0].model.eval())
     steps = list(runs[0].curves)
-    names = "with your code", "without it"
+    names = parts.caption, "without it"
     curves = [np.array([run.curves[step] for step in steps]).T for run in runs]
     for index, (title, unit) in enumerate([("Loss", 1), ("Accuracy in %", 100)]):
         lines = {name: unit * curve[index] for name, curve in zip(names, curves, strict=False)}

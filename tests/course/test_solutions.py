@@ -68,6 +68,9 @@ def test_a_solution_passes_and_trains(name, run, course, few_digits, tmp_path, m
     assert status == 0, output
     assert accuracy_in(output) > (15 if name == "residual" else 65)  # 24 steps are few for it
     assert pixels_in(ElementTree.parse(tmp_path / f"{name}-trained.svg")) > 1000
+    is_trained_with = bool(METHODS[name])  # and not only drawn
+    assert ("with your code" in output) == is_trained_with
+    assert ("with your code" in (tmp_path / f"{name}-trained.svg").read_text()) == is_trained_with
     least = {"descend": 1, "kaiming": 3, "fold": 1}.get(name, 24)  # once a layer, or once a step
     for method in METHODS[name]:
         assert int(re.search(rf"Your {method} ran (\d+) time", output)[1]) >= least
