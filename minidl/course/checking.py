@@ -64,8 +64,7 @@ def check(
     exercise, is_right, where = BY_NAME[name], False, "The answer must be"
     digits = _digits(data) if train else None
     try:
-        with contextlib.ExitStack() as stack:
-            stack.enter_context(minidl.use_backend(minidl.Backend()))
+        with minidl.use_backend(minidl.Backend()), contextlib.ExitStack() as stack:
             if isinstance(answer, str | Path):
                 source = answers.answer_in(Path(answer), name, exercise.answer_name)
                 where, answer = f"{answer} must define", stack.enter_context(source)
@@ -150,7 +149,7 @@ def _train(exercise: Exercise, answer: Any, train_set: Dataset, test_set: Datase
     calls = dict.fromkeys(exercise.methods or [exercise.answer_name], 0)
     parts = Parts(**exercise.parts(_counted(answer, exercise, calls)))
     digits = len(train_set.subset(slice(parts.digits)))
-    print(f"Training a CNN on {digits:,} digits with your code...", flush=True)
+    print(f"Training a CNN on {digits:,} digits {parts.caption}...", flush=True)
     with _silence():
         runs = [Run(parts, train_set, test_set)]
     for name, count in calls.items():
