@@ -10,9 +10,9 @@ import contextlib
 import os
 import platform
 import sys
-import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
+from threading import Event, Thread
 from typing import Any, TypeVar
 
 import numpy as np
@@ -123,16 +123,13 @@ class World:
         if self.size == 1:
             return
         parameters = [parameter for parameter in model.parameters() if parameter.requires_grad]
-        backend = parameters[0].backend
+        backend, xp = parameters[0].backend, parameters[0].backend.xp
         # Frozen statistics stay out, because averaging equal numbers can change their last bit.
-        statistics = running_statistics(
-            x for x in model.modules() if x.training and not x._is_frozen
-        )
+        learning = [x for x in model.modules() if x.training and not x._is_frozen]
+        statistics = running_statistics(learning)
         # A branch of the model may have run on some ranks only, or on none.
         used = backend.asarray(np.array([p.grad is not None for p in parameters], np.float32))
-        grads = [
-            backend.xp.zeros_like(p.data) if p.grad is None else p.grad.data for p in parameters
-        ]
+        grads = [xp.zeros_like(p.data) if p.grad is None else p.grad.data for p in parameters]
         used, *averages = self._weighted_sum([used, *grads, *(x.data for x in statistics)], share)
 
         for parameter, is_used, grad in zip(parameters, used.tolist(), averages, strict=False):
@@ -178,7 +175,13 @@ def connect(timeout: float = 60) -> Iterator[World]:
     end if one gives no sign of life for `timeout` seconds, as when its host has lost power.
     """
     mpi = require("mpi4py.MPI", "mpi", "Training on several processes")
-    world, heartbeat = World(mpi.COMM_WORLD), Heartbeat(mpi, timeout)
+    world, is_leaving, is_aborting = World(mpi.COMM_WORLD), Event(), Event()
+    if world.size > 1 and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
+        ring = mpi.COMM_WORLD.Dup()
+        arguments = ring, ring.allgather(platform.node()), timeout, is_leaving, is_aborting
+        thread = Thread(target=_heartbeat, args=arguments, daemon=True)
+        thread.start()
+        atexit.register(thread.join)  # no message may be under way when MPI shuts down
     try:
         world.divide_host()
         yield world
@@ -188,14 +191,14 @@ def connect(timeout: float = 60) -> Iterator[World]:
         raise
     except BaseException as error:
         if world.size > 1:
-            heartbeat.abandon()
+            is_aborting.set()
             # The others would wait for this rank forever. So MPI aborts the job when Python exits,
             # after the message. If all ranks fail alike, the leader's is the only one shown.
             require("mpi4py.run", "mpi", "Ending a failed job").set_abort_status(error)
             time.sleep(LEADER_HEAD_START if world.rank > 0 else 0)
         raise
     finally:
-        heartbeat.leave()
+        is_leaving.set()
 
 
 def running_statistics(modules: Iterable[nn.Module]) -> list[Tensor]:
@@ -211,50 +214,34 @@ def _usable_cores() -> set[int]:
     return set(range(os.cpu_count() or 1))
 
 
-class Heartbeat:
+def _heartbeat(
+    ring: Any, hosts: list[str], timeout: float, is_leaving: Event, is_aborting: Event
+) -> None:
     """In a ring, a thread of each rank beats for the next rank and listens to the one before.
 
-    So a rank that is merely slow, or that waits for the leader, is never taken for dead.
+    So a rank that is merely slow, or that waits for the leader, is never taken for dead. One that
+    `is_leaving` tells the next to expect no more beats, and one that `is_aborting` stops at once.
     """
-
-    def __init__(self, mpi: Any, timeout: float) -> None:
-        self._is_leaving, self._is_abandoned = threading.Event(), False
-        if mpi.COMM_WORLD.size > 1 and mpi.Query_thread() == mpi.THREAD_MULTIPLE:
-            ring = mpi.COMM_WORLD.Dup()
-            arguments = ring, ring.allgather(platform.node()), timeout
-            thread = threading.Thread(target=self._run, args=arguments, daemon=True)
-            thread.start()
-            atexit.register(thread.join)  # no message may be under way when MPI shuts down
-
-    def leave(self) -> None:
-        """Tell the next rank to expect no more beats."""
-        self._is_leaving.set()
-
-    def abandon(self) -> None:
-        """Stop at once, since the job is about to be aborted."""
-        self._is_abandoned = True
-
-    def _run(self, ring: Any, hosts: list[str], timeout: float) -> None:
-        before, after = (ring.rank - 1) % ring.size, (ring.rank + 1) % ring.size
-        beats = listens = True
-        silence = 0.0  # counted in beats, since the clock runs on while a whole job is suspended
-        sent = []
-        while (beats or listens) and not self._is_abandoned:
-            if beats:
-                beats = not self._is_leaving.wait(SECONDS_A_BEAT)
-                sent.append(ring.isend(beats, after))
-                silence += SECONDS_A_BEAT
-            else:
-                time.sleep(SECONDS_A_BEAT / 20)
-                silence += SECONDS_A_BEAT / 20
-            sent = [request for request in sent if not request.Test()]
-            while listens and ring.iprobe(before):
-                listens, silence = ring.recv(source=before), 0.0
-            if listens and silence > timeout:
-                print(
-                    f"minidl: error: rank {before} on {hosts[before]} has been silent for "
-                    f"{timeout:g} s, so the job ends. Resume from its last checkpoint",
-                    file=sys.stderr,
-                    flush=True,
-                )
-                ring.Abort(1)  # the main thread is inside MPI, and no exception reaches it
+    before, after = (ring.rank - 1) % ring.size, (ring.rank + 1) % ring.size
+    beats = listens = True
+    silence = 0.0  # counted in beats, since the clock runs on while a whole job is suspended
+    sent = []
+    while (beats or listens) and not is_aborting.is_set():
+        if beats:
+            beats = not is_leaving.wait(SECONDS_A_BEAT)
+            sent.append(ring.isend(beats, after))
+            silence += SECONDS_A_BEAT
+        else:
+            time.sleep(SECONDS_A_BEAT / 20)
+            silence += SECONDS_A_BEAT / 20
+        sent = [request for request in sent if not request.Test()]
+        while listens and ring.iprobe(before):
+            listens, silence = ring.recv(source=before), 0.0
+        if listens and silence > timeout:
+            print(
+                f"minidl: error: rank {before} on {hosts[before]} has been silent for "
+                f"{timeout:g} s, so the job ends. Resume from its last checkpoint",
+                file=sys.stderr,
+                flush=True,
+            )
+            ring.Abort(1)  # the main thread is inside MPI, and no exception reaches it
