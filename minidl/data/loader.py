@@ -148,24 +148,18 @@ class BalancedSampler:
 def _from_arrays(dataset: Dataset, plan: list[NDArray[Any]], backend: Backend) -> Iterator[Batch]:
     """The batches of a plain Dataset, as pairs of arrays on the backend's device."""
     images, labels = dataset.images, dataset.labels
-    if isinstance(images, LazyArray) or isinstance(labels, LazyArray):
-        for x, y in read_ahead(lambda rows: dataset[rows], plan):
-            yield backend.asarray(x), _moved(y, backend)
-        return
-    if not (plan and backend.device != "cpu" and backend.has_room_for(images.nbytes)):
-        for rows in plan:
-            yield backend.asarray(images[rows]), _moved(labels, backend, rows)
+    is_lazy = isinstance(images, LazyArray) or isinstance(labels, LazyArray)
+    if is_lazy or not (plan and backend.device != "cpu" and backend.has_room_for(images.nbytes)):
+        each: Any = read_ahead if is_lazy else map
+        for x, y in each(dataset.__getitem__, plan):
+            yield backend.asarray(x), None if y is None else backend.asarray(y)
         return
     # Everything crosses to the device once an epoch, so that no step waits for the host.
     order = np.concatenate(plan)
-    images, labels = backend.asarray(images), _moved(labels, backend, order)
-    order = backend.asarray(order)
+    labels = None if labels is None else backend.asarray(labels[order])
+    images, order = backend.asarray(images), backend.asarray(order)
     for start, stop in itertools.pairwise(np.cumsum([0, *map(len, plan)]).tolist()):
         yield images[order[start:stop]], None if labels is None else labels[start:stop]
-
-
-def _moved(labels: NDArray[Any] | None, backend: Backend, rows: Any = ...) -> Array:
-    return None if labels is None else backend.asarray(labels[rows])
 
 
 def collate(samples: Sequence[Any], backend: Backend, keeps_tuples: bool = False) -> Any:
