@@ -9,7 +9,6 @@ import io
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import minidl
 from minidl._support.files import printable
@@ -27,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             args.run(args)
     except KeyboardInterrupt as interrupt:
         _say(f"interrupted. {interrupt}".rstrip())
@@ -36,10 +35,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {describe(error)}")
         return 1
     return 0
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say(f"warning: {message}")
 
 
 def _say(message: str) -> None:

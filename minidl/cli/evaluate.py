@@ -21,26 +21,24 @@ from minidl.training.recipe import warn_of_unpredicted
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_run(parser)
-    parser.add_argument(
+    add = parser.add_argument
+    add(
         "--data",
         metavar="SOURCE",
         help="other labelled data: its test part, or else all (default: what the run held out)",
     )
-    parser.add_argument(
-        "--out", type=Path, metavar="DIR", help="for the plots (default: the run's)"
-    )
+    add("--out", type=Path, metavar="DIR", help="for the plots (default: the run's)")
     options.add_reading(parser, with_size=False)
     options.add_backend(parser)
-    parser.add_argument("--json", action="store_true", help="print the result as one JSON object")
+    add("--json", action="store_true", help="print the result as one JSON object")
 
 
 def run(args: argparse.Namespace) -> None:
-    backend = options.choose_backend(args)
-    trained = options.open_run(args)
+    backend = options.choose_backend(args.backend)
+    trained = options.open_run(args.folder, args.model)
     dataset, part = _other_data(trained, args) if args.data else _own_data(trained)
-    card = Scorecard(
-        _labels(trained, dataset), trained._probability_blocks(dataset), trained.class_names
-    )
+    labels = _labels(trained, dataset)
+    card = Scorecard(labels, trained._probability_blocks(dataset), trained.class_names)
     warn_of_unpredicted(card.labels, card.predictions, card.class_names, trained._settings)
 
     source, mistakes = args.data or trained.data, _mistakes(card, dataset)
@@ -54,23 +52,19 @@ def run(args: argparse.Namespace) -> None:
             f"{printable(source)}, on the {backend} backend\n\n{card}"
         )
         if dataset.files and mistakes:
-            lines = [
-                f"{x['image']}: {x['class']}, taken for {x['predicted']}" for x in mistakes[:5]
-            ]
-            print("\nThe worst mistakes:", *lines, sep="\n  ")
+            print("\nThe worst mistakes:")
+            for mistake in mistakes[:5]:
+                print("  {image}: {class}, taken for {predicted}".format_map(mistake))
 
     out = args.out or args.folder
     try:
         plots.learning_curves(trained.history, trained.held_out_name, out / "curves.png")
         plots.confusion_matrix(card, out / "confusion.png")
         plots.worst_mistakes(card, dataset.images, out / "mistakes.png", dataset.files)
+        note = printable(f"Drew curves.png, confusion.png and mistakes.png in {out}")
     except MissingExtraError as error:
-        print(f"No plots were drawn. {error}", file=sys.stderr)
-    else:
-        print(
-            f"Drew curves.png, confusion.png and mistakes.png in {printable(str(out))}",
-            file=sys.stderr,
-        )
+        note = f"No plots were drawn. {error}"
+    print(note, file=sys.stderr)
 
 
 def _mistakes(card: Scorecard, dataset: data.Dataset) -> list[dict[str, str]]:

@@ -6,14 +6,12 @@ The page is one HTML file that needs no network. Open it in a browser.
 import argparse
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from minidl import explain  # which imports its `pages` when they are first used
 from minidl._support.files import printable
 from minidl.cli import options
 from minidl.training import Run
-
-if TYPE_CHECKING:
-    from minidl.explain.pages import Page
 
 _WINDOW_OPTIONS = ("kernel_size", "stride", "padding", "dilation")
 _OPERATOR_OPTIONS = {
@@ -53,8 +51,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from minidl.explain import pages
-
     is_operator = args.subject in _OPERATOR_OPTIONS
     if not is_operator and not Path(args.subject).is_dir():
         raise ValueError(
@@ -65,8 +61,8 @@ def run(args: argparse.Namespace) -> None:
     out = args.out or default
     if out.is_file() and out.suffix.lower() not in (".html", ".htm"):
         raise FileExistsError(f"{out} exists and is not a page. Choose an --out that ends in .html")
-    options.choose_backend(args)
-    page = getattr(pages, args.subject)(**given) if is_operator else _model_page(args)
+    options.choose_backend(args.backend)
+    page = getattr(explain.pages, args.subject)(**given) if is_operator else _model_page(args)
     page.save(out)
     print(f"Wrote {out}. Open it in a browser.")
 
@@ -83,10 +79,8 @@ def _flags(names: tuple[str, ...] | list[str]) -> str:
     return ", ".join("--" + name.replace("_", "-") for name in names)
 
 
-def _model_page(args: argparse.Namespace) -> "Page":
-    from minidl.explain import pages
-
-    trained = options.open_run(argparse.Namespace(folder=Path(args.subject), model=args.model))
+def _model_page(args: argparse.Namespace) -> "explain.pages.Page":
+    trained = options.open_run(Path(args.subject), args.model)
     names = trained.class_names
     if args.target is not None and args.target not in names:
         some = ", ".join(names[:20]) + (", ..." if len(names) > 20 else "")
@@ -95,7 +89,7 @@ def _model_page(args: argparse.Namespace) -> "Page":
         image, label, caption = trained.read_image(args.image), None, printable(args.image.name)
     else:
         image, label, caption = _held_out_image(trained, args.index or 0)
-    return pages.model(
+    return explain.pages.model(
         trained.model,
         image,
         class_names=names,
@@ -120,7 +114,7 @@ def _held_out_image(trained: Run, index: int) -> tuple[Any, int, str]:
 
 
 def _sizes(text: str) -> int | tuple[int, ...]:
-    sizes = tuple(options.whole_number(size.strip()) for size in text.replace("x", ",").split(","))
+    sizes = options.whole_numbers(text)
     return sizes[0] if len(sizes) == 1 else sizes
 
 

@@ -13,13 +13,12 @@ from minidl.export import to_onnx
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     options.add_run(parser)
-    parser.add_argument(
-        "--out", type=Path, metavar="FILE", help="the file to write (default: DIR/model.onnx)"
-    )
+    add = parser.add_argument
+    add("--out", type=Path, metavar="FILE", help="the file to write (default: DIR/model.onnx)")
 
 
 def run(args: argparse.Namespace) -> None:
-    trained = options.open_run(args)
+    trained = options.open_run(args.folder, args.model)
     out = args.out or args.folder / "model.onnx"
     if out.suffix == ".safetensors":  # a slip that would overwrite the run itself
         raise ValueError(f"{out} is a name for weights. Choose another --out, such as model.onnx")

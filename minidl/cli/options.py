@@ -1,28 +1,24 @@
 """Options that several subcommands share."""
 
 import argparse
+import contextlib
 import functools
 import math
 import os
 import warnings
 from pathlib import Path
-from typing import Any
 
 import minidl
 from minidl.core.backends import BACKENDS
-from minidl.data.files import size_limit
 from minidl.data.layout import Options
 from minidl.data.sources import RESIZES
-from minidl.models.catalog import BUILT_IN, OWN_MODEL_FORMS, is_custom
+from minidl.models.catalog import OWN_MODEL_FORMS, is_custom
 from minidl.training import Run, load_run
 from minidl.training.recipe import READING
 
 
 class ModelChoices(list[str]):
     """The built-in models' names, which any name of a user's own model may stand for."""
-
-    def __init__(self) -> None:
-        super().__init__([*BUILT_IN, "FILE.py:NAME", "MODULE:NAME"])
 
     def __contains__(self, name: object) -> bool:
         return super().__contains__(name) or is_custom(str(name))
@@ -38,9 +34,9 @@ def add_backend(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def choose_backend(args: argparse.Namespace) -> str:
-    """Activate `--backend`, and return the name of the backend that it stands for."""
-    minidl.set_backend(args.backend)
+def choose_backend(name: str) -> str:
+    """Activate a backend, and return the name of the one that `name` stands for."""
+    minidl.set_backend(name)
     return minidl.get_backend().name
 
 
@@ -55,23 +51,25 @@ def add_own_model(parser: argparse._ActionsContainer) -> None:
     parser.add_argument("--model", metavar="NAME", help=f"your own model: {OWN_MODEL_FORMS}")
 
 
-def open_run(args: argparse.Namespace) -> Run:
+def open_run(folder: Path, model: str | None) -> Run:
     """Load the run, with a warning if its training was cut short."""
-    trained = load_run(args.folder, args.model)
+    trained = load_run(folder, model)
     if not trained.is_finished:
-        advice = f"minidl train --resume --out {args.folder}"
-        advice += f" --model {args.model}" if args.model else ""
+        advice = f"minidl train --resume --out {folder}" + (f" --model {model}" if model else "")
         warnings.warn(f"this run is unfinished. To finish it: {advice}", stacklevel=2)
     return trained
 
 
 def whole_number(text: str, least: int = 0) -> int:
     """An argument type: a whole number of `least` or more."""
-    if not text.isdecimal() or int(text) < least:
-        raise argparse.ArgumentTypeError(
-            f"expected a whole number of {least} or more, got {text!r}"
-        )
-    return int(text)
+    if text.isdecimal() and int(text) >= least:
+        return int(text)
+    raise argparse.ArgumentTypeError(f"expected a whole number of {least} or more, got {text!r}")
+
+
+def whole_numbers(text: str, least: int = 0) -> tuple[int, ...]:
+    """Several of them, as in 3,32,32 or 5x5."""
+    return tuple(whole_number(size.strip(), least) for size in text.replace("x", ",").split(","))
 
 
 count = functools.partial(whole_number, least=1)
@@ -79,11 +77,9 @@ count = functools.partial(whole_number, least=1)
 
 def positive_number(text: str) -> float:
     """An argument type: a finite number above 0."""
-    try:
+    with contextlib.suppress(ValueError):
         if 0 < float(text) < math.inf:
             return float(text)
-    except ValueError:
-        pass
     raise argparse.ArgumentTypeError(f"expected a number above 0, got {text!r}")
 
 
@@ -101,8 +97,7 @@ def add_reading(parser: argparse.ArgumentParser, with_size: bool = True) -> None
 
 def reading_options(args: argparse.Namespace) -> Options:
     """What those flags say."""
-    given: dict[str, Any] = {name: getattr(args, name, None) for name in READING}
-    return Options(size_limit(), **given)
+    return Options(**{name: x for name, x in vars(args).items() if name in READING})
 
 
 def _column(text: str) -> int | str:
@@ -110,7 +105,7 @@ def _column(text: str) -> int | str:
 
 
 def _shape(text: str) -> tuple[int, ...]:
-    sizes = tuple(count(size.strip()) for size in text.replace("x", ",").split(","))
+    sizes = whole_numbers(text, least=1)
     if len(sizes) != 3:
         raise argparse.ArgumentTypeError(f"expected three numbers, such as 3,32,32, got {text!r}")
     return sizes

@@ -7,7 +7,6 @@ of predictions with a row for each of its images.
 import argparse
 import json
 import sys
-from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
@@ -17,7 +16,6 @@ from minidl._support.files import as_csv, atomic_write, printable
 from minidl.cli import options
 from minidl.data.files import files_under, kind_of
 from minidl.data.sources import read
-from minidl.training import Run
 
 DATA_KINDS = "text", "idx", "npz", "npy", "cifar", "parquet"
 
@@ -36,20 +34,25 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> None:
     if args.out and args.out.exists():
         raise FileExistsError(f"{args.out} already exists. Remove it, or choose another --out")
-    backend = options.choose_backend(args)
-    trained, first = options.open_run(args), args.inputs[0]
+    backend = options.choose_backend(args.backend)
+    trained, first = options.open_run(args.folder, args.model), args.inputs[0]
     is_table = len(args.inputs) == 1 and first.is_file() and kind_of(first) in DATA_KINDS
-    names, dataset = _read_table(trained, args) if is_table else _read_images(trained, args.inputs)
+    if is_table:
+        source = read(first, trained._options(options.reading_options(args)))
+        dataset = source.test or source.train
+        names = [str(row) for row in range(1, len(dataset) + 1)]
+    else:
+        files = [file for path in args.inputs for file in _images_at(path)]
+        dataset = data.Dataset(np.stack([trained.read_image(file) for file in files]))
+        names = [printable(str(file)) for file in files]
 
     classes, confidences = [], []
     for probabilities in trained._probability_blocks(dataset):
         classes += [trained.class_names[best] for best in probabilities.argmax(axis=1)]
         confidences += probabilities.max(axis=1).tolist()
     rows = list(zip(names, classes, confidences, strict=True))
-    print(
-        printable(f"model {trained.model_name} of {args.folder}, backend {backend}"),
-        file=sys.stderr,
-    )
+    heading = f"model {trained.model_name} of {args.folder}, backend {backend}"
+    print(printable(heading), file=sys.stderr)
     if args.out:
         with atomic_write(args.out) as file:
             file.write(_as_csv(rows, args.kaggle).encode())
@@ -63,29 +66,16 @@ def run(args: argparse.Namespace) -> None:
         print("\n".join(f"{name}: {label} ({confidence:.1%})" for name, label, confidence in rows))
 
 
-def _read_table(trained: Run, args: argparse.Namespace) -> tuple[list[str], data.Dataset]:
-    source = read(args.inputs[0], trained._options(options.reading_options(args)))
-    dataset = source.test or source.train
-    return [str(row) for row in range(1, len(dataset) + 1)], dataset
+def _images_at(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    images = [file for file in files_under(path) if kind_of(file) in ("image", "foreign")]
+    if not images:
+        raise ValueError(f"{path}: the folder holds no images")
+    return images
 
 
-def _read_images(trained: Run, paths: Sequence[Path]) -> tuple[list[str], data.Dataset]:
-    files = []
-    for path in paths:
-        found = (
-            [f for f in files_under(path) if kind_of(f) in ("image", "foreign")]
-            if path.is_dir()
-            else [path]
-        )
-        if not found:
-            raise ValueError(f"{path}: the folder holds no images")
-        files += found
-    return [printable(str(file)) for file in files], data.Dataset(
-        np.stack([trained.read_image(f) for f in files])
-    )
-
-
-def _as_csv(rows: Sequence[tuple[str, str, float]], is_for_kaggle: bool) -> str:
+def _as_csv(rows: list[tuple[str, str, float]], is_for_kaggle: bool) -> str:
     table = [["ImageId", "Label", "Confidence"]]
     table += [[name, label, f"{confidence:.4f}"] for name, label, confidence in rows]
     return as_csv(row[:2] if is_for_kaggle else row for row in table)

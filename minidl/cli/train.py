@@ -14,38 +14,27 @@ from typing import Any
 
 import numpy as np
 
-import minidl
 from minidl._support.files import printable
 from minidl.cli import options
+from minidl.data.catalog import CATALOG
 from minidl.models.catalog import BUILT_IN, is_custom
 from minidl.training import Callback, Trainer, distributed, runs
 from minidl.training.checkpoints import CHECKPOINT_FILE, Checkpoint, RunFolder
-from minidl.training.recipe import Job, Settings
+from minidl.training.recipe import SAMPLE_EPOCHS, Job, Settings
 
 RUNS, FLIPS = Path("runs"), ["horizontal", "vertical", "both"]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add(
-        "--model",
-        choices=options.ModelChoices(),
-        help="the network (default: the weights', or small)",
-    )
+    models = options.ModelChoices([*BUILT_IN, "FILE.py:NAME", "MODULE:NAME"])
+    add("--model", choices=models, help="the network (default: the weights', or small)")
     add("--weights", metavar="SOURCE", help="start from a run, a file, or a name on Hugging Face")
     add("--freeze", action="store_true", default=None, help="train only the last layer")
     add("--balance", action="store_true", default=None, help="draw all classes equally often")
-    add(
-        "--data",
-        metavar="SOURCE",
-        help="sample (default), mnist, fashion, kmnist, cifar10, or a path",
-    )
-    add(
-        "--epochs",
-        type=options.count,
-        metavar="N",
-        help=_defaults("epochs") + "; 12 for small on the sample",
-    )
+    add("--data", metavar="SOURCE", help=f"sample (default), {', '.join(CATALOG)}, or a path")
+    epochs = f"{_defaults('epochs')}; {SAMPLE_EPOCHS} for small on the sample"
+    add("--epochs", type=options.count, metavar="N", help=epochs)
     add("--batch-size", type=options.count, metavar="N", help=_defaults("batch_size"))
     add("--lr", type=options.positive_number, metavar="X", help="peak rate; " + _defaults("lr"))
     add("--seed", type=options.whole_number, metavar="N", help="default: 0")
@@ -89,9 +78,8 @@ def _defaults(name: str) -> str:
 
 
 def run(args: argparse.Namespace) -> None:
-    connection = (
-        distributed.connect() if args.distributed else contextlib.nullcontext(distributed.ALONE)
-    )
+    alone = contextlib.nullcontext(distributed.ALONE)
+    connection = distributed.connect() if args.distributed else alone
     # Training reports a NaN itself, and more clearly than NumPy's warnings do.
     with connection as world, np.errstate(all="ignore"):
         _train(args, world)
@@ -157,9 +145,7 @@ def _result(job: Job, kept: dict[str, Any], place: dict[str, Any], as_json: bool
         result |= {"train_samples": len(job.train), "train_seconds": seconds}
         result |= {"epochs_trained": epochs, "epoch_kept": kept["epoch"]}
         return json.dumps(result | dataclasses.asdict(settings) | place)
-    figures = [
-        f"{part} accuracy {x:.2%} on {count:,} images" for part, (x, count) in scores.items()
-    ]
+    figures = [f"{part} accuracy {x:.2%} on {n:,} images" for part, (x, n) in scores.items()]
     which = f" with the weights of epoch {kept['epoch']} of {epochs}"
     if not (settings.patience or settings.transfers):
         which = ""
@@ -195,9 +181,8 @@ def _choose_backend(args: argparse.Namespace, checkpoint: Checkpoint | None) -> 
     """When resuming, "auto" means the run's own backend, if that works here."""
     if checkpoint is not None and args.backend == "auto":
         with contextlib.suppress(RuntimeError, ValueError):
-            minidl.set_backend(checkpoint.environment["backend"])
-            return minidl.get_backend().name
-    return options.choose_backend(args)
+            return options.choose_backend(checkpoint.environment["backend"])
+    return options.choose_backend(args.backend)
 
 
 def _describe_progress(checkpoint: Checkpoint | None, epochs: int) -> str:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from minidl.data.dataset import LazyArray, read_ahead
 from minidl.data.digits import read_digit
@@ -53,7 +54,7 @@ def read_images(root: Path, parts: Mapping[str, Files], options: Options) -> dic
     return arrays
 
 
-def read_fitted(file: File, options: Options) -> Any:
+def read_fitted(file: File, options: Options) -> NDArray[np.uint8]:
     """One image, by options that leave nothing open."""
     assert options.shape and options.resize
     if options.resize == "digit" and isinstance(file, Path):

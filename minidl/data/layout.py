@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from minidl.data.files import kind_of, read_unpacked
+from minidl.data.files import kind_of, read_unpacked, size_limit
 
 Shape = tuple[int, int, int]  # (C, H, W)
 Range = tuple[float, float]  # of pixel values: (black, white)
@@ -21,7 +21,7 @@ PART_WORDS = {"train": "train(ing)?", "test": "test(ing)?|t10k", "validation": "
 class Options:
     """The arguments of `load`. Readers add what they decide, `notes` and `warnings`."""
 
-    limit: int
+    limit: int = field(default_factory=size_limit)
     shape: Shape | None = None
     layout: str | None = None
     resize: str | None = None

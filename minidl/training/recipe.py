@@ -19,7 +19,7 @@ from minidl.compiler.compiled import as_asked
 from minidl.core import Shape, Tensor, ceil_div, rng
 from minidl.data import Augment, BalancedSampler, DataLoader, Dataset, digits
 from minidl.data.catalog import CATALOG
-from minidl.data.files import files_under, kind_of, size_limit
+from minidl.data.files import files_under, kind_of
 from minidl.data.layout import Options, first_few
 from minidl.data.sources import Source, read
 from minidl.models import MODELS, Standardize
@@ -130,7 +130,7 @@ class Settings:
 
     def load_data(self, notes: dict[str, Any] | None = None) -> "Job":
         """The data, read as a run's `notes` say that it was before, and split."""
-        options = Options(size_limit(), **{name: getattr(self, name) for name in READING})
+        options = Options(**{name: getattr(self, name) for name in READING})
         return self.split(read(self.data, stored_options(notes, options) if notes else options))
 
     def split(self, source: Source) -> "Job":
@@ -158,9 +158,8 @@ class Settings:
             return Job(self, source, train, test, "test")
         seed = self.seed if self.split_seed is None else self.split_seed
         stratify = bool(self.stratify) and len(np.unique(labels)) < len(train)
-        rest, held_out = train.split(
-            self.validation or VALIDATION_FRACTION, seed, stratify=stratify
-        )
+        fraction = self.validation or VALIDATION_FRACTION
+        rest, held_out = train.split(fraction, seed, stratify=stratify)
         test = test if is_current and self.validation is None else None
         return Job(self, source, rest, held_out, "validation", test, split_from=train)
 
@@ -255,9 +254,7 @@ class Job:
             is_delicate = settings.model == "mobilenetv3_small" or is_custom(settings.model)
             groups = structure.groups(settings.lr, settings.lr / (100 if is_delicate else 10))
         validation, stopping = self._judges(held_out, step, is_untrained)
-        callbacks = list(
-            filter(None, [validation, stopping, CSVLogger(out / HISTORY_FILE), report])
-        )
+        callbacks = [x for x in (validation, stopping, CSVLogger(out / HISTORY_FILE), report) if x]
         options |= {"out": folder, "resume": resumed is not None, "progress": is_terminal()}
         loader, adam = self._loader(train, augment), optim.AdamW(groups, settings.lr)
         history = _fit_one_cycle(
@@ -337,12 +334,10 @@ class Job:
     def _folder(self, out: Path, classes: Sequence[str]) -> RunFolder:
         settings, content = asdict(self.settings), fingerprint(self.train)
         source = self.settings.data
-        is_name = source in ("sample", *CATALOG)
+        if source not in ("sample", *CATALOG):
+            source = str(Path(source).expanduser().resolve())
         notes = {
-            "run": {
-                **settings,
-                "data": source if is_name else str(Path(source).expanduser().resolve()),
-            },
+            "run": settings | {"data": source},
             "fingerprint": content,
             "held_out": self.held_out_name,
             "input_shape": self.train.input_shape,
@@ -385,10 +380,8 @@ def warn_of_unpredicted(
     """An accuracy can be high although the model ignores a rare class."""
     if missed := [names[label] for label in np.setdiff1d(labels, predictions)]:
         advice = "" if settings.balance else ". If a class is rare, train with --balance"
-        message = (
-            f"the model never predicts {first_few(missed)}, which the accuracy may hide{advice}"
-        )
-        warnings.warn(message, stacklevel=2)
+        message = f"the model never predicts {first_few(missed)}, which the accuracy may hide"
+        warnings.warn(message + advice, stacklevel=2)
 
 
 def _balanced_metrics(all_labels: NDArray[Any]) -> dict[str, Loss]:

@@ -13,7 +13,6 @@ from minidl import nn
 from minidl._support.files import printable
 from minidl.core import Shape, rng
 from minidl.data import Dataset
-from minidl.data.files import size_limit
 from minidl.data.image_sets import read_fitted
 from minidl.data.layout import Options
 from minidl.models.catalog import BUILT_IN, is_custom
@@ -78,8 +77,7 @@ class Run:
 
         For a run on MNIST-like digits, the digit is found and centred.
         """
-        image: NDArray[Any] = read_fitted(Path(path), self._options(Options(size_limit())))
-        return image
+        return read_fitted(Path(path), self._options(Options()))
 
     def _options(self, given: Options) -> Options:
         """How to read other data for this model."""
@@ -112,13 +110,11 @@ def load_run(
     built = settings.network(shape, len(names), model)
     rng.set_rng_state(random_state)
     try:
-        built.load_state_dict(
-            RunFolder(folder).read_weights(checkpoint) or checkpoint.trained_weights
-        )
+        weights = RunFolder(folder).read_weights(checkpoint) or checkpoint.trained_weights
+        built.load_state_dict(weights)
     except (KeyError, ValueError) as error:
-        raise ValueError(
-            f"the weights in {folder} do not fit this model: {error.args[0]}"
-        ) from None
+        cause = error.args[0]
+        raise ValueError(f"the weights in {folder} do not fit this model: {cause}") from None
     history = checkpoint.position.history
     return Run(built.eval(), settings.model, shape, names, settings.data, history, settings, notes)
 
