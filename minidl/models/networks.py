@@ -30,9 +30,8 @@ class Standardize(nn.Layer):
                 f"got {mean} and {std}"
             )
         self.channels = channels
-        self.mean, self.std = (
-            ones(channels, 1, 1) * np.reshape(x, (-1, 1, 1)) for x in (mean, std)
-        )
+        self.mean = ones(channels, 1, 1) * np.reshape(mean, (-1, 1, 1))
+        self.std = ones(channels, 1, 1) * np.reshape(std, (-1, 1, 1))
 
     def adapt(self, dataset: Dataset) -> None:
         """Take the mean and the deviation from a few thousand evenly spaced images."""
@@ -42,11 +41,9 @@ class Standardize(nn.Layer):
             pixels = images.reshape(-1, self.channels) / 255
         else:
             pixels = np.moveaxis(images, 1, -1).reshape(-1, self.channels).astype(np.float64)
-        std = pixels.std(axis=0)
+        mean, std = pixels.mean(axis=0), pixels.std(axis=0)
         std[std < 1e-6] = 1  # a constant channel
-        self.load_state_dict(
-            {"mean": pixels.mean(axis=0)[:, None, None], "std": std[:, None, None]}
-        )
+        self.load_state_dict({"mean": mean[:, None, None], "std": std[:, None, None]})
 
     def forward(self, x: Tensor) -> Tensor:
         self.output_shape(x.shape)

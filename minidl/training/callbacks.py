@@ -24,9 +24,8 @@ def _figure(who: str, entry: Mapping[str, Any], name: str) -> float:
     """The figure called `name` in a history entry."""
     if entry.get(name) is None:
         known = ", ".join(key for key, value in entry.items() if isinstance(value, float))
-        fix = " Pass validation= to fit." * (
-            name.startswith("val") and "validation_loss" not in entry
-        )
+        lacks_validation = name.startswith("val") and "validation_loss" not in entry
+        fix = " Pass validation= to fit." if lacks_validation else ""
         raise ValueError(f"{who}: the history has no {name!r}.{fix} It has {known}")
     return float(entry[name])
 
@@ -89,9 +88,8 @@ class EarlyStopping(Callback):
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         if saved["monitor"] != [self.monitor, self.mode]:
-            raise ValueError(
-                f"cannot resume: EarlyStopping watched {' with '.join(saved['monitor'])}"
-            )
+            watched = " with ".join(saved["monitor"])
+            raise ValueError(f"cannot resume: EarlyStopping watched {watched}")
         self.best, self.best_epoch = saved["best"], saved["best_epoch"]
         self._weights = saved["weights"]
 
@@ -175,13 +173,10 @@ class Validation(Callback):
         return {"data": fingerprint(self.loader.dataset)}
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
-        if saved and (
-            found := differences({**saved}, self.state_dict())
-        ):  # older runs saved nothing
-            if self.is_watched:
-                raise ValueError(
-                    f"cannot resume and compare with the best epoch: validation {found}"
-                )
+        found = saved and differences({**saved}, self.state_dict())  # older runs saved nothing
+        if found and self.is_watched:
+            raise ValueError(f"cannot resume and compare with the best epoch: validation {found}")
+        if found:
             warnings.warn(f"earlier epochs were scored otherwise: validation {found}", stacklevel=2)
 
 
@@ -196,9 +191,8 @@ class Freezing(Callback):
         self._unchanged = self._flags()
 
     def _flags(self) -> dict[tuple[str, str], bool]:
-        flags = {
-            (name, "requires_grad"): x.requires_grad for name, x in self.model.named_parameters()
-        }
+        parameters = self.model.named_parameters()
+        flags = {(name, "requires_grad"): x.requires_grad for name, x in parameters}
         for name, module in self.model.named_modules():
             flags |= {(name, "_is_frozen"): module._is_frozen, (name, "training"): module.training}
         return flags

@@ -301,11 +301,9 @@ def _has_hole(weights: dict[str, Tensor], expected: dict[str, Tensor]) -> bool:
     """Whether some tensors are as expected, while others have gained a long stretch of zeros."""
     if weights.keys() != expected.keys():
         return False
-    changed = [
-        k for k, x in weights.items() if x.numpy().tobytes() != expected[k].numpy().tobytes()
-    ]
-    content = b"".join(weights[key].numpy().tobytes() for key in changed)
-    return len(changed) < len(weights) and EMPTY_BLOCK in content
+    contents = {key: x.numpy().tobytes() for key, x in weights.items()}
+    changed = [x for key, x in contents.items() if x != expected[key].numpy().tobytes()]
+    return len(changed) < len(weights) and EMPTY_BLOCK in b"".join(changed)
 
 
 def settings_of(
@@ -327,10 +325,9 @@ def settings_of(
     for number, schedule in enumerate(schedules, start=1):
         # In a user's own schedule, we cannot tell a setting from a value that changes as it runs.
         if type(schedule).__module__.startswith("minidl."):
-            state, suffix = schedule.state_dict(), f" of schedule {number}" * (number > 1)
-            settings |= {
-                k + suffix: v for k, v in state.items() if k not in ("last_epoch", "class")
-            }
+            for name, value in schedule.state_dict().items():
+                if name not in ("last_epoch", "class"):
+                    settings[name if number == 1 else f"{name} of schedule {number}"] = value
     return settings
 
 

@@ -43,9 +43,8 @@ class Metrics:
 
     def __repr__(self) -> str:
         others = f", metrics={vars(self)['metrics']}" if vars(self)["metrics"] else ""
-        return (
-            f"Metrics(loss={self.loss}, accuracy={self.accuracy}, samples={self.samples}{others})"
-        )
+        fields = f"loss={self.loss}, accuracy={self.accuracy}, samples={self.samples}"
+        return f"Metrics({fields}{others})"
 
 
 class Tally:
@@ -70,17 +69,15 @@ class Tally:
         """The means so far."""
         totals = self.totals()
         means = {name: total / count for name, (total, count) in totals.items() if count}
-        return Metrics(
-            means.pop("loss", np.nan), means.pop("accuracy", None), totals["loss"][1], means
-        )
+        loss, accuracy = means.pop("loss", np.nan), means.pop("accuracy", None)
+        return Metrics(loss, accuracy, totals["loss"][1], means)
 
 
 def weighted(name: str, mean: Any, samples: int) -> tuple[Any, int]:
     """A batch's mean, be it a number or a Tensor, as a sum."""
     if np.size(mean) != 1 or mean is None:
-        raise ValueError(
-            f"the {name} must be one mean for the batch, got {getattr(mean, 'shape', mean)}"
-        )
+        got = getattr(mean, "shape", mean)
+        raise ValueError(f"the {name} must be one mean for the batch, got {got}")
     if isinstance(mean, Tensor):
         return mean.data.astype(np.float64).reshape(()) * samples, samples
     return float(np.asarray(mean).item()) * samples, samples

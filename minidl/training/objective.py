@@ -43,10 +43,9 @@ class Objective:
         given = {} if self.metrics is None else self.metrics
         if not (isinstance(given, Mapping) and all(map(callable, given.values()))):
             raise TypeError(f'{self.op}: metrics is a dict of functions, such as {{"dice": dice}}')
-        if taken := [
-            name for name in given if name in _RESERVED_NAMES or not isinstance(name, str)
-        ]:
-            raise ValueError(f"{self.op}: a metric cannot be called {taken[0]!r}")
+        for name in given:
+            if name in _RESERVED_NAMES or not isinstance(name, str):
+                raise ValueError(f"{self.op}: a metric cannot be called {name!r}")
 
     def __call__(self, model: nn.Module, batch: Any, samples: int) -> tuple[Tensor, Sums]:
         """The batch's mean loss, and the sums to report: none, if all its labels are ignored."""
@@ -149,9 +148,7 @@ def running(model: nn.Module, training: bool) -> Iterator[None]:
     A part that is in inference mode and has only frozen weights is meant to stay as it is.
     """
     modes = [(module, module.training) for module in model.modules()]
-    kept_in_inference = [
-        module for module, mode in modes if training and not mode and _is_frozen(module)
-    ]
+    kept_in_inference = [x for x in model.modules() if training and _stays_in_inference(x)]
     backend = backend_for(next((parameter.device for parameter in model.parameters()), None))
     try:
         # To choose the active backend again would keep a compiled model from choosing Numba.
@@ -165,8 +162,8 @@ def running(model: nn.Module, training: bool) -> Iterator[None]:
             module.training = mode
 
 
-def _is_frozen(module: nn.Module) -> bool:
-    return {parameter.requires_grad for parameter in module.parameters()} == {False}
+def _stays_in_inference(module: nn.Module) -> bool:
+    return not module.training and {x.requires_grad for x in module.parameters()} == {False}
 
 
 def converter_for(model: nn.Module) -> Callable[[Any], Any]:

@@ -83,9 +83,8 @@ class Trainer:
     progress: bool
     position: Position = field(default_factory=Position)
     folder: RunFolder | None = None  # which only the leader touches, so ranks need not share it
-    settings: dict[str, Any] = field(
-        default_factory=dict
-    )  # what a resume, and each rank, must match
+    # What a resume, and each rank, must match
+    settings: dict[str, Any] = field(default_factory=dict)
     on_epoch: Callable[[dict[str, Any]], None] | None = None
 
     def __post_init__(self) -> None:

@@ -52,9 +52,8 @@ class Structure:
         runs_once = sum(call[0] is self.last_layer for call in calls) == len(inputs) == 1
         is_alike = runs_once and isinstance(result, Tensor) and result.shape == self.scores_shape
         # A log_softmax at the end changes neither the loss nor the answers.
-        gives_scores = is_alike and any(
-            (x == scores).all() for x in (result, F.log_softmax(result))
-        )
+        forms = (result, F.log_softmax(result)) if is_alike else ()
+        gives_scores = any((x == scores).all() for x in forms)
         self.feature_bytes = inputs[0].data.nbytes // 2 if gives_scores else 0  # for one image
 
     def groups(self, lr: float, first_lr: float) -> list[dict[str, Any]]:
@@ -63,11 +62,9 @@ class Structure:
         Early layers suit any images, and all later ones rely on them.
         """
         rates = np.geomspace(lr, first_lr, len(self._layers)).tolist()
-        rate_of = {
-            p: x
-            for layer, x in zip(self._layers[::-1], rates, strict=True)
-            for p in layer.parameters()
-        }
+        rate_of: dict[Tensor, float] = {}
+        for layer, rate in zip(self._layers[::-1], rates, strict=True):
+            rate_of |= dict.fromkeys(layer.parameters(), rate)
         groups: dict[float, list[Tensor]] = {}
         for parameter in self.model.parameters():
             groups.setdefault(rate_of.get(parameter, lr), []).append(parameter)
@@ -142,9 +139,8 @@ class Start:
         if has_last and tuple(self.notes.get("class_names", classes)) == classes:
             return True
         # Zeros give every class the same score, where random weights would have to be unlearnt.
-        layer.load_state_dict(
-            {k: x * 0 if structure.feature_bytes else x for k, x in fresh.items()}
-        )
+        zeros = {key: x * 0 for key, x in fresh.items()}
+        layer.load_state_dict(zeros if structure.feature_bytes else fresh)
         return False
 
 
@@ -171,9 +167,8 @@ class NeverWorse(EarlyStopping):
             self.on_epoch_end(trainer, self.start)
 
     def _improves(self, entry: Mapping[str, Any]) -> bool:
-        now, first = (
-            (x.get(self.accuracy, 0), -x.get(self.monitor, np.inf)) for x in (entry, self.start)
-        )
+        now = entry.get(self.accuracy, 0), -entry.get(self.monitor, np.inf)
+        first = self.start.get(self.accuracy, 0), -self.start.get(self.monitor, np.inf)
         return now >= first and (self.prefers_last or super()._improves(entry))
 
     def state_dict(self) -> dict[str, Any]:
