@@ -44,9 +44,6 @@ class WeakIdDict(Generic[Item]):
         """The item under `key`, if there is one."""
         return self._by_id.get(id(key), (None, None))[1]
 
-    def __len__(self) -> int:
-        return len(self._by_id)
-
     def clear(self) -> None:
         """Forget every item."""
         self._by_id.clear()
