@@ -6,6 +6,7 @@ Each subcommand is a module here, with a docstring, `add_arguments(parser)` and 
 import argparse
 import importlib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
@@ -28,6 +29,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             args.run(args)
+        print(end="", flush=True)  # a closed pipe must show here, and not while Python exits
+    except BrokenPipeError:  # the reader, such as `head`, wants no more
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for what is still buffered
+        return 141  # as a shell reports SIGPIPE
     except KeyboardInterrupt as interrupt:
         _say(f"interrupted. {interrupt}".rstrip())
         return 130

@@ -3,6 +3,9 @@
 import csv
 import io
 import json
+import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -114,3 +117,16 @@ def test_mistakes_are_named(command, digits, stripes, tmp_path):
     assert "no class labels" in command("evaluate", stripes, "--data", unlabelled, status=1)
     assert "class '0'" in command("evaluate", stripes, "--data", "sample", status=1)
     assert "x.csv" in command("predict", digits, unlabelled, status=1)
+
+
+@pytest.mark.skipif(os.name == "nt", reason="Windows gives another error for a closed pipe")
+@pytest.mark.parametrize("unbuffered", ["", "1"])
+def test_a_reader_that_leaves_early_is_no_error(stripes, unbuffered):
+    reader, writer = os.pipe()
+    os.close(reader)  # as `head` does when it has its lines
+    table = stripes.with_name("train.csv")
+    arguments = [sys.executable, "-m", "minidl", "predict", stripes, table, "--backend", "numpy"]
+    environment = os.environ | {"PYTHONUNBUFFERED": unbuffered}
+    with os.fdopen(writer, "wb") as pipe:
+        done = subprocess.run(arguments, stdout=pipe, stderr=subprocess.PIPE, env=environment)
+    assert done.returncode == 141 and b"Broken pipe" not in done.stderr, done.stderr
