@@ -6,10 +6,10 @@ Each subcommand is a module here, with a docstring, `add_arguments(parser)` and 
 import argparse
 import importlib
 import io
+import os
 import sys
 import warnings
 from collections.abc import Sequence
-from typing import Any
 
 import minidl
 from minidl._support.files import printable
@@ -27,8 +27,12 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
-            warnings.showwarning = _show_warning
+            warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
             args.run(args)
+        print(end="", flush=True)  # a closed pipe must show here, and not while Python exits
+    except BrokenPipeError:  # the reader, such as `head`, wants no more
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # for what is still buffered
+        return 141  # as a shell reports SIGPIPE
     except KeyboardInterrupt as interrupt:
         _say(f"interrupted. {interrupt}".rstrip())
         return 130
@@ -36,10 +40,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         _say(f"error: {describe(error)}")
         return 1
     return 0
-
-
-def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
-    _say(f"warning: {message}")
 
 
 def _say(message: str) -> None:
