@@ -80,9 +80,8 @@ class Call:
         formulas = [type(x).__name__ for x in self.settings if isinstance(x, Op)]
         names = [x.name for x in self.operands if x is not None] + formulas
         value = f"{self.name}({', '.join(names)})" + (f" + {self.bias.name}" if self.bias else "")
-        return f"{', '.join(y.name for y in self.outputs)} = " + (
-            f"relu({value})" if self.relu else value
-        )
+        results = ", ".join(y.name for y in self.outputs)
+        return f"{results} = relu({value})" if self.relu else f"{results} = {value}"
 
 
 @dataclass
@@ -132,11 +131,8 @@ class Runner:
 
     def __init__(self, program: Program, backend: Any) -> None:
         self.program, self._steps = program, []
-        read = [x for call in program.calls for x in call.inputs]
-        self._constants: dict[Any, Array] = {None: None}
-        self._constants |= {
-            x: x.constant for x in [*read, *program.outputs] if x.constant is not None
-        }
+        read = [*program.outputs, *(x for call in program.calls for x in call.inputs)]
+        self._constants = {None: None} | {x: x.constant for x in read if x.constant is not None}
         needed = set(program.outputs)
         for call in reversed(program.calls):
             finished = {*call.inputs, *call.outputs} - needed

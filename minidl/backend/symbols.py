@@ -1,9 +1,9 @@
-"""Runs a formula on symbols, to turn it into NumPy calls, machine code or ONNX nodes."""
+"""Runs a formula on symbols, to turn it into machine code or ONNX nodes."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, TypeAlias
 
 # `emit(name, *operands)` writes down one operation, and returns what stands for its result. An
 # operand is an earlier result, or a float.
@@ -39,22 +39,3 @@ class Symbol:
     def astype(self, dtype: Any) -> Symbol:
         """A comparison as ones and zeros."""
         return operation("Where")(self, 1, 0)
-
-
-class Line(NamedTuple):
-    """One operation. An operand is a float, "x", or the number of an earlier line, such as "0"."""
-
-    name: str
-    operands: tuple[str | float, ...]
-
-
-def record(function: Callable[[Symbol], Any]) -> list[Line]:
-    """The operations of `function(x)`. The last one gives its result."""
-    lines: list[Line] = []
-
-    def emit(name: str, *operands: str | float) -> str:
-        lines.append(Line(name, operands))
-        return str(len(lines) - 1)
-
-    function(Symbol("x", emit))
-    return lines

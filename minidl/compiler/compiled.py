@@ -12,8 +12,15 @@ import numpy as np
 from minidl._support.containers import Cache
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.threads import get_num_threads
-from minidl.compiler import placeholders
-from minidl.compiler.placeholders import Effect, Placeholder, Recorder, Signature, Type
+from minidl.compiler.placeholders import (
+    Effect,
+    Placeholder,
+    Recorder,
+    Signature,
+    Type,
+    is_ours,
+    signature_of,
+)
 from minidl.compiler.plan import OpByOp, Plan, StagedPlan
 from minidl.core import Tensor, observers
 from minidl.core.backends import get_backend, prefer_speed
@@ -172,9 +179,7 @@ class Planner:
         except KeyError:
             if len(self.signatures) >= MOST_SIGNATURES:
                 self.signatures.clear()
-            return self.signatures.setdefault(
-                key, placeholders.signature_of(op, types, get_backend())
-            )
+            return self.signatures.setdefault(key, signature_of(op, types, get_backend()))
         except TypeError:  # a setting without a hash
             return None
 
@@ -201,7 +206,7 @@ class Planner:
         owned = {id(x): name for name, x in [*model.named_parameters(), *model.named_buffers()]}
         names = [owned.get(id(x)) for x in recorder.inputs]
         methods = [name for name, value in vars(Kernels).items() if callable(value)]
-        is_stock = placeholders.is_ours(*[getattr(backend, name) for name in methods])
+        is_stock = is_ours(*[getattr(backend, name) for name in methods])
         recorder.has_planned = True
         self.shortcuts = {}  # which would keep alive the plans that the cache drops
         return self.plans.add(key, StagedPlan(ops, names, backend, is_stock))
@@ -270,9 +275,7 @@ class _OurLayers:
         if type(value).__module__.startswith("minidl.") and isinstance(value, Module):
             self._modules.append(value)
             self._boxes[id(value)] = vars(value).values()
-            return placeholders.is_ours(value.forward) and all(
-                map(self._collect, vars(value).values())
-            )
+            return is_ours(value.forward) and all(map(self._collect, vars(value).values()))
         if type(value) is list:
             self._boxes[id(value)] = value
         return type(value) in (list, tuple) and all(map(self._collect, value))

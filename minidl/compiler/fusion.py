@@ -55,9 +55,8 @@ def fold_batch_norm(first: Call, second: Call) -> list[Call] | None:
     def folded_batch_norm(x: Tensor, weight: Tensor, *others: Tensor) -> Tensor:
         *bias, gain, shift, mean, variance = others
         _, scale = RunKernel("norm_scale", second.kernel.eps)(variance, gain)
-        return x.apply(
-            first.kernel, *RunKernel("fold_batch_norm")(weight, mean, scale, shift, *bias)
-        )
+        folded = RunKernel("fold_batch_norm")(weight, mean, scale, shift, *bias)
+        return x.apply(first.kernel, *folded)
 
     return [Call(folded_batch_norm, [*first.operands, *second.operands[1:]], second.outputs)]
 

@@ -74,11 +74,10 @@ class StagedPlan(Plan):
     ) -> None:
         super().__init__()
         self.inputs, self.wanted, self.backend = ops.inputs, ops.wanted, backend
-        self._given = [
-            x for x, name in zip(self.inputs, names, strict=True) if not name and x.shape
-        ]
+        self._given: list[Variable] = []
         for x, name in zip(self.inputs, names, strict=True):
-            x.name = name or (f"input{self._given.index(x)}" if x.shape else "number")
+            x.name = name or (f"input{len(self._given)}" if x.shape else "number")
+            self._given += [x] if x.shape and not name else []
 
         self.stages: list[Stage] = []
         self._last_uses: list[set[Variable]] = []  # so that inference can let go of them

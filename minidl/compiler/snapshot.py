@@ -38,9 +38,8 @@ def _ids(box: list[Any] | dict[Any, Any]) -> list[int]:
 
 def _collect(value: Any, found: dict[int, Any], tensors: bool) -> None:
     """Gather the modules, tensors and containers in `value`, with their attribute dicts."""
-    has_attributes = (tensors and isinstance(value, Tensor)) or hasattr(
-        type(value), "named_parameters"
-    )
+    is_module = hasattr(type(value), "named_parameters")
+    has_attributes = is_module or (tensors and isinstance(value, Tensor))
     if id(value) in found or not (has_attributes or isinstance(value, list | tuple | dict)):
         return
     found[id(value)] = value

@@ -48,9 +48,8 @@ class Stage:
         self._numbers = itertools.count()
         self._note("recording", ops)
         if is_stock:  # a rule might drop the very kernel that a user has replaced
-            ops = self._fused(
-                list(map(fusion.pool_tiles, fusion.index_first(ops))), self.results, fusion.ON_OPS
-            )
+            ops = list(map(fusion.pool_tiles, fusion.index_first(ops)))
+            ops = self._fused(ops, self.results, fusion.ON_OPS)
         forward, backward = self._lower(ops, Lowering(backend, is_stock))
         self._note("lowering", forward)
         self._note("gradients", backward)
@@ -83,10 +82,9 @@ class Stage:
             grads: Any = {tensors[root].node: lowering.symbol(self.grad)}
 
             def vjp(record: Record, result_grads: Grads) -> Grads:
-                is_reached = any(grad is not None for grad in result_grads)
-                input_grads = (
-                    record.vjp(result_grads) if is_reached else [None] * len(record.sources)
-                )
+                if all(grad is None for grad in result_grads):
+                    return [None] * len(record.sources)
+                input_grads = record.vjp(result_grads)
                 for source, grad in zip(record.sources, input_grads, strict=True):
                     if grad is not None and not (variable := lowering.variable(grad)).name:
                         variable.name = names.get(source, "")
@@ -229,9 +227,7 @@ def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBack
             alike[batch] += calls
     outer = {y: x for (x, _), y in inner.items()}
     # Images that only segments of their own batch read can stay in the backend's own form.
-    private = {
-        y for y, x in outer.items() if x in images and x not in public and (x, "w") not in inner
-    }
+    private = {inner[x, "i"] for x in set(images) - public if (x, "w") not in inner}
     chunks = {x: min(x.images, backend.count_chunks(calls, x.dtype)) for x, calls in alike.items()}
 
     segments = []

@@ -47,7 +47,7 @@ def _native(kernel: str, count: int, suits: Callable[..., Any] = lambda *_: True
 
 
 def _is_large(x: Array, *_: Any) -> bool:
-    """Whether `x` repays the microseconds of a call to a kernel, and has its images in one piece."""
+    """Whether `x` repays the microseconds of a call, and has each of its images in one piece."""
     return x.size >= 4096 and all(x.shape[i] == 1 for i in takewhile(bool, memory_order(x)))
 
 

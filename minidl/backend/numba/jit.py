@@ -6,24 +6,18 @@ import hashlib
 import sys
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Annotated, Any, TypeAlias, get_args
 
 from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
 
-# A kernel's parameters are integers and bare pointers, as in C. Their annotations say which.
-Floats: TypeAlias = Any
-Doubles: TypeAlias = Any
-Ints: TypeAlias = Any
-Words: TypeAlias = Any
-_TYPES = {
-    "int": types.int64,
-    "Floats": types.CPointer(types.float32),
-    "Doubles": types.CPointer(types.float64),
-    "Ints": types.CPointer(types.int64),
-    "Words": types.CPointer(types.uint32),
-}
+# A kernel's parameters are integers and bare pointers, as in C, and tuples that group several.
+Floats: TypeAlias = Annotated[Any, types.float32]
+Doubles: TypeAlias = Annotated[Any, types.float64]
+Ints: TypeAlias = Annotated[Any, types.int64]
+Words: TypeAlias = Annotated[Any, types.uint32]
+End = tuple[Floats, int]  # a bias or None, and whether a ReLU follows
 
 # A kernel holds the code of the helpers that it calls, but Numba would watch only its own file.
 _SOURCES = sorted(Path(__file__).parent.rglob("*.py"))
@@ -40,14 +34,12 @@ def address_of(kernel: Kernel) -> int:
     A kernel that a function makes takes that function's arguments as constants, such as a tile's
     size. Each such variant is compiled and cached by itself.
     """
-    constants = [str(cell.cell_contents) for cell in kernel.__closure__ or ()]
-    constants = [
-        x if x.isalnum() else hashlib.sha256(x.encode()).hexdigest()[:16] for x in constants
-    ]
-    name = kernel.__qualname__ = "_".join([kernel.__name__, *constants])
+    constants = [cell.cell_contents for cell in kernel.__closure__ or ()]
+    variant = hashlib.sha256(repr(constants).encode()).hexdigest()[:16]
+    name = kernel.__qualname__ = f"{kernel.__name__}_{variant}"
     if name not in _compiled:
         kinds = [kind for key, kind in kernel.__annotations__.items() if key != "return"]
-        parameters = tuple(_TYPES[kind] for kind in kinds)
+        parameters = tuple(map(_numba_type, kinds))
         function: Any = CFunc(kernel, (parameters, types.void), {}, {"error_model": "numpy"})
         try:
             function._cache = _Cache(kernel)
@@ -56,6 +48,13 @@ def address_of(kernel: Kernel) -> int:
         function.compile()
         _compiled.setdefault(name, function)
     return int(_compiled[name].address)
+
+
+def _numba_type(kind: Any) -> Any:
+    """LLVM passes a tuple as its members, on every processor if they are not all of one type."""
+    if hasattr(kind, "__metadata__"):
+        return types.CPointer(kind.__metadata__[0])
+    return types.int64 if kind is int else types.Tuple(list(map(_numba_type, get_args(kind))))
 
 
 class _Cache(FunctionCache):  # type: ignore[misc]

@@ -22,7 +22,7 @@ HAS_AVX512 = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 # 64-bit ARM has 32 registers of 4 lanes, which serve as 16 of 8.
 WIDTH, REGISTERS = (16, 32) if HAS_AVX512 else (8, 16)
 _SINGLES, _DOUBLES = ir.VectorType(ir.FloatType(), WIDTH), ir.VectorType(ir.DoubleType(), WIDTH)
-_INT = ir.IntType(32)
+_INT, _FLOAT = ir.IntType(32), ir.FloatType()
 
 
 class Lanes(types.Type):  # type: ignore[misc]
@@ -103,23 +103,15 @@ def _store_all(builder: Any, vector: Any, pointer: Any, position: Any) -> None:
 
 def emit_load(builder: Any, rest: Any, pointer: Any, position: Any, count: Any) -> Any:
     """`pointer[position : position + count]`, with the lanes of `rest` beyond `count`."""
-    result, places = (
-        cgutils.alloca_once(builder, rest.type),
-        _places(builder, rest, pointer, position),
-    )
+    result = cgutils.alloca_once(builder, rest.type)
     with builder.if_else(_is_whole(builder, rest, count)) as (whole, masked):
         with whole:
             builder.store(_load_all(builder, rest, pointer, position), result)
         with masked:
-            parts = zip(
-                places,
-                _masks(builder, rest, count),
-                cgutils.unpack_tuple(builder, rest),
-                strict=True,
-            )
+            places, masks = _places(builder, rest, pointer, position), _masks(builder, rest, count)
             registers = [
-                call_llvm(builder, "masked.load.{}.p0", x.type, place, _INT(4), mask, x)
-                for place, mask, x in parts
+                call_llvm(builder, "masked.load.{}.p0", x.type, places[i], _INT(4), masks[i], x)
+                for i, x in enumerate(cgutils.unpack_tuple(builder, rest))
             ]
             builder.store(cgutils.pack_array(builder, registers), result)
     return builder.load(result)
@@ -187,10 +179,17 @@ filled, multiply_add = intrinsic(first)(_filled), intrinsic(first)(_multiply_add
 
 
 @intrinsic(first)
-def at_least(builder: Any, vector: Any, floor: Any) -> Any:
-    """In each lane, the maximum. NaN in `vector` stays."""
+def floor_of(builder: Any, like: Any, has_relu: Any) -> Any:
+    """The least that a result may be: zero behind a ReLU, and otherwise minus infinity."""
+    is_set = builder.icmp_signed("!=", has_relu, has_relu.type(0))
+    return _filled(builder, like, builder.select(is_set, _FLOAT(0), _FLOAT(float("-inf"))))
+
+
+@intrinsic(first)
+def at_least(builder: Any, x: Any, low: Any) -> Any:
+    """In each lane, the maximum. NaN in `x` stays."""
     return _each(
-        builder, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a), vector, floor
+        builder, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a), x, low
     )
 
 
@@ -230,11 +229,9 @@ def narrowed(builder: Any, vector: Any) -> Any:
 @intrinsic(lambda _: types.float32)
 def total(builder: Any, vector: Any) -> Any:
     """The sum of the lanes, pairwise."""
-    sums, zero = (
-        functools.reduce(builder.fadd, cgutils.unpack_tuple(builder, vector)),
-        ir.FloatType()(-0.0),
-    )
-    return call_llvm(builder, "vector.reduce.fadd.{}", zero.type, zero, sums, fastmath=("reassoc",))
+    sums = functools.reduce(builder.fadd, cgutils.unpack_tuple(builder, vector))
+    name = "vector.reduce.fadd.{}"
+    return call_llvm(builder, name, _FLOAT, _FLOAT(-0.0), sums, fastmath=("reassoc",))
 
 
 @intrinsic(lambda _: types.int64)
@@ -242,9 +239,8 @@ def nonzero_bits(builder: Any, vector: Any) -> Any:
     """An integer whose bit `i` is set if lane `i` is not zero. For up to 64 lanes."""
     bits = INT(0)
     for i, register in enumerate(cgutils.unpack_tuple(builder, vector)):
-        flags = builder.bitcast(
-            builder.fcmp_unordered("!=", register, _SINGLES(None)), ir.IntType(WIDTH)
-        )
+        is_set = builder.fcmp_unordered("!=", register, _SINGLES(None))
+        flags = builder.bitcast(is_set, ir.IntType(WIDTH))
         bits = builder.or_(bits, builder.shl(builder.zext(flags, INT), INT(i * WIDTH)))
     return bits
 
@@ -301,14 +297,12 @@ def add_products(
     builder: Any, tile: Any, lefts: Any, i: Any, rights: Any, j: Any, count: Any
 ) -> Any:
     """Add `left[i : i + count] * right[j : j + count]` to a vector for each pair of rows."""
-    zero = tile.type.element(None)
-    sides = [
-        [
-            emit_load(builder, zero, row, position, count)
-            for row in cgutils.unpack_tuple(builder, rows)
-        ]
-        for rows, position in [(lefts, i), (rights, j)]
-    ]
-    pairs = zip(itertools.product(*sides), cgutils.unpack_tuple(builder, tile), strict=True)
+
+    def loaded(rows: Any, position: Any) -> list[Any]:
+        zero, rows = tile.type.element(None), cgutils.unpack_tuple(builder, rows)
+        return [emit_load(builder, zero, row, position, count) for row in rows]
+
+    factors = itertools.product(loaded(lefts, i), loaded(rights, j))
+    pairs = zip(factors, cgutils.unpack_tuple(builder, tile), strict=True)
     sums = [_multiply_add(builder, left, right, total) for (left, right), total in pairs]
     return cgutils.pack_array(builder, sums)

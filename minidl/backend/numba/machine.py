@@ -13,8 +13,6 @@ The main thread puts each phase's parts into a work queue. A worker takes one if
 time, and the main thread does the rest. So a worker that is asleep holds nobody up.
 """
 
-from __future__ import annotations
-
 import atexit
 import ctypes
 import functools
@@ -97,9 +95,8 @@ def run_as_worker(queue: Ints, worker: int) -> None:
         for turn in range(others):  # its own part first, whose images it has in its cache
             part = (worker - 1 + turn) % others + 1
             state = LINE * part + STATE
-            if intrinsics.atomic_load(queue, state) == OFFERED and intrinsics.compare_and_swap(
-                queue, state, OFFERED, TAKEN
-            ):
+            is_offered = intrinsics.atomic_load(queue, state) == OFFERED
+            if is_offered and intrinsics.compare_and_swap(queue, state, OFFERED, TAKEN):
                 arguments[0], arguments[1], arguments[2] = (queue[PHASE], queue[SLOTS], part)
                 intrinsics.call(queue[RUN_PART], arguments)
                 intrinsics.atomic_store(queue, state, IDLE)
@@ -121,10 +118,8 @@ class _ThreadPool:
         self.queue = (ctypes.c_int64 * (LINE * MAX_PARTS))()
         self.queue[RUN_PART] = address_of(run_part)
         self.queue[YIELD] = ctypes.cast(give_way, ctypes.c_void_p).value or 0
-        self.address, self.run_program = (
-            ctypes.addressof(self.queue),
-            _native(run_as_main_thread, 3),
-        )
+        self.address = ctypes.addressof(self.queue)
+        self.run_program = _native(run_as_main_thread, 3)
         self.lock, self.cores = threading.Lock(), available_cores()
         self.wake_ups: list[SimpleQueue[bool]] = []
         self.threads: list[threading.Thread] = []
@@ -143,10 +138,8 @@ class _ThreadPool:
     def _wake(self, worker: int) -> None:
         if worker > len(self.wake_ups):
             wake_up: SimpleQueue[bool] = SimpleQueue()
-            arguments = _native(run_as_worker, 2), worker, wake_up
-            thread = threading.Thread(
-                target=self._sleep_or_work, args=arguments, name="minidl", daemon=True
-            )
+            job = functools.partial(self._sleep_or_work, _native(run_as_worker, 2), worker, wake_up)
+            thread = threading.Thread(target=job, name="minidl", daemon=True)
             thread.start()
             self.threads.append(thread)
             self.wake_ups.append(wake_up)

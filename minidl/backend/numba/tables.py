@@ -18,10 +18,8 @@ def pixels_of_windows(window: Window) -> Array:
     """`(L, K)`: the pixel on which each offset of each window lies, or -1 for padding."""
     pixels = np.zeros((1, 1), np.int64)
     for axis in window.axes:
-        places = np.add.outer(
-            np.arange(axis.windows) * axis.stride, np.arange(axis.kernel) * axis.dilation
-        )
-        places = (places - axis.before)[:, None, :]
+        places = _grid((axis.windows, axis.stride), (axis.kernel, axis.dilation)) - axis.before
+        places = places.reshape(axis.windows, 1, axis.kernel)
         so_far = pixels[:, None, :, None]
         is_real = (so_far >= 0) & (places >= 0) & (places < axis.size)
         pixels = np.where(is_real, so_far * axis.size + places, -1)
@@ -67,9 +65,7 @@ def offsets(window: Window, images: int, channels: int, groups: int) -> Offsets:
     size = padded_size(window)
     steps = [channels * math.prod(size[axis + 1 :]) for axis in range(window.rank)]
     axes = list(zip(window.axes, steps, strict=True))
-    starts = _grid(
-        (images, channels * math.prod(size)), *[(a.windows, a.stride * s) for a, s in axes]
-    )
+    starts = _grid((images, steps[0] * size[0]), *[(a.windows, a.stride * s) for a, s in axes])
     column = _grid(*[(a.kernel, a.dilation * s) for a, s in axes], (channels // groups, 1))
     has_dense_rows = groups == 1 and window.dilation[-1] == 1
     run = channels * window.kernel_size[-1] if has_dense_rows else channels // groups

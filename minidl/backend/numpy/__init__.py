@@ -16,20 +16,11 @@ from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks, work
 from minidl.backend.cpu.threads import get_num_threads
-from minidl.backend.numpy import (
-    blas,
-    channels,
-    chunks,
-    convolution,
-    elementwise,
-    formulas,
-    layout,
-    pooling,
-    resampling,
-)
+from minidl.backend.numpy import blas, channels, chunks, convolution, elementwise, layout, pooling
 from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
+from minidl.backend.numpy.resampling import MOST_TAPS, resample
 from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core import Array, Shape, Window, other_axes, per_channel
 from minidl.core.formulas import Formula
@@ -169,12 +160,12 @@ class NumpyBackend(TunedBackend):
     def activation(self, x: Array, formula: Formula) -> Array:
         if not _is_large(x):
             return super().activation(x, formula)
-        return _elementwise(functools.partial(formulas.activation, formula), x)
+        return _elementwise(functools.partial(elementwise.activation, formula), x)
 
     def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
         if not (_is_large(x) and _is_supported(x, grad) and grad.shape == x.shape):
             return super().activation_grad(grad, x, formula)
-        return _elementwise(functools.partial(formulas.activation_grad, formula), grad, x)
+        return _elementwise(functools.partial(elementwise.activation_grad, formula), grad, x)
 
     def erf(self, x: Array) -> Array:
         return elementwise.erf(x)
@@ -192,11 +183,11 @@ class NumpyBackend(TunedBackend):
         return group_kernels.group_norm_grad(grad, x, weight, groups, eps)
 
     def resample(self, x: Array, axis: int, taps: Taps) -> Array:
-        is_banded = _is_large(x) and 1 < taps.weights.shape[1] <= resampling.MOST_TAPS
+        is_banded = _is_large(x) and 1 < taps.weights.shape[1] <= MOST_TAPS
         if not (is_banded and np.isfinite(x).all()):
             return super().resample(x, axis, taps)
         with blas.limited(1):  # the products are too thin to share
-            return resampling.resample(x, axis, taps)
+            return resample(x, axis, taps)
 
     def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
         is_plain = all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in key)

@@ -24,7 +24,7 @@ def in_blocks(
     return total
 
 
-def in_threads(work: Callable[[slice], None], count: int, item_bytes: int) -> None:
+def in_threads(work: Callable[[slice], object], count: int, item_bytes: int) -> None:
     """Call `work(items)` on such slices, which the threads divide among them."""
     slices = _even_slices(count, THREAD_BYTES // item_bytes)
     threads = min(get_num_threads(), len(slices))

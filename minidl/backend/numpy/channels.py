@@ -95,10 +95,8 @@ def _sums(a: Array, b: Array = None) -> Array:
     """Each channel's sum of `a`, or of `a * b`, for `(H, c, L)`. The rows are added in float64."""
     total = np.zeros(a.shape[1])
     for start in range(0, a.shape[2], LONGEST_DOT):
-        piece = a[:, :, start : start + LONGEST_DOT]
-        other = (
-            np.ones(piece.shape[2], a.dtype) if b is None else b[:, :, start : start + LONGEST_DOT]
-        )
+        piece = a[:, :, (run := slice(start, start + LONGEST_DOT))]
+        other = np.ones(piece.shape[2], a.dtype) if b is None else b[:, :, run]
         total += np.vecdot(piece, other).sum(axis=0, dtype=np.float64)
     return total
 

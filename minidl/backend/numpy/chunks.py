@@ -41,14 +41,13 @@ class Chunked:
 
     def __call__(self, *inputs: Any) -> list[Any]:
         program = self.program
-        divided = [
-            np.split(array, self._edges[1:-1] * len(array) // program.batch)
-            if self._is_whole(x)
-            else array
-            for x, array in zip(program.inputs, inputs, strict=True)
-        ]
+        divided = map(self._divided, program.inputs, inputs)
         results = zip(program.outputs, self._run(*divided), strict=True)
         return [np.concatenate(array) if self._is_whole(y) else array for y, array in results]
+
+    def _divided(self, x: Variable, array: Array) -> Any:
+        edges = self._edges[1:-1] * x.shape[0] // self.program.batch if self._is_whole(x) else None
+        return array if edges is None else np.split(array, edges)
 
     def _is_whole(self, x: Variable) -> bool:
         return x.per_image and x not in self.program.private
@@ -60,9 +59,7 @@ class Chunked:
                 return run(*[array[chunk] if x.per_image else array for x, array in pairs])
 
         by_chunk = run_parts(work, self.program.chunks)
-        results: dict[Variable, Any] = dict(
-            zip(phase.outputs, zip(*by_chunk, strict=True), strict=True)
-        )
+        results: Any = dict(zip(phase.outputs, zip(*by_chunk, strict=True), strict=True))
         for call in phase.calls:
             totals = [y for y in call.outputs if y in results and not y.per_image]
             if call.kernel == "channel_moments":

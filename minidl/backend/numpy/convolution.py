@@ -146,9 +146,8 @@ def _covering(axis: Axis, start: int, stop: int) -> list[tuple[slice, int, int, 
     """
 
     def windows_on(row: int) -> list[tuple[int, int]]:
-        places = [
-            divmod(row + axis.before - k * axis.dilation, axis.stride) for k in _row_order(axis)
-        ]
+        starts = [row + axis.before - k * axis.dilation for k in _row_order(axis)]
+        places = [divmod(start, axis.stride) for start in starts]
         return [(i, r) for i, (r, rest) in enumerate(places) if rest == 0 and 0 <= r < axis.windows]
 
     runs = []

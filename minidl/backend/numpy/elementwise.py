@@ -1,16 +1,18 @@
-"""ReLU, erf, the Adam step and cross-entropy, in place where that saves a pass."""
+"""Activations, the Adam step and cross-entropy, in place where that saves a pass."""
 
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from minidl.backend.base import Backend
 from minidl.backend.cpu.memory import empty
-from minidl.backend.numpy.blocks import in_blocks
+from minidl.backend.numpy.blocks import in_blocks, in_threads
 from minidl.core import Array
-from minidl.core.formulas import approximate_erf
+from minidl.core.formulas import Formula, Math, approximate_erf, erf_by_exp, sigmoid_by_exp
 
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
+PIECE = 4
 _ZEROS = np.zeros(1 << 20, np.uint8)
 
 
@@ -33,6 +35,26 @@ def relu_grad(grad: Array, y: Array, out: Array) -> None:
         np.multiply(grad[part].view(integers), is_open, out=out[part].view(integers))
 
     in_blocks(block, len(y), 3 * y.itemsize)
+
+
+def activation(formula: Formula, x: Array, out: Array) -> None:
+    """Fill `out` with the formula's values."""
+    _in_pieces(lambda m, part: np.copyto(out[part], formula.value(m, x[part])), x)
+
+
+def activation_grad(formula: Formula, grad: Array, x: Array, out: Array) -> None:
+    """Fill `out` with `grad` times the formula's derivative."""
+    _in_pieces(
+        lambda m, part: np.multiply(grad[part], formula.derivative(m, x[part]), out[part]), x
+    )
+
+
+def _in_pieces(work: Callable[[Math, slice], object], x: Array) -> None:
+    """A piece's temporary arrays stay in cache, and need no new memory from the system."""
+    fast_erf = erf if x.dtype == np.float64 else functools.partial(erf_by_exp, np.exp)
+    math = Math(np.exp, np.log1p, fast_erf, functools.partial(sigmoid_by_exp, np.exp), np.where)
+    with np.errstate(over="ignore"):  # an overflow in the sigmoid rightly gives zero
+        in_threads(functools.partial(work, math), len(x), x.itemsize * PIECE)
 
 
 def adam_step(

@@ -8,6 +8,7 @@ stride. Further spatial axes follow W. A signal `(N, C, L)` is an image with one
 import contextlib
 import dataclasses
 import functools
+import operator
 from collections.abc import Callable, Iterator
 
 import numpy as np
@@ -43,10 +44,8 @@ def with_rows(window: Window) -> Window:
     """`window`, with an axis of one row in front if it is a signal's."""
     if window.rank > 1:
         return window
-    size, kernel, stride, padding, dilation, windows = dataclasses.astuple(window)
-    return Window(
-        (1, *size), (1, *kernel), (1, *stride), ((0, 0), *padding), (1, *dilation), (1, *windows)
-    )
+    one_row = (1,), (1,), (1,), ((0, 0),), (1,), (1,)
+    return Window(*map(operator.add, one_row, dataclasses.astuple(window)))
 
 
 @functools.lru_cache(maxsize=256)

@@ -40,7 +40,7 @@ def test_the_op_table(case, gpu):
 def test_the_op_table_and_a_plan_launch_every_kernel(gpu, host):
     for case in CASES:
         assert_matches_reference(case, gpu)
-    minidl.compile(nn.Sequential(nn.Linear(2, 2), nn.BatchNorm1D(2)))(minidl.randn(3, 2))
+    minidl.compile(nn.Sequential(nn.Linear(2, 2), nn.ReLU(), nn.BatchNorm1D(2)))(minidl.randn(3, 2))
     sources = "".join(launch.source(file, "float32") for file in launch.FILES)
     names = re.findall(r"^KERNEL (\w+)", sources, re.MULTILINE)
     assert names and [name for name in names if not host.launches[name]] == []

@@ -1,7 +1,5 @@
 """Sums along either axis of `(pixels, C)`, and what BatchNorm and GroupNorm make of them."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from minidl.backend.numba.intrinsics import is_given
@@ -9,6 +7,8 @@ from minidl.backend.numba.jit import Doubles, Floats
 from minidl.backend.numba.lanes import WIDTH, load, multiply_add, store, total, widened, zeros
 
 LONGEST_SUM = 32 * WIDTH  # in float32
+Totals = tuple[int, Doubles, int, int]  # the channels, their sums, the chunks, and a chunk's step
+Terms = tuple[int, int, Floats, Floats, Floats, Floats]  # two sizes, and four arrays by channel
 
 
 def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
@@ -41,17 +41,9 @@ def row_sums(rows: int, length: int, a: Floats, b: Floats, out: Floats) -> None:
         out[row] = wide
 
 
-def finish_moments(
-    channels: int,
-    totals: Doubles,
-    chunks: int,
-    step: int,
-    group: int,
-    count: int,
-    mean: Floats,
-    variance: Floats,
-) -> None:
+def finish_moments(found: Totals, group: int, count: int, mean: Floats, variance: Floats) -> None:
     """The moments of each `group` of channels, from each chunk's sums of `count` x and x * x."""
+    channels, totals, chunks, step = found
     for first in range(0, channels, group):
         sums = squares = 0.0
         for c in range(first, first + group):
@@ -64,16 +56,10 @@ def finish_moments(
 
 
 def finish_sums(
-    channels: int,
-    totals: Doubles,
-    chunks: int,
-    step: int,
-    mean: Floats,
-    inverse_std: Floats,
-    weight_grad: Floats,
-    bias_grad: Floats,
+    found: Totals, mean: Floats, inverse_std: Floats, weight_grad: Floats, bias_grad: Floats
 ) -> None:
     """The sums of `grad * x` and of `grad` over the chunks. Given a `mean`, `x` is normalised."""
+    channels, totals, chunks, step = found
     for c in range(channels):
         sums = products = 0.0
         for chunk in range(chunks):
@@ -97,21 +83,13 @@ def norm_scale(
 
 
 def norm_grad_factors(
-    channels: int,
-    group: int,
-    count: int,
-    inverse_std: Floats,
-    weight: Floats,
-    weight_grad: Floats,
-    bias_grad: Floats,
-    factor: Floats,
-    shift: Floats,
-    scale: Floats,
+    group: int, terms: Terms, factor: Floats, shift: Floats, scale: Floats
 ) -> None:
     """The input's gradient is `(x - mean) * factor + shift + grad * scale`.
 
     The first two terms come through the statistics, which a `group` of channels shares.
     """
+    channels, count, inverse_std, weight, weight_grad, bias_grad = terms
     for first in range(0, channels, group):
         through_variance = through_mean = 0.0
         for c in range(first, first + group):
@@ -122,18 +100,9 @@ def norm_grad_factors(
             factor[c], shift[c] = through_variance, through_mean
 
 
-def fold_batch_norm(
-    filters: int,
-    depth: int,
-    weight: Floats,
-    mean: Floats,
-    scale: Floats,
-    shift: Floats,
-    bias: Floats,
-    new_weight: Floats,
-    new_bias: Floats,
-) -> None:
+def fold_batch_norm(terms: Terms, bias: Floats, new_weight: Floats, new_bias: Floats) -> None:
     """The weight and the bias that also do the BatchNorm after them."""
+    filters, depth, weight, mean, scale, shift = terms
     for f in range(filters):
         new_bias[f] = ((bias[f] if is_given(bias) else 0) - mean[f]) * scale[f] + shift[f]
         for k in range(f * depth, (f + 1) * depth):

@@ -1,7 +1,5 @@
 """Kernels on flat memory, most of them one loop that Numba vectorises by itself."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from minidl.backend.numba.intrinsics import at

@@ -4,8 +4,6 @@ The formula runs once on symbols, which gives its code: a line for each operatio
 into a table, so that a new slope needs no new kernel.
 """
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable
@@ -22,6 +20,8 @@ from minidl.backend.symbols import Symbol, operation
 from minidl.core.formulas import Math, erf_by_exp, sigmoid_by_exp
 
 MOST_OPERANDS, LOOPS = 8, 4
+Loops = tuple[int, int, int, int, Floats]  # four lengths, and then the formula's numbers
+Arrays = tuple[Ints, *[Floats] * (1 + MOST_OPERANDS)]  # type: ignore[valid-type]
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's lowest bits
 _BITS = ir.VectorType(ir.IntType(32), WIDTH)
 _COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Equal": "=="}
@@ -56,29 +56,14 @@ def formula(code: str, kinds: str) -> Kernel:
     """The kernel for `code`. In `kinds`, each operand has its innermost step: "1" or "0"."""
     lanes = WIDTH * (2 if code.count("\n") > 12 else 1)  # each operation waits for the one before
 
-    def formula(
-        blocks: int,
-        planes: int,
-        rows: int,
-        length: int,
-        table: Ints,
-        numbers: Floats,
-        out: Floats,
-        a: Floats,
-        b: Floats,
-        c: Floats,
-        d: Floats,
-        e: Floats,
-        f: Floats,
-        g: Floats,
-        h: Floats,
-    ) -> None:
-        """`out = code(a, b, ...)`. `table` has each array's steps in the three outer loops."""
-        zero, steps = zeros(lanes), read_steps(table, kinds)
+    def formula(loops: Loops, arrays: Arrays) -> None:
+        """The `arrays` are a table of steps in the three outer loops, the result, the operands."""
+        blocks, planes, rows, length, numbers = loops
+        zero, steps = zeros(lanes), read_steps(arrays[0], kinds)
         for i in range(blocks):
             for j in range(planes):
                 for k in range(rows):
-                    starts = moved((out, a, b, c, d, e, f, g, h), steps, (i, j, k))
+                    starts = moved(arrays[1:], steps, (i, j, k))
                     for p in range(0, length, lanes):
                         operands = load_operands(zero, starts, p, length - p, kinds)
                         store(run_code(operands, numbers, code), starts[0], p, length - p)

@@ -3,16 +3,13 @@
 Row `i` of a table `(pixels, taps)` lists where output pixel `i` reads, with -1 for padding.
 """
 
-from __future__ import annotations
-
-import numpy as np
-
 from minidl.backend.numba.intrinsics import at, is_given
-from minidl.backend.numba.jit import Floats, Ints, Kernel
+from minidl.backend.numba.jit import End, Floats, Ints, Kernel
 from minidl.backend.numba.lanes import (
     WIDTH,
     at_least,
     filled,
+    floor_of,
     if_beats,
     if_equal,
     load,
@@ -23,20 +20,15 @@ from minidl.backend.numba.lanes import (
     zeros,
 )
 
+# The images, their channels, the input, its step by image, the table, and the table's two sizes
+Source = tuple[int, int, Floats, int, Ints, int, int]
+
 
 def pixel_sums(taps: int, is_long: bool) -> Kernel:
     """Pooling by sums, upsampling, padding and cropping. If `taps` is 0, it is an argument."""
 
-    def sum_pixels(
-        images: int,
-        channels: int,
-        x: Floats,
-        x_step: int,
-        table: Ints,
-        pixels: int,
-        any_taps: int,
-        y: Floats,
-    ) -> None:
+    def sum_pixels(source: Source, y: Floats) -> None:
+        images, channels, x, x_step, table, pixels, any_taps = source
         zero, length = zeros(WIDTH), taps or any_taps
         for n in range(images):
             for c in range(0, channels, WIDTH):
@@ -55,23 +47,11 @@ def pixel_sums(taps: int, is_long: bool) -> Kernel:
 def max_pools(taps: int) -> Kernel:
     """Max pooling, then a bias and a ReLU if they are given. If `taps` is 0, it is an argument."""
 
-    def max_pool(
-        images: int,
-        channels: int,
-        x: Floats,
-        x_step: int,
-        table: Ints,
-        pixels: int,
-        any_taps: int,
-        offsets: Floats,
-        bias: Floats,
-        has_relu: int,
-        y: Floats,
-        argmax: Floats,
-    ) -> None:
+    def max_pool(source: Source, offsets: Floats, end: End, y: Floats, argmax: Floats) -> None:
         """This table repeats a real pixel in place of padding. `offsets` numbers its entries."""
+        images, channels, x, x_step, table, pixels, any_taps = source
         zero, length = zeros(WIDTH), taps or any_taps
-        floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+        bias, floor = end[0], floor_of(zero, end[1])
         for n in range(images):
             for c in range(0, channels, WIDTH):
                 image, count = at(x, n * x_step + c), channels - c
@@ -93,19 +73,9 @@ def max_pools(taps: int) -> Kernel:
 def max_pool_grads(taps: int) -> Kernel:
     """Max pooling's gradient. If `taps` is 0, it is an argument."""
 
-    def max_pool_grad(
-        images: int,
-        channels: int,
-        grad: Floats,
-        grad_step: int,
-        table: Ints,
-        pixels: int,
-        any_taps: int,
-        offsets: Floats,
-        argmax: Floats,
-        x: Floats,
-    ) -> None:
+    def max_pool_grad(source: Source, offsets: Floats, argmax: Floats, x: Floats) -> None:
         """The table lists each pixel's windows, and `offsets` which offset it has in each."""
+        images, channels, grad, grad_step, table, pixels, any_taps = source
         zero, length = zeros(WIDTH), taps or any_taps
         for n in range(images):
             for c in range(0, channels, WIDTH):
@@ -125,22 +95,11 @@ def max_pool_grads(taps: int) -> Kernel:
 def depthwise_convs(lanes: int) -> Kernel:
     """Convolution in which each channel has one filter of its own, and its input's gradient."""
 
-    def depthwise(
-        images: int,
-        channels: int,
-        x: Floats,
-        x_step: int,
-        table: Ints,
-        pixels: int,
-        taps: int,
-        weight: Floats,
-        bias: Floats,
-        has_relu: int,
-        y: Floats,
-    ) -> None:
+    def depthwise(source: Source, weight: Floats, end: End, y: Floats) -> None:
         """The weight is `(taps, C)`."""
+        images, channels, x, x_step, table, pixels, taps = source
         zero = zeros(lanes)
-        floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+        bias, floor = end[0], floor_of(zero, end[1])
         for n in range(images):
             for c in range(0, channels, lanes):
                 image, count = at(x, n * x_step + c), channels - c
@@ -160,18 +119,9 @@ def depthwise_convs(lanes: int) -> Kernel:
 def depthwise_weight_grads(lanes: int) -> Kernel:
     """The gradient of that convolution's weight."""
 
-    def depthwise_weight_grad(
-        images: int,
-        channels: int,
-        x: Floats,
-        x_step: int,
-        table: Ints,
-        pixels: int,
-        taps: int,
-        grad: Floats,
-        totals: Floats,
-    ) -> None:
+    def depthwise_weight_grad(source: Source, grad: Floats, totals: Floats) -> None:
         """Add to `totals`, which is `(taps, C)`."""
+        images, channels, x, x_step, table, pixels, taps = source
         zero = zeros(lanes)
         for n in range(images):
             for c in range(0, channels, lanes):

@@ -4,8 +4,6 @@ Entry `(i, k)` of im2col's matrix is `x[start of window i + offset k]`. Given th
 product can read the image itself. With other tables, the same kernel gives both gradients.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from minidl.backend.numba.intrinsics import at, is_given, on_stack
@@ -15,7 +13,7 @@ from minidl.backend.numba.lanes import (
     add_outer_product,
     add_products,
     at_least,
-    filled,
+    floor_of,
     load,
     load_all,
     rows_of,
@@ -30,30 +28,21 @@ ADD, SET, SET_RELU = range(3)  # what becomes of the old values of `out`
 PANEL = 6144  # floats of the right matrix at a time: 24 KB, for the first-level cache
 DOT_ROWS, DOT_LENGTH = 64, 1024  # a block of the left matrix, for the second-level cache
 
+Left = tuple[Floats, Ints, int, Ints, int]  # with the starts and the number of rows, and columns
+Right = tuple[Floats, Ints, int]  # with where its rows start, and the columns of the result
+Result = tuple[Floats, Ints, Floats, int]  # with where its rows start, a bias or None, and a mode
+
 
 def outer_products(height: int, lanes: int) -> Kernel:
     """The product with `height` rows of the result, each `lanes` wide, in registers."""
 
-    def product(
-        a: Floats,
-        a_rows: Ints,
-        rows: int,
-        a_columns: Ints,
-        depth: int,
-        b: Floats,
-        b_rows: Ints,
-        width: int,
-        out: Floats,
-        out_rows: Ints,
-        bias: Floats,
-        mode: int,
-        stack: int,
-        starts: Ints,
-    ) -> None:
+    def product(a_side: Left, b_side: Right, out_side: Result, stacked: tuple[int, Ints]) -> None:
         """out[out_rows[i] + j] = bias[j] + sum(a[a_rows[i] + a_columns[k]] * b[b_rows[k] + j])
 
         It does so for a `stack` of products, and `starts` says where each has its three matrices.
         """
+        (a, a_rows, rows, a_columns, depth), (b, b_rows, width) = a_side, b_side
+        (out, out_rows, bias, mode), (stack, starts) = out_side, stacked
         zero, panel = zeros(lanes), on_stack(b, PANEL)
         pieces, strips = -(-depth // (PANEL // lanes)), -(-width // lanes)
         for strip in range(stack * strips):
@@ -66,8 +55,7 @@ def outer_products(height: int, lanes: int) -> Kernel:
                     store_all(load(zero, rights, b_rows[k] + j, count), panel, (k - start) * lanes)
                 adds = mode == ADD or piece > 0
                 initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
-                has_relu = mode == SET_RELU and piece == pieces - 1
-                floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+                floor = floor_of(zero, mode == SET_RELU and piece == pieces - 1)
 
                 for i in range(0, rows, height):
                     left, tile = rows_of(lefts, a_rows, i, rows, height), tile_of(initial, height)
@@ -91,22 +79,10 @@ def inner_products(height: int, breadth: int) -> Kernel:
     """
     size = height * breadth
 
-    def dots(
-        a: Floats,
-        a_rows: Ints,
-        rows: int,
-        runs: Ints,
-        run_count: int,
-        run_length: int,
-        weight: Floats,
-        weight_rows: Ints,
-        filters: int,
-        out: Floats,
-        out_step: int,
-        bias: Floats,
-        mode: int,
-    ) -> None:
+    def dots(a_side: Left, run_length: int, b_side: Right, out_side: Result) -> None:
         """`out[i, f] = bias[f] + sum(a[a_rows[i] + runs[r] + k] * weight[f, r, k])`."""
+        (a, a_rows, rows, runs, run_count), (weight, weight_rows, filters) = a_side, b_side
+        out, out_rows, bias, mode = out_side
         zero, pieces = zeros(WIDTH), -(-run_length // DOT_LENGTH)
         for block in range(-(-rows // DOT_ROWS) * pieces):
             top, start = block // pieces * DOT_ROWS, block % pieces * DOT_LENGTH
@@ -127,7 +103,7 @@ def inner_products(height: int, breadth: int) -> Kernel:
                     for index in range(size):
                         row, column = i + index // breadth, f + index % breadth
                         if row < rows and column < filters:
-                            value, position = total(tile[index]), row * out_step + column
+                            value, position = total(tile[index]), out_rows[row] + column
                             if start > 0:
                                 value += out[position]
                             elif is_given(bias):

@@ -1,7 +1,5 @@
 """The softmax and cross-entropy. The greatest score is taken off first, so no `exp` overflows."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from minidl.backend.numba.intrinsics import at, is_given, on_stack
@@ -21,6 +19,7 @@ from minidl.backend.numba.lanes import (
 )
 
 EXP, EXP_NUMBERS = write_code(exp)
+Scores = tuple[int, int, int, Floats, Floats]  # three sizes, `EXP_NUMBERS`, and the scores
 
 
 def softmax(rows: int, length: int, numbers: Floats, x: Floats, y: Floats) -> None:
@@ -47,20 +46,12 @@ def softmax(rows: int, length: int, numbers: Floats, x: Floats, y: Floats) -> No
             target[i] /= divisor
 
 
-def cross_entropy(
-    count: int,
-    classes: int,
-    step: int,
-    numbers: Floats,
-    logits: Floats,
-    targets: Floats,
-    grad: Floats,
-    out: Floats,
-) -> None:
+def cross_entropy(scores: Scores, targets: Floats, grad: Floats, out: Floats) -> None:
     """The losses of `count` samples, or with their `grad` the gradient for the scores.
 
     The lanes run over the samples, and each class is a row that starts a `step` after the last.
     """
+    count, classes, step, numbers, logits = scores
     zero, lanes = zeros(WIDTH), on_stack(out, WIDTH)
     for i in range(0, count, WIDTH):
         rest, stop = count - i, i + classes * step

@@ -4,8 +4,6 @@ Behind a 2x2 max pool, at least three quarters of it are. We list the other valu
 only those. That is exact as long as the other operand is finite, since zero times NaN is NaN.
 """
 
-from __future__ import annotations
-
 from minidl.backend.numba.intrinsics import at, lowest_bit, on_stack
 from minidl.backend.numba.jit import Floats, Ints, Kernel
 from minidl.backend.numba.lanes import filled, load, multiply_add, nonzero_bits, store, total, zeros
@@ -13,6 +11,7 @@ from minidl.backend.numba.lanes import filled, load, multiply_add, nonzero_bits,
 PIECE = 192  # windows at a time, so that their pixels stay in the first-level cache
 GROUP = 64  # filters at a time: the bits of one integer
 CAPACITY = PIECE * GROUP
+Layout = tuple[Ints, Ints, int, int]  # where windows start, where their runs start, and their sizes
 
 
 def poison(x: Floats, count: int, out: Floats) -> None:
@@ -27,18 +26,10 @@ def sparse_products(by_window: bool, lanes: int) -> Kernel:
     """The input's gradient if `by_window`, or else the weight's, `lanes` columns at a time."""
 
     def sparse_product(
-        grad: Floats,
-        windows: int,
-        filters: int,
-        starts: Ints,
-        runs: Ints,
-        run_count: int,
-        run_length: int,
-        image: Floats,
-        weight: Floats,
-        poisoned: Floats,
+        grads: tuple[Floats, int, int], layout: Layout, image: Floats, weight: Floats, nan: Floats
     ) -> None:
         """Add to each window of `image` its filters' weights `(F, K * C)`, or the reverse."""
+        (grad, windows, filters), (starts, runs, run_count, run_length) = grads, layout
         zero, none, depth = zeros(lanes), zeros(GROUP), run_count * run_length
         values, places = on_stack(grad, CAPACITY), on_stack(starts, CAPACITY)
         lengths, room = on_stack(starts, PIECE), GROUP if by_window else PIECE
@@ -50,7 +41,7 @@ def sparse_products(by_window: bool, lanes: int) -> Kernel:
                 for i in range(lists):
                     lengths[i] = 0
                 # If the other operand is not finite, the zeros count too.
-                zeros_too = (-1 if width == GROUP else (1 << width) - 1) if poisoned[0] else 0
+                zeros_too = (-1 if width == GROUP else (1 << width) - 1) if nan[0] else 0
                 for window in range(height):
                     row = at(grad, (top + window) * filters + left)
                     bits = nonzero_bits(load(none, row, 0, width)) | zeros_too

@@ -6,19 +6,18 @@ them. So with 6 x 6 points, a tile of 4 x 4 outputs of a 3 x 3 kernel takes 36 p
     outputs = A.T @ ((G @ kernel @ G.T) * (B.T @ inputs @ B)) @ A
 """
 
-from __future__ import annotations
-
 import functools
 from typing import Any
 
 import numpy as np
 
 from minidl.backend.numba.intrinsics import INT, at, intrinsic, is_given, nothing, on_stack
-from minidl.backend.numba.jit import Floats, Ints, Kernel
+from minidl.backend.numba.jit import End, Floats, Ints, Kernel
 from minidl.backend.numba.lanes import (
     WIDTH,
     at_least,
     filled,
+    floor_of,
     load,
     load_all,
     multiply_add,
@@ -32,6 +31,9 @@ from minidl.core import Array
 
 # By a tile's side. The last point is infinity. These round less than the usual 0, 1, -1, 2, -2.
 POINTS = {2: [0, 1, -1], 4: [0, 0.625, -0.625, 1.5, -1.5]}
+MOST_FLOATS = 36 * WIDTH
+# Channels, images, their step, each tile's pixels in an image or -1, and the tiles of an image
+Tiled = tuple[int, Floats, int, Ints, int]
 
 
 def matrix(name: str) -> Array:
@@ -75,21 +77,12 @@ def transforms(name: str, is_back: int) -> Kernel:
     points, pixels = (n * n for n in matrix(name).shape)
 
     def transform_tiles(
-        first: int,
-        count: int,
-        channels: int,
-        images: Floats,
-        image_step: int,
-        table: Ints,
-        tiles: int,
-        planes: Floats,
-        plane_step: int,
-        bias: Floats,
-        has_relu: int,
+        first: int, count: int, tiled: Tiled, planes: Floats, plane_step: int, end: End
     ) -> None:
-        """`table` has the pixels of an image's `tiles`, or -1. A point's plane is `(count, C)`."""
+        """For `count` tiles from the `first` on. Each point has a plane `(count, C)`."""
+        (channels, images, image_step, table, tiles), bias = tiled, end[0]
         zero, cells = zeros(WIDTH), on_stack(planes, MOST_FLOATS)
-        floor = zero if has_relu else filled(zero, np.float32(-np.inf))
+        floor = floor_of(zero, end[1])
         for tile in range(count):
             image = at(images, (first + tile) // tiles * image_step)
             places, row = at(table, (first + tile) % tiles * pixels), at(planes, tile * channels)
@@ -115,28 +108,15 @@ def transforms(name: str, is_back: int) -> Kernel:
     return transform_tiles
 
 
-MOST_FLOATS = 36 * WIDTH
-
-
 def repair(
-    first: int,
-    count: int,
-    sizes: Ints,
-    x: Floats,
-    x_table: Ints,
-    weight: Floats,
-    offsets: Ints,
-    y: Floats,
-    y_table: Ints,
-    bias: Floats,
-    has_relu: int,
+    first: int, count: int, source: Tiled, target: Tiled, side: int, kernel: Floats, end: End
 ) -> None:
     """The transforms spread a NaN or an infinity over its tile. Compute such outputs directly."""
-    side, tiles, channels, filters = sizes[0], sizes[1], sizes[2], sizes[3]
+    channels, x, x_step, x_table, tiles = source
+    (filters, y, y_step, y_table, _), bias = target, end[0]
     zero = zeros(WIDTH)
-    floor = zero if has_relu else filled(zero, np.float32(-np.inf))
     for tile in range(first, first + count):
-        image, out = at(x, tile // tiles * sizes[4]), at(y, tile // tiles * sizes[5])
+        image, out = at(x, tile // tiles * x_step), at(y, tile // tiles * y_step)
         inputs, outputs = at(x_table, tile % tiles * (side + 2) ** 2), tile % tiles * side * side
         for pixel in range(side * side):
             place = y_table[outputs + pixel]
@@ -148,6 +128,6 @@ def repair(
                     start = inputs[(pixel // side + k // 3) * (side + 2) + pixel % side + k % 3]
                     for c in range(channels):
                         value = filled(zero, image[start + c]) if start >= 0 else zero
-                        row = load(zero, weight, c * 9 * filters + offsets[k] + f, filters - f)
+                        row = load(zero, kernel, (c * 9 + k) * filters + f, filters - f)
                         sums = multiply_add(value, row, sums)
-                store(at_least(sums, floor), out, place + f, filters - f)
+                store(at_least(sums, floor_of(zero, end[1])), out, place + f, filters - f)

@@ -121,17 +121,14 @@ def conv(
     for group in range(groups):
         first = group * geo.width
         left = At(x, group * geo.channels), At(geo.starts, step=step), rows
-        end: tuple[Any, ...] = bias and At(bias, first), mode(relu)
+        out = At(y, first), At(geo.outputs, step=step), bias and At(bias, first), mode(relu)
         if has_few_filters:
-            kernel = products.inner_products(8, 1)
-            runs = geo.runs, len(geo.runs), geo.run_length
-            right: tuple[Any, ...] = *runs, At(weight, first * geo.depth), geo.filter_rows
-            out: tuple[Any, ...] = At(y, first, step * geo.filters), geo.filters
+            kernel, runs = products.inner_products(8, 1), (geo.runs, len(geo.runs), geo.run_length)
+            right = *runs, At(weight, first * geo.depth), geo.filter_rows, geo.width, *out
         else:
-            kernel = products.outer_products(*tile_shape(geo.width))
-            right = geo.column, geo.depth, At(weight, first), np.arange(geo.depth) * geo.filters
-            out, end = (At(y, first), At(geo.outputs, step=step)), (*end, *ONCE)
-        code.emit(kernel, *left, *right, geo.width, *out, *end, writes=[y], **options)
+            kernel, columns = products.outer_products(*tile_shape(geo.width)), np.arange(geo.depth)
+            right = geo.column, geo.depth, At(weight, first), columns * geo.filters, geo.width, *out
+        code.emit(kernel, *left, *right, *ONCE, writes=[y], **options)
 
 
 def conv_input_grad(

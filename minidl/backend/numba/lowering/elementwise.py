@@ -140,7 +140,7 @@ def fill(code: Assembler, out: View, x: Value) -> None:
     lines, numbers = formulas.write_code(functools.partial(run, x), len(leaves))
     for lengths, steps_by_loop, parts in _nests(code, arrays, formulas.LOOPS):
         kernel = formulas.formula(lines, "".join(map(str, steps_by_loop[-1, 1:])))
-        code.emit(kernel, *lengths, steps_by_loop[:-1].T, np.array(numbers), *parts, writes=[out])
+        code.emit(kernel, *lengths, np.array(numbers), steps_by_loop[:-1].T, *parts, writes=[out])
 
 
 def _permute(code: Assembler, out: View, x: View) -> None:

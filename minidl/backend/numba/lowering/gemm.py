@@ -45,7 +45,7 @@ def dots(
         products.inner_products(4 if rows > 1 else 1, step),
         *(x, np.arange(rows) * depth, rows, np.zeros(1, np.int64), 1, depth),
         *(At(weight, step=step * depth), np.arange(filters) * depth, Each(step, filters)),
-        *(At(y, step=step), filters, bias and At(bias, step=step), mode(relu)),
+        *(At(y, step=step), np.arange(rows) * filters, bias and At(bias, step=step), mode(relu)),
         writes=[y],
         items=ceil_div(filters, step),
         work=weight.size * (rows + 4) // 16,

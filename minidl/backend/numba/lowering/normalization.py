@@ -44,7 +44,7 @@ def batch_norm_sums(code: Assembler, weight_grad: Any, bias_grad: Any, *inputs: 
 def scaled_grad(code: Assembler, grad: Value, x: Value, mean: View, *terms: Any) -> Expression:
     """BatchNorm's gradient for its input."""
     results = [code.weight(mean.shape) for _ in range(3)]
-    operands = mean.size, 1, terms[-1], *terms[:-1], *results
+    operands = 1, mean.size, terms[-1], *terms[:-1], *results
     code.emit(channels.norm_grad_factors, *operands, writes=results, items=1)
     return expression(code, _affine_grad, grad, x, *[_per_channel(y, x) for y in (mean, *results)])
 
@@ -84,7 +84,7 @@ def group_norm_grad(code: Assembler, *arguments: Any) -> None:
     operands = weight.size, image.sums(grad), 1, 0, image.mean, image.inverse_std
     image.emit(channels.finish_sums, *operands, results=grads)
     results = image.per_channel(3)
-    terms = weight.size, image.group, image.pixels, image.inverse_std, weight, *grads
+    terms = image.group, weight.size, image.pixels, image.inverse_std, weight, *grads
     image.emit(channels.norm_grad_factors, *terms, results=results)
     factors = [_per_channel(y, x) for y in (image.mean, *results)]
     fill(code, x_grad, expression(code, _affine_grad, grad, x, *factors))

@@ -5,6 +5,7 @@ to all filters. The results are transformed back.
 """
 
 import math
+from collections import namedtuple
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,9 @@ TILE_COST, WEIGHT_COST = 20, 30
 CACHED_WEIGHTS = 1 << 18
 BLOCKS = 24, 96
 GAP = 16  # floats between two planes, so that they do not compete for one set of the cache
-FIRST = At(None, step=1)  # the number of the first item
+AT_ONCE = 2
+Planes = tuple[At, int]  # a matrix for each point, and the step from one to the next
+_Tiled = namedtuple("_Tiled", "channels images step table tiles")  # as the kernels take it
 
 
 def best_side(code: Assembler, window: Window, channels: int, filters: int, share: float) -> int:
@@ -42,125 +45,122 @@ def best_side(code: Assembler, window: Window, channels: int, filters: int, shar
 class _Tiles:
     """The tiles of a convolution from `x` to `y`, and how the threads share them.
 
-    Usually each takes a block of tiles through all the steps. If the weights outweigh the tiles,
-    all tiles go through one step at a time, and the threads divide the points of the product.
+    Usually each thread takes a block of tiles through all the steps. If the weights outweigh the
+    tiles, all tiles go through one step at a time, and the threads divide the product's points.
     """
 
     def __init__(
-        self, code: Assembler, x: Variable, y: Variable, window: Window, side: int, parts: int
+        self, code: Assembler, x: Variable, y: Variable, window: Window, side: int, threads: int
     ) -> None:
-        self.code, self.x, self.y, self.side, self.points = code, x, y, side, (side + 2) ** 2
-        self.channels, self.filters = x.shape[1], y.shape[1]
+        self.code, self.side, self.points = code, side, (side + 2) ** 2
         grid, steps = tuple(ceil_div(n, side) for n in window.output_size), (side, side)
         read = Window(x.shape[2:], (side + 2,) * 2, steps, window.padding, (1, 1), grid)
         written = Window(y.shape[2:], steps, steps, ((0, 0),) * 2, (1, 1), grid)
-        self.x_table = tables.pixels_of_windows(read) * self.channels
-        self.y_table = tables.pixels_of_windows(written) * self.filters
-        self.count, weights = code.batch * math.prod(grid), self.channels * self.filters
-        self.is_at_once = self.count * (self.channels + self.filters) <= 2 * parts * weights
-        self.parts = 1 if self.is_at_once else min(parts, self.count)
+        self.x, self.y = _tiled(x, read), _tiled(y, written)
+        self.count, weights = code.batch * math.prod(grid), x.shape[1] * y.shape[1]
+        self.is_at_once = self.count * (x.shape[1] + y.shape[1]) <= AT_ONCE * threads * weights
+        self.parts = 1 if self.is_at_once else min(threads, self.count)
         block = BLOCKS[self.points * weights > CACHED_WEIGHTS]
         self.block = self.count if self.is_at_once else min(block, self.count)
+        self.rows = self.count if self.is_at_once else Each(1)  # of a plane, in one product
 
-    def planes(self, width: int) -> tuple[At, int]:
-        """Room for a block's points in each thread, and the step from one point to the next."""
+    def planes(self, width: int) -> Planes:
+        """Room for a block's points in each thread."""
         step = self.block * width + GAP
-        size = self.points * step
-        if self.is_at_once:
-            return At(Variable((size,)), step=width), step
-        return At(Variable((self.parts * size,)), part_step=size), step
+        memory = Variable((self.parts, self.points, step))
+        part_step = self.points * step
+        return At(memory, step=width) if self.is_at_once else At(memory, part_step=part_step), step
 
-    def transform(self, name: str, x: Variable, table: Any, *end: Any) -> tuple[At, int]:
-        """The points of `x`. Given planes, a bias and a ReLU, it goes back from those to `x`."""
-        planes, step, *epilogue = end or (*self.planes(x.shape[1]), None, False)
-        kernel = winograd.transforms(f"{name}{self.side}", int(bool(end)))
-        operands = x.shape[1], x, image_size(x), table, len(table), planes, step, *epilogue
-        self.emit(kernel, *operands, writes=x if end else planes.array)
-        return planes, step
+    def transform(self, matrix: str, tiled: _Tiled, planes: Planes, *epilogue: Any) -> None:
+        """From pixels to points. With an `epilogue` of a bias and a ReLU, it goes back."""
+        kernel = winograd.transforms(f"{matrix}{self.side}", int(bool(epilogue)))
+        out = tiled.images if epilogue else planes[0].array
+        _emit(self.code, self.count, kernel, out, *tiled, *planes, *epilogue or (None, False))
 
-    def emit(self, kernel: Any, *operands: Any, writes: Variable) -> None:
-        """An instruction on a range of tiles."""
-        options: Any = {"items": self.count, "work": self.count * self.points * self.channels}
-        self.code.emit(kernel, FIRST, Each(1), *operands, writes=[writes], **options)
+    def multiply(self, *matrices: tuple[Any, ...], mode: int) -> None:
+        """A product for each point. Each matrix is its planes, and then the product's operands."""
+        starts = np.outer(range(self.points), [step for (_, step), *_ in matrices])
+        stack = (Each(1), At(starts, step=3)) if self.is_at_once else (self.points, starts)
+        a, b, out = ([at._replace(step=0), *others] for (at, _), *others in matrices)
+        kernel, options = products.outer_products(*tile_shape(b[-1])), (None, mode, *stack)
+        self.code.emit(
+            kernel, *a, *b, *out, *options, writes=[out[0].array], items=self.points, work=1 << 30
+        )
 
-    def multiply(self, *operands: Any, steps: list[int]) -> None:
-        """A product for each point, whose three matrices lie `steps` after the last point's."""
-        starts, width, out = np.outer(range(self.points), steps), operands[7], operands[8].array
-        stack: Any = self.points, starts
-        if self.is_at_once:
-            operands = tuple(x._replace(step=0) if isinstance(x, At) else x for x in operands)
-            stack = Each(1), At(starts, step=3)
-        kernel, work = products.outer_products(*tile_shape(width)), 1 << 30
-        self.code.emit(kernel, *operands, *stack, writes=[out], items=self.points, work=work)
-
-    def finish(self, count: int) -> None:
-        """The last `count` instructions were the steps."""
+    def finish(self, steps: int) -> None:
+        """The last instructions were the `steps`."""
         if not self.is_at_once:
-            self.code.chain(count, self.count, self.parts, self.block)
+            self.code.chain(steps, self.count, self.parts, self.block)
+
+
+def _tiled(x: Variable, window: Window) -> _Tiled:
+    table = tables.pixels_of_windows(window) * x.shape[1]
+    return _Tiled(x.shape[1], x, image_size(x), table, len(table))
+
+
+def _emit(code: Assembler, tiles: int, kernel: Any, out: Variable, *operands: Any) -> None:
+    code.emit(
+        kernel, At(None, step=1), Each(1), *operands, writes=[out], items=tiles, work=out.size
+    )
+
+
+def _transform_weights(
+    code: Assembler, side: int, weight: Variable, planes: Variable, filters: int, is_back: int
+) -> None:
+    """Each channel's `(9, F)` is like an image of one tile."""
+    tiled = _Tiled(filters, weight, 9 * filters, np.arange(9) * filters, 1)
+    operands = *tiled, At(planes, step=filters), planes.shape[1], None, False
+    kernel, out = winograd.transforms(f"G{side}", is_back), weight if is_back else planes
+    _emit(code, (planes.shape[1] - GAP) // filters, kernel, out, *operands)
 
 
 def conv(
     code: Assembler, y: Variable, x: Variable, weight: Variable, window: Window, *options: Any
 ) -> None:
     """`weight` is `(C, 9, F)`. The options: a tile's side, whether to mirror, a bias and a ReLU."""
-    side, is_mirrored, *epilogue = options
+    (side, is_mirrored, *epilogue), channels, filters = options, x.shape[1], y.shape[1]
     tiles = _Tiles(code, x, y, window, side, get_num_threads())
-    channels, filters = tiles.channels, tiles.filters
-    offsets = np.arange(9)[:: -1 if is_mirrored else 1] * filters
+    step = -1 if is_mirrored else 1  # to mirror the tiles is to mirror the kernel
+    source, target = (each._replace(table=each.table[:, ::step]) for each in (tiles.x, tiles.y))
     kernels = Variable((tiles.points, channels * filters + GAP))
-    _transform_weights(code, f"G{side}", 0, weight, offsets, kernels, filters)
+    _transform_weights(code, side, weight, kernels, filters, is_back=0)
 
-    inputs, input_step = tiles.transform("B", x, tiles.x_table)
-    outputs, output_step = tiles.planes(filters)
+    inputs, outputs = tiles.planes(channels), tiles.planes(filters)
     rows, depth = np.arange(tiles.block), np.arange(channels)
+    tiles.transform("B", source, inputs)
     tiles.multiply(
-        *(inputs, rows * channels, tiles.block if tiles.is_at_once else Each(1), depth, channels),
-        *(kernels, depth * filters, filters, outputs, rows * filters, None, products.SET),
-        steps=[input_step, kernels.shape[1], output_step],
+        (inputs, rows * channels, tiles.rows, depth, channels),
+        ((At(kernels), kernels.shape[1]), depth * filters, filters),
+        (outputs, rows * filters),
+        mode=products.SET,
     )
-    tiles.transform("A", y, tiles.y_table, outputs, output_step, *epilogue)
-    sizes = np.array([side, len(tiles.x_table), channels, filters, image_size(x), image_size(y)])
-    operands = sizes, x, tiles.x_table, weight, offsets, y, tiles.y_table, *epilogue
-    tiles.emit(winograd.repair, *operands, writes=y)
+    tiles.transform("A", target, outputs, *epilogue)
+    _emit(code, tiles.count, winograd.repair, y, *source, *target, side, weight, *epilogue)
     tiles.finish(4)
 
 
 def conv_weight_grad(
     code: Assembler, weight: Variable, x: Variable, grad: Variable, window: Window, side: int
 ) -> None:
-    """The tiles are the depth. Each point's total for each thread is transformed back."""
+    """The tiles are the depth. Each thread's totals are transformed back, and then added."""
     tiles = _Tiles(code, x, grad, window, side, code.chunks)
-    channels, filters, size = tiles.channels, tiles.filters, tiles.channels * tiles.filters
+    channels, filters, size = x.shape[1], grad.shape[1], x.shape[1] * grad.shape[1]
     totals = Variable((tiles.points, tiles.parts * size + GAP))
     if not tiles.is_at_once:
         planes = Each(totals.shape[1]), At(totals, step=totals.shape[1])
         code.emit(flat.clear, *planes, writes=[totals], items=tiles.points, work=totals.size)
 
-    inputs, input_step = tiles.transform("B", x, tiles.x_table)
-    grads, grad_step = tiles.transform("A", grad, tiles.y_table)
+    inputs, grads = tiles.planes(channels), tiles.planes(filters)
     rows, depth = np.arange(channels), np.arange(tiles.block)
+    tiles.transform("B", tiles.x, inputs)
+    tiles.transform("A", tiles.y, grads)
     tiles.multiply(
-        *(inputs, rows, channels, depth * channels, tiles.block if tiles.is_at_once else Each(1)),
-        *(grads, depth * filters, filters, At(totals, part_step=size * (tiles.parts > 1))),
-        *(rows * filters, None, products.SET if tiles.is_at_once else products.ADD),
-        steps=[input_step, grad_step, totals.shape[1]],
+        (inputs, rows, channels, depth * channels, tiles.rows),
+        (grads, depth * filters, filters),
+        ((At(totals, part_step=size * (tiles.parts > 1)), totals.shape[1]), rows * filters),
+        mode=products.SET if tiles.is_at_once else products.ADD,
     )
     tiles.finish(3)
     parts = Variable((9 * size,)) if tiles.is_at_once else Partial((9 * size,))
-    _transform_weights(code, f"G{side}", 1, parts, np.arange(9) * filters, totals, filters)
+    _transform_weights(code, side, parts, totals, filters, is_back=1)
     permuted(code, parts, (channels, 9, filters), (2, 0, 1), weight)
-
-
-def _transform_weights(
-    code: Assembler, name: str, is_back: int, weight: Variable, *others: Any
-) -> None:
-    """Each channel's `(9, F)` is like an image of one tile."""
-    offsets, planes, filters = others
-    code.emit(
-        winograd.transforms(name, is_back),
-        *(FIRST, Each(1), filters, weight, 9 * filters, offsets, 1),
-        *(At(planes, step=filters), planes.shape[1], None, False),
-        writes=[weight if is_back else planes],
-        items=(planes.shape[1] - GAP) // filters,
-        work=planes.size,
-    )
