@@ -9,9 +9,8 @@ import numpy as np
 
 import minidl
 from minidl.backend.reference import ReferenceBackend
-from minidl.core import Array
+from minidl.core import Array, Window, ceil_div
 from minidl.core import window as windows
-from minidl.core.window import Window, ceil_div
 from minidl.course import exercise
 from minidl.course.exercise import DTYPES, SIZES, Arguments, Check, Exercise, Impossible, Mistake
 

@@ -13,8 +13,7 @@ from minidl._support.containers import leaves
 from minidl.compiler.snapshot import snapshot
 from minidl.compiler.tracer import Tracer, Value
 from minidl.core import Tensor, engine
-from minidl.core.functions import concatenate
-from minidl.core.functions.creation import zeros_like
+from minidl.core.functions import concatenate, zeros_like
 from minidl.core.grad import grad
 from minidl.core.shapes import broadcasts, is_integer
 

@@ -11,8 +11,7 @@ from typing import Any, NamedTuple, NoReturn
 import numpy as np
 
 from minidl.compiler.tracer import Value, equal
-from minidl.core import Shape, Tensor
-from minidl.core.backends import is_device_array
+from minidl.core import Shape, Tensor, is_device_array
 from minidl.core.ops.pooling import Interpolate, Upsample
 from minidl.export.probing import ExportError, TracedPass
 

@@ -15,12 +15,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl._support.containers import leaves
-from minidl.core import dtypes, torch_hints
+from minidl.core import Operand, Padding, Tensor, backend_for, dtypes, torch_hints
 from minidl.core import window as windows
-from minidl.core.backends import backend_for
 from minidl.core.shapes import Shape, Sizes, is_integer, per_axis
-from minidl.core.tensor import Operand, Tensor
-from minidl.core.window import Padding
 from minidl.nn.functional import checks
 
 Member: TypeAlias = "Module | Tensor"

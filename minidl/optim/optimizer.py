@@ -7,8 +7,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minidl.core import Array, Tensor
-from minidl.core.checks import check_devices
+from minidl.core import Array, Tensor, check_devices
 
 Group: TypeAlias = dict[str, Any]
 Params: TypeAlias = Iterable[Tensor] | Iterable[Group]

@@ -10,8 +10,7 @@ import numpy as np
 
 from minidl import nn
 from minidl._support.containers import map_leaves
-from minidl.core import Tensor, no_grad
-from minidl.core.backends import backend_for, get_backend, use_backend
+from minidl.core import Tensor, backend_for, get_backend, no_grad, use_backend
 from minidl.data import DataLoader
 from minidl.nn import functional as F
 from minidl.training.distributed import World

@@ -13,8 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from minidl.core import Array, Shape, Window, ceil_div
-from minidl.core.checks import owner_of
+from minidl.core import Array, Shape, Window, ceil_div, owner_of
 
 THREADS = 256  # in a block
 MAX_BLOCKS = 2**31 - 1  # CUDA's limit. With more work than that, each thread takes several items.

@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl.core import dtypes, rng
-from minidl.core.backends import backend_for
+from minidl.core import Operand, Tensor, as_tensor, backend_for, dtypes, rng
 from minidl.core.shapes import Sizes, as_shape, checked_count, is_integer
-from minidl.core.tensor import Operand, Tensor, as_tensor
 
 
 def tensor(

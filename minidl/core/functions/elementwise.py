@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
+from minidl.core import Operand, Tensor, as_float, as_tensor, as_tensors, is_integer
 from minidl.core.ops import arithmetic, elementwise
-from minidl.core.shapes import is_integer
-from minidl.core.tensor import Operand, Tensor, as_float, as_tensor, as_tensors
 
 
 def exp(x: Operand) -> Tensor:

@@ -5,10 +5,9 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from minidl.core import Operand, Tensor, as_tensor, as_tensors, with_hints
 from minidl.core.dtypes import plain_number
 from minidl.core.ops import movement
-from minidl.core.tensor import Operand, Tensor, as_tensor, as_tensors
-from minidl.core.torch_hints import with_hints
 
 
 @with_hints

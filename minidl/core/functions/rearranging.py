@@ -7,12 +7,11 @@ from typing import NamedTuple
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_tuple
 
+from minidl.core import Axes, Operand, Tensor, as_tensor, with_hints
 from minidl.core.functions.joining import concatenate
 from minidl.core.functions.reducing import along
 from minidl.core.ops import movement
 from minidl.core.shapes import Sizes, checked_count, is_integer
-from minidl.core.tensor import Axes, Operand, Tensor, as_tensor
-from minidl.core.torch_hints import with_hints
 
 
 @with_hints

@@ -6,13 +6,12 @@ import numbers
 import numpy as np
 from numpy.lib.array_utils import normalize_axis_index
 
+from minidl.core import Axes, Operand, Tensor, as_float, as_tensor, with_hints
 from minidl.core.functions.elementwise import isfinite
 from minidl.core.functions.joining import pad
 from minidl.core.ops import reduction
 from minidl.core.ops.elementwise import Staircase
 from minidl.core.ops.reduction import kept_shape
-from minidl.core.tensor import Axes, Operand, Tensor, as_float, as_tensor
-from minidl.core.torch_hints import with_hints
 
 
 @with_hints

@@ -9,8 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
-from minidl.core import Operand, Shape, Tensor, as_float, as_tensor, checked_count
-from minidl.core.dtypes import unify
+from minidl.core import Operand, Shape, Tensor, as_float, as_tensor, checked_count, unify
 from minidl.core.window import MAX_CHANNEL_ELEMENTS
 
 Result = TypeVar("Result")

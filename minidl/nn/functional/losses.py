@@ -7,9 +7,7 @@ import math
 
 import numpy as np
 
-from minidl.core import Operand, Tensor, as_float, is_integer
-from minidl.core.checks import check_devices
-from minidl.core.dtypes import DType, unify
+from minidl.core import DType, Operand, Tensor, as_float, check_devices, is_integer, unify
 from minidl.core.ops.activations import Huber, Softplus
 from minidl.core.ops.elementwise import Bounded
 from minidl.core.ops.losses import BinaryCrossEntropy, CrossEntropy, OneHot

@@ -5,8 +5,7 @@ import math
 
 import numpy as np
 
-from minidl.core import Shape, Sizes, per_axis, with_hints
-from minidl.core.checks import check_devices
+from minidl.core import Shape, Sizes, check_devices, per_axis, with_hints
 from minidl.core.functions import full, norm
 from minidl.core.observers import side_effect
 from minidl.core.ops import normalization

@@ -6,15 +6,12 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minidl.core import resampling
+from minidl.core import Padding, Shape, Sizes, per_axis, resampling, with_hints
 from minidl.core import window as windows
 from minidl.core.functions import ones_like
 from minidl.core.ops import movement, pooling
 from minidl.core.ops.elementwise import Bounded
-from minidl.core.shapes import Shape, Sizes, per_axis
 from minidl.core.tensor import Operand, Tensor, as_float
-from minidl.core.torch_hints import with_hints
-from minidl.core.window import Padding
 from minidl.nn.functional import checks
 
 OutputSize: TypeAlias = int | Sequence[int | None]
