@@ -68,9 +68,8 @@ class ReferenceBackend(Backend):
         weight: Array = np.zeros((grad.shape[1], x.shape[1] // groups, window.cells), x.dtype)
         for channels, filters in _groups(x.shape[1], len(weight), groups):
             for output, offset, position in _real_pixels(window):
-                weight[filters, :, offset] += (
-                    grad[:, filters, *output].T @ x[:, channels, *position]
-                )
+                pixels = x[:, channels, *position]
+                weight[filters, :, offset] += grad[:, filters, *output].T @ pixels
         return weight.reshape(*weight.shape[:2], *window.kernel_size)
 
     def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:

@@ -2,6 +2,7 @@
 
 import importlib.metadata
 import platform
+from contextlib import suppress
 
 import numpy as np
 import threadpoolctl
@@ -15,15 +16,11 @@ _PACKAGES = ("numba", "cupy", "cupy-cuda12x", "cupy-cuda13x")
 
 def environment() -> dict[str, str]:
     """The versions of what minidl stands on, the BLAS library and the number of threads."""
-    facts = {
-        "python": f"{platform.python_version()} on {platform.system()} {platform.machine()}",
-        "numpy": np.__version__,
-    }
+    system = f"{platform.system()} {platform.machine()}"
+    facts = {"python": f"{platform.python_version()} on {system}", "numpy": np.__version__}
     for package in _PACKAGES:
-        try:
+        with suppress(importlib.metadata.PackageNotFoundError):
             facts[package] = importlib.metadata.version(package)
-        except importlib.metadata.PackageNotFoundError:
-            continue
     return {**facts, "blas": _blas(), "threads": str(get_num_threads())}
 
 

@@ -57,9 +57,7 @@ def describe(error: BaseException) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="minidl", description="Train, use and inspect small CNNs."
-    )
+    parser = argparse.ArgumentParser("minidl", description="Train, use and inspect small CNNs.")
     parser.add_argument("--version", action="version", version=f"minidl {minidl.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     for name in COMMANDS:

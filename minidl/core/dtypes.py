@@ -65,9 +65,8 @@ def unify(*operands: Operand, force_float: bool = False) -> list[Tensor]:
     tensors = [x for x in operands if is_tensor(x)]
     others = [x for x in operands if not is_tensor(x)]
     dtype = common([x.dtype for x in tensors], others, force_float)
-    return [
-        x.astype(dtype) if is_tensor(x) else constant_like(tensors[0], x, dtype) for x in operands
-    ]
+    like = tensors[0]
+    return [x.astype(dtype) if is_tensor(x) else constant_like(like, x, dtype) for x in operands]
 
 
 def constant_like(tensor: Tensor, value: Any, dtype: DType) -> Tensor:

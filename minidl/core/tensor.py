@@ -51,9 +51,8 @@ class Tensor(TensorProtocols):
         requires_grad: bool = False,
         device: str | None = None,
     ) -> None:
-        self._data = dtypes.new_array(
-            data.data if isinstance(data, Tensor) else data, dtype, device
-        )
+        data = data.data if isinstance(data, Tensor) else data
+        self._data = dtypes.new_array(data, dtype, device)
         self.requires_grad = requires_grad
 
     @staticmethod

@@ -172,10 +172,8 @@ def _rectangle(box: _Box) -> str:
 
 def _text(x: float, y: float, words: str, bold: bool = False) -> str:
     weight = ' font-weight="bold"' if bold else ""
-    return (
-        f'<text x="{x:.0f}" y="{y:.0f}" xml:space="preserve"{weight}>'
-        f"{html.escape(one_line(words))}</text>"
-    )
+    text = html.escape(one_line(words))
+    return f'<text x="{x:.0f}" y="{y:.0f}" xml:space="preserve"{weight}>{text}</text>'
 
 
 # Graphviz and Mermaid

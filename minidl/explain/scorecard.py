@@ -25,9 +25,8 @@ class Scorecard:
             of_truth = block[np.arange(len(block)), labels[done : done + len(block)]]
             done += len(block)
             columns.append((block.argmax(axis=1), block.max(axis=1), of_truth))
-        self.predictions, self.confidences, self._of_truth = map(
-            np.concatenate, zip(*columns, strict=True)
-        )
+        joined = map(np.concatenate, zip(*columns, strict=True))
+        self.predictions, self.confidences, self._of_truth = joined
 
     @property
     def accuracy(self) -> float:

@@ -53,9 +53,8 @@ class Block(nn.Module):
         self.conv2, self.bn2 = _conv(outputs, outputs, 3, 1), nn.BatchNorm2D(outputs)
         self.downsample: nn.Module = nn.Identity()
         if stride != 1:
-            self.downsample = nn.Sequential(
-                _conv(inputs, outputs, 1, stride), nn.BatchNorm2D(outputs)
-            )
+            shortcut = _conv(inputs, outputs, 1, stride)
+            self.downsample = nn.Sequential(shortcut, nn.BatchNorm2D(outputs))
 
     def forward(self, x: Tensor) -> Tensor:
         y = F.relu(self.bn1(self.conv1(x)))

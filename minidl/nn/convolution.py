@@ -36,11 +36,9 @@ class Conv(ImageLayer):
         data_format: str = "NCHW",
     ) -> None:
         super().__init__(data_format=data_format)
-        modes = "zeros", *_PAD_MODES
-        if padding_mode not in modes:
-            raise ValueError(
-                f"{self._name}: padding_mode is one of {', '.join(modes)}, got {padding_mode!r}"
-            )
+        if padding_mode not in ("zeros", *_PAD_MODES):
+            modes = ", ".join(["zeros", *_PAD_MODES])
+            raise ValueError(f"{self._name}: padding_mode is one of {modes}, got {padding_mode!r}")
         self.padding_mode = padding_mode
         self.in_channels = checks.positive(self._name, "in_channels", in_channels)
         self.out_channels = checks.positive(self._name, "out_channels", out_channels)

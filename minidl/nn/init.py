@@ -148,9 +148,8 @@ def _fans(op: str, tensor: Tensor) -> tuple[int, int]:
 
 def _checked(op: str, tensor: Tensor, kinds: str = "f") -> Tensor:
     if not isinstance(tensor, Tensor):
-        raise TypeError(
-            f"{op}: expected a Tensor, such as layer.weight, got {type(tensor).__name__}"
-        )
+        got = type(tensor).__name__
+        raise TypeError(f"{op}: expected a Tensor, such as layer.weight, got {got}")
     if tensor.dtype.kind not in kinds:
         raise TypeError(f"{op}: draws floats, but the tensor holds {tensor.dtype}")
     return tensor

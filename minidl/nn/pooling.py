@@ -57,12 +57,8 @@ class MaxPool(_Pool):
         self.return_indices = return_indices
 
     def forward(self, x: Operand) -> Any:
-        return F.max_pool(
-            self._checked(x),
-            **self._geometry(),
-            return_indices=self.return_indices,
-            data_format=self.data_format,
-        )
+        options = self._geometry() | {"return_indices": self.return_indices}
+        return F.max_pool(self._checked(x), **options, data_format=self.data_format)
 
 
 class MaxPool1D(MaxPool):
@@ -114,13 +110,9 @@ class AvgPool(_Pool):
         self.exclusive, self.divisor_override = exclusive, divisor_override
 
     def forward(self, x: Operand) -> Tensor:
-        return F.avg_pool(
-            self._checked(x),
-            **self._geometry(),
-            exclusive=self.exclusive,
-            divisor_override=self.divisor_override,
-            data_format=self.data_format,
-        )
+        options = self._geometry()
+        options |= {"exclusive": self.exclusive, "divisor_override": self.divisor_override}
+        return F.avg_pool(self._checked(x), **options, data_format=self.data_format)
 
 
 class AvgPool1D(AvgPool):

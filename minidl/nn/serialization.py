@@ -57,9 +57,8 @@ def _in_one_order(header: bytes) -> bytes:
     """safetensors shuffles the metadata, but equal content should give equal files."""
     entries = json.loads(header)
     entries["__metadata__"] = dict(sorted(entries["__metadata__"].items()))
-    return (
-        json.dumps(entries, separators=(",", ":"), ensure_ascii=False).encode().ljust(len(header))
-    )
+    text = json.dumps(entries, separators=(",", ":"), ensure_ascii=False)
+    return text.encode().ljust(len(header))
 
 
 def _as_arrays(tensors: Mapping[Any, Any]) -> dict[str, NDArray[Any]] | None:

@@ -31,13 +31,8 @@ class UpSampling2D(ImageLayer):
         self.size, self.mode, self.align_corners = self._per_axis("size", size), mode, align_corners
 
     def forward(self, x: Operand) -> Tensor:
-        return F.interpolate(
-            self._checked(x),
-            scale_factor=self.size,
-            mode=self.mode,
-            align_corners=self.align_corners,
-            data_format=self.data_format,
-        )
+        x, options = self._checked(x), (self.size, self.mode, self.align_corners)
+        return F.interpolate(x, None, *options, data_format=self.data_format)
 
     def output_shape(self, input_shape: Sequence[int]) -> Shape:
         images = self._images(input_shape)

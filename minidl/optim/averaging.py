@@ -25,13 +25,10 @@ class EMA:
 
     def update(self) -> None:
         """Move the average towards the model's current weights."""
-        averages, sources = (
-            dict(model.named_parameters() + model.named_buffers())
-            for model in (self.model, self._source)
-        )
-        if [(n, x.shape) for n, x in averages.items()] != [
-            (n, x.shape) for n, x in sources.items()
-        ]:
+        averages = dict(self.model.named_parameters() + self.model.named_buffers())
+        sources = dict(self._source.named_parameters() + self._source.named_buffers())
+        shapes = [(name, x.shape) for name, x in averages.items()]
+        if shapes != [(name, x.shape) for name, x in sources.items()]:
             raise ValueError(
                 "EMA: the model's weights have other names or shapes now. Make a new EMA"
             )

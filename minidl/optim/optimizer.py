@@ -67,13 +67,12 @@ class Optimizer:
         if "betas" in self.defaults and np.shape(group["betas"]) != (2,):
             raise ValueError(f"{self._name}: betas must be two numbers, got {group['betas']!r}")
         for name in filter(_LIMITS.__contains__, self.defaults):
+            limit = _LIMITS[name]
             for value in group[name] if name == "betas" else [group[name]]:
                 if not isinstance(value, Real):
                     raise TypeError(f"{self._name}: {name} must be a number, got {value!r}")
-                if not 0 <= float(value) < _LIMITS[name]:
-                    raise ValueError(
-                        f"{self._name}: {name} must lie in [0, {_LIMITS[name]}), got {value}"
-                    )
+                if not 0 <= float(value) < limit:
+                    raise ValueError(f"{self._name}: {name} must lie in [0, {limit}), got {value}")
 
     def zero_grad(self) -> None:
         """Forget every parameter's gradient."""
@@ -136,17 +135,14 @@ class Optimizer:
 
     def load_state_dict(self, saved: Mapping[str, Any]) -> None:
         """Go back to a `state_dict`. It must fit this optimiser, or nothing changes."""
-        sizes = [len(group["params"]) for group in self.param_groups]
-        saved_sizes = [len(group["params"]) for group in saved["param_groups"]]
-        if sizes != saved_sizes:
-            raise ValueError(
-                f"{self._name}: the saved groups hold {saved_sizes} parameters, ours {sizes}"
-            )
+        ours = [len(group["params"]) for group in self.param_groups]
+        sizes = [len(group["params"]) for group in saved["param_groups"]]
+        if sizes != ours:
+            raise ValueError(f"{self._name}: the saved groups hold {sizes} parameters, ours {ours}")
         if any(self.defaults.keys() - group.keys() for group in saved["param_groups"]):
             raise ValueError(f"{self._name}: the state was saved by another kind of optimiser")
         params = self._params()
-        state = {params[int(n)]: _copied(s, params[int(n)]) for n, s in saved["state"].items()}
-        self.state = state
+        self.state = {params[int(n)]: _copied(s, params[int(n)]) for n, s in saved["state"].items()}
         for group, saved_group in zip(self.param_groups, saved["param_groups"], strict=True):
             group.update({**saved_group, "params": group["params"]})
 

@@ -69,10 +69,8 @@ class Schedule:
         name, groups = type(self).__name__, self.optimizer.param_groups
         if saved.keys() - {"class"} != self.state_dict().keys() - {"class"}:
             raise ValueError(f"{name}: the state is of another kind of schedule")
-        if len(saved["lrs"]) != len(groups):
-            raise ValueError(
-                f"{name}: the state is of {len(saved['lrs'])} groups, not {len(groups)}"
-            )
+        if (count := len(saved["lrs"])) != len(groups):
+            raise ValueError(f"{name}: the state is of {count} groups, not {len(groups)}")
         not_own = "class", *self._unsaved
         own = {name: copy.deepcopy(x) for name, x in saved.items() if name not in not_own}
         rates = own.pop("lrs")
@@ -106,13 +104,12 @@ class LambdaLR(Schedule):
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
     ) -> None:
         groups = len(getattr(optimizer, "param_groups", ()))
-        self.lr_lambdas = (
-            list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
-        )
-        if len(self.lr_lambdas) != groups or not all(map(callable, self.lr_lambdas)):
+        functions = list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
+        if len(functions) != groups or not all(map(callable, functions)):
             raise ValueError(
                 f"LambdaLR: lr_lambda is a function or {groups} of them, got {lr_lambda!r}"
             )
+        self.lr_lambdas = functions
         super().__init__(optimizer)
 
     def update(self, group: Group, index: int) -> None:

@@ -256,10 +256,9 @@ class Job:
         validation, stopping = self._judges(held_out, step, is_untrained)
         callbacks = [x for x in (validation, stopping, CSVLogger(out / HISTORY_FILE), report) if x]
         options |= {"out": folder, "resume": resumed is not None, "progress": is_terminal()}
+        options["callbacks"] = callbacks
         loader, adam = self._loader(train, augment), optim.AdamW(groups, settings.lr)
-        history = _fit_one_cycle(
-            model, loader, adam, settings.epochs, step, callbacks=callbacks, **options
-        )
+        history = _fit_one_cycle(model, loader, adam, settings.epochs, step, **options)
         entries = [getattr(stopping, "start", {}), *history]
         kept: dict[str, Any] = entries[stopping.best_epoch if stopping else -1]
         seconds = preparing + sum(entry["seconds"] for entry in history)

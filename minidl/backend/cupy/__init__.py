@@ -238,9 +238,8 @@ class CupyBackend(CupyChannels):
         dtype = states[0][0].dtype
         ours = []
         for param, grad, *buffers in states:
-            is_dense = all(
-                x.flags.c_contiguous and x.shape == grad.shape for x in (param, *buffers)
-            )
+            written = param, *buffers
+            is_dense = all(x.flags.c_contiguous and x.shape == grad.shape for x in written)
             if is_dense and param.dtype == dtype and fits_kernels(param, grad, *buffers):
                 ours.append([param, launch.dense(grad), *buffers])
             else:

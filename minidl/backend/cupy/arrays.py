@@ -37,11 +37,9 @@ class CupyArrays(TunedBackend):
 
     def select_device(self, index: int) -> None:
         """Let this thread use GPU number `index`. Call this before making any tensor."""
-        if not is_integer(index) or not 0 <= index < self.device_count():
-            raise ValueError(
-                f"select_device: expected a number from 0 to {self.device_count() - 1}, "
-                f"got {index!r}"
-            )
+        last = self.device_count() - 1
+        if not is_integer(index) or not 0 <= index <= last:
+            raise ValueError(f"select_device: expected a number from 0 to {last}, got {index!r}")
         self.xp.cuda.Device(int(index)).use()
         self._tables.clear()
         self._scalars.clear()
@@ -50,11 +48,9 @@ class CupyArrays(TunedBackend):
         """The current GPU's name and memory, and the versions of CUDA."""
         runtime = self.xp.cuda.runtime
         card = runtime.getDeviceProperties(runtime.getDevice())
-        return (
-            f"{card['name'].decode()}, {card['totalGlobalMem'] / 2**30:.1f} GiB, "
-            f"CUDA {cuda_version(runtime.runtimeGetVersion())} "
-            f"(driver {cuda_version(runtime.driverGetVersion())})"
-        )
+        used, driver = map(cuda_version, (runtime.runtimeGetVersion(), runtime.driverGetVersion()))
+        memory = card["totalGlobalMem"] / 2**30
+        return f"{card['name'].decode()}, {memory:.1f} GiB, CUDA {used} (driver {driver})"
 
     def has_room_for(self, nbytes: int) -> bool:
         free, _ = self.xp.cuda.runtime.memGetInfo()
@@ -143,9 +139,8 @@ def checked_key(key: tuple[Any, ...]) -> tuple[Any, ...]:
 
     def checked(part: Any) -> Any:
         if isinstance(part, slice):
-            ends = [
-                x if x is None else operator.index(x) for x in (part.start, part.stop, part.step)
-            ]
+            given = part.start, part.stop, part.step
+            ends = [x if x is None else operator.index(x) for x in given]
             return slice(*[x and min(max(x, -_FAR), _FAR) for x in ends])
         kind = part.dtype.kind if hasattr(part, "dtype") else None
         is_number = isinstance(part, int) and abs(part) < _FAR

@@ -29,14 +29,8 @@ C_TYPES = {
 FLOATS = ("float32", "float64")
 
 # Each file, with the dtypes that its `T` can stand for.
-FILES = {
-    "windows": tuple(C_TYPES),
-    "scatter": tuple(C_TYPES),
-    "channels": FLOATS,
-    "softmax": FLOATS,
-    "elementwise": FLOATS,
-    "optimizers": FLOATS,
-}
+FILES: dict[str, Sequence[str]] = dict.fromkeys(["windows", "scatter"], tuple(C_TYPES))
+FILES |= dict.fromkeys(["channels", "softmax", "elementwise", "optimizers"], FLOATS)
 
 
 def source(file: str, dtype: str, is_narrow: bool = False) -> str:
@@ -133,8 +127,7 @@ def _struct(fields: list[int], narrow_limit: int) -> Struct:
 def parameters_of(states: Sequence[Sequence[Array]]) -> Array:
     """The `Parameters` struct of dense `[param, grad, *buffers]`."""
     table = np.zeros((5, MOST_PARAMETERS), np.uint64)
-    table[: len(states[0]), : len(states)] = np.array(
-        [[x.data.ptr for x in s] for s in states], "u8"
-    ).T
+    addresses = np.array([[x.data.ptr for x in state] for state in states], np.uint64)
+    table[: len(states[0]), : len(states)] = addresses.T
     table[4, : len(states)] = list(itertools.accumulate(state[0].size for state in states))
     return table.reshape(-1).view(f"V{table.nbytes}")

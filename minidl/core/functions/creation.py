@@ -24,9 +24,8 @@ def from_dlpack(array: Any) -> Tensor:
     if isinstance(array, Tensor):  # this way the tape knows that the memory is shared
         return array.detach()
     if not hasattr(array, "__dlpack_device__"):
-        raise TypeError(
-            f"from_dlpack: expected an array with __dlpack__, got {type(array).__name__}"
-        )
+        got = type(array).__name__
+        raise TypeError(f"from_dlpack: expected an array with __dlpack__, got {got}")
     is_on_cuda = array.__dlpack_device__()[0] == 2  # DLPack's number for CUDA
     shared = backend_for("cuda" if is_on_cuda else "cpu").xp.from_dlpack(array)
     dtypes.checked(shared.dtype)

@@ -89,9 +89,8 @@ def _contract(
     a: Tensor, a_labels: Labels, b: Tensor, b_labels: Labels, needed: Collection[str]
 ) -> tuple[Tensor, Labels]:
     """The product of two operands, as `(*batch, rows, depth) @ (*batch, depth, columns)`."""
-    a_sizes, b_sizes = (
-        dict(zip(t, x.shape, strict=True)) for x, t in [(a, a_labels), (b, b_labels)]
-    )
+    a_sizes = dict(zip(a_labels, a.shape, strict=True))
+    b_sizes = dict(zip(b_labels, b.shape, strict=True))
     batch = [x for x in a_labels if x in b_labels and x in needed]
     depth = [x for x in a_labels if x in b_labels and x not in needed]
     rows = [x for x in a_labels if x not in b_labels and x in needed]

@@ -77,9 +77,8 @@ def repeat(x: Operand, repeats: Sizes, axis: int | None = None) -> Tensor:
     `repeats` is one count, or a count for each element along the axis.
     """
     x, axis = along("repeat", x, axis)
-    counts = [
-        checked_count("repeat", "repeats", n) for n in _integers("repeat", "repeats", repeats)
-    ]
+    given = _integers("repeat", "repeats", repeats)
+    counts = [checked_count("repeat", "repeats", n) for n in given]
     before, length, after = x.shape[:axis], x.shape[axis], x.shape[axis + 1 :]
     if len(counts) == 1:
         copies = expand_dims(x, axis + 1).broadcast_to(*before, length, *counts, *after)

@@ -168,11 +168,9 @@ def _window_setting(
     }
     for name, value in setting.items():
         if value != "same":
-            setting[name] = _shortest(value)
+            setting[name] = got = _shortest(value)
             if np.max(value) > MAX_SETTING:
-                raise ValueError(
-                    f"{op}: a page takes a {name} up to {MAX_SETTING}, got {setting[name]}"
-                )
+                raise ValueError(f"{op}: a page takes a {name} up to {MAX_SETTING}, got {got}")
     return setting
 
 

@@ -72,9 +72,8 @@ def gelu(x: Operand, approximate: str = "none") -> Tensor:
     """
     if approximate not in ("none", "tanh"):
         raise ValueError(f'gelu: approximate must be "none" or "tanh", got {approximate!r}')
-    return as_float(x).apply(
-        activations.TanhGELU() if approximate == "tanh" else activations.GELU()
-    )
+    op = activations.TanhGELU() if approximate == "tanh" else activations.GELU()
+    return as_float(x).apply(op)
 
 
 def sigmoid(x: Operand) -> Tensor:

@@ -29,9 +29,8 @@ class Images(NamedTuple):
     def shape(self, size: Shape, channels: int | None = None) -> Shape:
         """The shape of a batch in the same format, with another size and perhaps other channels."""
         channels = self.channels if channels is None else channels
-        return (
-            (self.batch, *size, channels) if self.channels_last else (self.batch, channels, *size)
-        )
+        image = (*size, channels) if self.channels_last else (channels, *size)
+        return self.batch, *image
 
     def to_channels_first(self, x: Tensor) -> Tensor:
         """A view of `x`, which has this format, as `(N, C, ...)`."""
@@ -56,9 +55,8 @@ class Images(NamedTuple):
 def is_channels_last(op: str, data_format: str) -> bool:
     """Whether `data_format` puts the channels after the spatial axes."""
     if data_format not in _CHANNELS_LAST:
-        raise ValueError(
-            f"{op}: data_format must be one of {', '.join(_CHANNELS_LAST)}, got {data_format!r}"
-        )
+        formats = ", ".join(_CHANNELS_LAST)
+        raise ValueError(f"{op}: data_format must be one of {formats}, got {data_format!r}")
     return _CHANNELS_LAST[data_format]
 
 

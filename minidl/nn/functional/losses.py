@@ -216,9 +216,8 @@ def _as_target(target: Operand, scores: Tensor) -> Tensor:
     if isinstance(target, Tensor):
         return target
     tensor = Tensor(target, device=scores.device)
-    return (
-        Tensor(target, scores.dtype, device=scores.device) if tensor.dtype.kind == "f" else tensor
-    )
+    is_float = tensor.dtype.kind == "f"
+    return Tensor(target, scores.dtype, device=scores.device) if is_float else tensor
 
 
 def _same_shape(op: str, prediction: Operand, target: Operand) -> tuple[Tensor, Tensor]:

@@ -96,14 +96,8 @@ def _with_channel_weights(
     return tensors
 
 
-def _update_running(
-    momentum: float,
-    count: int,
-    running_mean: Tensor,
-    running_var: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-) -> None:
+def _update_running(momentum: float, count: int, *statistics: Tensor) -> None:
+    running_mean, running_var, mean, variance = statistics
     running, moments = (running_mean.data, running_var.data), (mean.data, variance.data)
     running_mean.backend.update_running(running, moments, momentum, count)
     running_mean.note_write()

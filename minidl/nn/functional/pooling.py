@@ -99,16 +99,9 @@ def max_pool2d(
 ) -> Any:
     """`max_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
     checks.images_of("max_pool2d", np.shape(x), data_format, ranks=[2])
-    return max_pool(
-        x,
-        kernel_size,
-        stride,
-        padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        return_indices=return_indices,
-        data_format=data_format,
-    )
+    options: dict[str, Any] = {"dilation": dilation, "ceil_mode": ceil_mode}
+    options |= {"return_indices": return_indices, "data_format": data_format}
+    return max_pool(x, kernel_size, stride, padding, **options)
 
 
 @with_hints
@@ -126,17 +119,9 @@ def avg_pool2d(
 ) -> Tensor:
     """`avg_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
     checks.images_of("avg_pool2d", np.shape(x), data_format, ranks=[2])
-    return avg_pool(
-        x,
-        kernel_size,
-        stride,
-        padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        exclusive=exclusive,
-        divisor_override=divisor_override,
-        data_format=data_format,
-    )
+    options: dict[str, Any] = {"dilation": dilation, "ceil_mode": ceil_mode, "exclusive": exclusive}
+    options |= {"divisor_override": divisor_override, "data_format": data_format}
+    return avg_pool(x, kernel_size, stride, padding, **options)
 
 
 def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str = "NCHW") -> Tensor:

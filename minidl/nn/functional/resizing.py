@@ -34,14 +34,13 @@ def interpolate(
     overshoot the input's range. With `align_corners` the corner pixels' centres stay in place, and
     without it the image's outer edges do.
     """
-    x, mode = checks.numeric("interpolate", x), checked_mode("interpolate", mode, align_corners)
+    op = "interpolate"
+    x, mode = checks.numeric(op, x), checked_mode(op, mode, align_corners)
     options = size, scale_factor, mode, align_corners, data_format
-    images, op = checks.memoize(_choose_op, x.shape, *options)
+    images, resize = checks.memoize(_choose_op, x.shape, *options)
     if mode != "nearest" and x.dtype.kind != "f":
-        raise TypeError(
-            f'interpolate: {mode} mode needs floats, got {x.dtype}. Use x.astype("float32")'
-        )
-    return images.from_channels_first(images.to_channels_first(x).apply(op))
+        raise TypeError(f'{op}: {mode} mode needs floats, got {x.dtype}. Use x.astype("float32")')
+    return images.from_channels_first(images.to_channels_first(x).apply(resize))
 
 
 def _choose_op(
@@ -84,12 +83,10 @@ def _new_size(
         raise ValueError("interpolate: give either size or scale_factor")
     if scale_factor is None:
         return per_axis("interpolate", "size", size, len(old)), None
-    factors = (
-        list(scale_factor) if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
-    )
-    if len(factors) != len(old) or not all(
-        isinstance(factor, numbers.Real) and 0 < factor <= MAX_NUMBER for factor in factors
-    ):
+    given = scale_factor if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
+    factors = list(given)
+    are_valid = (isinstance(x, numbers.Real) and 0 < x <= MAX_NUMBER for x in factors)
+    if len(factors) != len(old) or not all(are_valid):
         raise ValueError(
             f"interpolate: scale_factor for size {old} must be one positive number up to "
             f"{MAX_NUMBER:,}, or {len(old)} of them, got {scale_factor!r}"
