@@ -8,6 +8,7 @@ from __future__ import annotations
 import threading
 import weakref
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
@@ -107,7 +108,7 @@ def side_effect(effect: Callable[..., None], *tensors: Tensor) -> None:
 
 
 @dataclass(eq=False)
-class Hook:
+class Hook(AbstractContextManager["Hook"]):
     """A hook on a gradient. `remove` takes it off, and so does leaving a `with` block."""
 
     function: Callable[[Tensor], Any] | None = None
@@ -116,9 +117,6 @@ class Hook:
     def remove(self) -> None:
         """Stop calling this hook."""
         self.function = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.remove()

@@ -48,9 +48,8 @@ def small_graphs(is_weighted: bool) -> list[Graph]:
     ]
     graphs = [sums for size in range(1, 5) for sums in itertools.product(*choices[:size])]
     whole = [sums for sums in graphs if len(set(itertools.chain(*sums))) == len(sums)]
-    return [
-        Graph(sums, is_weighted) for sums in sorted(whole, key=lambda sums: sum(map(len, sums)))
-    ]
+    whole.sort(key=lambda sums: sum(map(len, sums)))
+    return [Graph(sums, is_weighted) for sums in whole]
 
 
 def derivative(graph: Graph, grad: float) -> Array:

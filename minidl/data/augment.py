@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from minidl.core import Tensor
-from minidl.core.rng import draw_seed
+from minidl.core import Tensor, rng
 
 
 @dataclass(frozen=True)
@@ -81,7 +80,7 @@ class Augment:
 
     def _draw_maps(self, count: int, centre: NDArray[Any]) -> NDArray[Any]:
         """(2, N, 3): for each image, the weights that give the position that a pixel comes from."""
-        noise = np.random.default_rng(draw_seed()).uniform(-1, 1, (9, count))
+        noise = np.random.default_rng(rng.draw_seed()).uniform(-1, 1, (9, count))
         angle = np.radians(self.rotate * noise[0])
         zoom = 1 + self.scale * noise[1]
         flip_x = np.where((self.flip in (True, "horizontal", "both")) & (noise[2] < 0), -1, 1)
@@ -99,7 +98,7 @@ class Augment:
 
 
 def _jittered(x: Tensor, jitter: float) -> Tensor:
-    draw = np.random.default_rng(draw_seed()).uniform
+    draw = np.random.default_rng(rng.draw_seed()).uniform
     brightness, contrast, saturation = draw(1 - jitter, 1 + jitter, (3, len(x), 1, 1, 1))
     x = x.detach() * brightness
     grey = x.mean(1, keepdims=True)

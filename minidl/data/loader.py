@@ -8,8 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.backend.base import Backend
-from minidl.core import Array, Tensor, ceil_div, get_backend, is_integer, rng
-from minidl.core.dtypes import common
+from minidl.core import Array, Tensor, ceil_div, dtypes, get_backend, is_integer, rng
 from minidl.data.augment import Augment
 from minidl.data.dataset import Dataset, LazyArray, read_ahead, rows_by_class
 
@@ -222,7 +221,7 @@ def _stacked(samples: Sequence[Any]) -> NDArray[Any]:
     if len(shapes := {array.shape for array in arrays}) > 1:
         raise ValueError(f"DataLoader: samples must have one shape, got {sorted(shapes)}")
     kinds_of_number = list({array.dtype for array in arrays})
-    return np.stack(arrays, dtype=common(kinds_of_number, [], force_float=False))
+    return np.stack(arrays, dtype=dtypes.common(kinds_of_number, [], force_float=False))
 
 
 def as_input(images: Array) -> Array:

@@ -7,8 +7,7 @@ import numpy as np
 
 from minidl._support.containers import WeakIdDict
 from minidl.compiler.tracer import SourceLine, users_line
-from minidl.core import Record, Tensor
-from minidl.core.observers import BackwardStep, Observer
+from minidl.core import BackwardStep, Observer, Record, Tensor
 
 
 @contextlib.contextmanager

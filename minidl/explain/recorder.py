@@ -15,8 +15,7 @@ import numpy as np
 from minidl._support.containers import leaves
 from minidl.compiler.snapshot import snapshot
 from minidl.compiler.tracer import Tracer, Value
-from minidl.core import Op, Record, Tensor, dtypes, enable_grad
-from minidl.core.observers import BackwardStep
+from minidl.core import BackwardStep, Op, Record, Tensor, dtypes, enable_grad
 from minidl.core.ops import arithmetic, convolution
 from minidl.nn.module import Module
 

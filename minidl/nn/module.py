@@ -8,6 +8,7 @@ import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -318,7 +319,7 @@ class Layer(Module):
 
 
 @dataclass(eq=False)
-class Hook:
+class Hook(AbstractContextManager["Hook"]):
     """A registered forward hook. `remove` takes it off, and so does leaving a `with` block."""
 
     module: Module
@@ -328,9 +329,6 @@ class Hook:
     def remove(self) -> None:
         """Stop calling this hook."""
         self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.remove()

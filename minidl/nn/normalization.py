@@ -3,9 +3,8 @@
 from collections.abc import Sequence
 from typing import ClassVar, TypeAlias
 
-from minidl.core import Operand, Shape, Sizes, Tensor
+from minidl.core import Operand, Shape, Sizes, Tensor, side_effect
 from minidl.core.functions import ones, zeros
-from minidl.core.observers import side_effect
 from minidl.nn import functional as F
 from minidl.nn.functional import checks
 from minidl.nn.functional.normalization import checked_groups, trailing_shape

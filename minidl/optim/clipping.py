@@ -3,8 +3,7 @@
 import math
 from collections.abc import Iterable
 
-from minidl.core import Tensor, no_grad
-from minidl.core.dtypes import common
+from minidl.core import Tensor, dtypes, no_grad
 from minidl.core.functions import stack, zeros
 
 
@@ -34,4 +33,4 @@ def clip_grad_norm(
         scale = (max_norm / (norm + 1e-6)).clip(max=1)
         for grad in grads:
             grad *= scale
-        return norm.astype(common([grad.dtype for grad in grads], [], force_float=True))
+        return norm.astype(dtypes.common([grad.dtype for grad in grads], [], force_float=True))

@@ -133,9 +133,8 @@ class TensorBoard(Callback):
 
     def on_train_begin(self, trainer: Trainer) -> None:
         if trainer.world.rank == 0:  # what a killed run wrote after its checkpoint is struck out
-            self._writer = self._library.SummaryWriter(
-                str(self.folder), purge_step=trainer.steps + 1, filename_suffix=f".{trainer.steps}"
-            )
+            options = {"purge_step": trainer.steps + 1, "filename_suffix": f".{trainer.steps}"}
+            self._writer = self._library.SummaryWriter(str(self.folder), **options)
 
     def on_batch_end(self, trainer: Trainer) -> None:
         if self._writer and trainer.steps % self.every == 0:

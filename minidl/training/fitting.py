@@ -187,10 +187,8 @@ def _as_loader(
         data = Dataset(*data)
     if not isinstance(data, DataLoader):
         data = DataLoader(data, default_size if batch_size is None else batch_size, shuffle)
-    elif batch_size not in (None, data.batch_size):
-        raise ValueError(
-            f"{op}: batch_size is {batch_size}, but the DataLoader's is {data.batch_size}"
-        )
+    elif batch_size not in (None, own := data.batch_size):
+        raise ValueError(f"{op}: batch_size is {batch_size}, but the DataLoader's is {own}")
     loader: DataLoader = data
     if not len(loader):
         raise ValueError(f"{op}: the data has no batch. Its samples number {len(loader.dataset)}")

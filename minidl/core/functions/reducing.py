@@ -4,14 +4,11 @@ import math
 import numbers
 
 import numpy as np
-from numpy.lib.array_utils import normalize_axis_index
 
 from minidl.core import Axes, Operand, Tensor, as_float, as_tensor, with_hints
 from minidl.core.functions.elementwise import isfinite
-from minidl.core.functions.joining import pad
-from minidl.core.ops import reduction
-from minidl.core.ops.elementwise import Staircase
-from minidl.core.ops.reduction import kept_shape
+from minidl.core.functions.rearranging import along, pad
+from minidl.core.ops import elementwise, reduction
 
 
 @with_hints
@@ -28,16 +25,6 @@ def cumprod(x: Operand, axis: int | None = None) -> Tensor:
     return x.apply(reduction.CumProd(axis))
 
 
-def along(op: str, x: Operand, axis: int | None) -> tuple[Tensor, int]:
-    """`x` and a checked axis of it. As in NumPy, None stands for the flattened tensor."""
-    x = as_tensor(x)
-    if axis is None or x.ndim == 0:
-        x, axis = x.flatten(), axis or 0
-    if not isinstance(axis, numbers.Integral):
-        raise TypeError(f"{op}: axis must be one integer, got {axis!r}")
-    return x, normalize_axis_index(axis, x.ndim, op)
-
-
 @with_hints
 def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     """The product along `axis`, which is dropped unless `keepdims`."""
@@ -47,7 +34,7 @@ def prod(x: Operand, axis: Axes = None, keepdims: bool = False) -> Tensor:
     rows = x.transpose([*others, *axes]).reshape(*[x.shape[i] for i in others], x._count(axes))
     rows = pad(rows, [(0, 0)] * len(others) + [(1, 0)], constant_values=1)  # a row may be empty
     products = cumprod(rows, -1)[..., -1]
-    return products.reshape(kept_shape(x.shape, axes)) if keepdims else products
+    return products.reshape(reduction.kept_shape(x.shape, axes)) if keepdims else products
 
 
 @with_hints
@@ -71,7 +58,7 @@ def norm(x: Operand, p: float = 2, axis: Axes = None, keepdims: bool = False) ->
         raise ValueError(f"norm: p must be a number of 0 or more, got {p!r}")
     x = as_float(x)
     if p == 0:
-        return x.apply(Staircase("sign")).abs().sum(axis, keepdims)
+        return x.apply(elementwise.Staircase("sign")).abs().sum(axis, keepdims)
     if p == 1:
         return x.abs().sum(axis, keepdims)
     if p == math.inf:

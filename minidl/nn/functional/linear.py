@@ -6,9 +6,7 @@ import numpy as np
 
 from minidl.core import Operand, Shape, Tensor, as_float, is_integer
 from minidl.core.functions import arange
-from minidl.core.ops import movement
-from minidl.core.ops.arithmetic import Linear
-from minidl.core.ops.elementwise import Bounded
+from minidl.core.ops import arithmetic, elementwise, movement
 from minidl.nn.functional import checks
 
 
@@ -19,7 +17,7 @@ def linear(x: Operand, weight: Operand, bias: Operand | None = None) -> Tensor:
     for bias in biases:
         checks.check_shape("linear", "a bias", bias, weight.shape[:1])
     if x.ndim == 2:
-        return x.apply(Linear(), weight, *biases)
+        return x.apply(arithmetic.Linear(), weight, *biases)
     return linear(x.reshape(math.prod(shape[:-1]), x.shape[-1]), weight, *biases).reshape(shape)
 
 
@@ -47,7 +45,7 @@ def embedding(indices: Operand, weight: Operand, padding_idx: int | None = None)
         raise ValueError(f"{op}: expected a weight (count, features), got shape {weight.shape}")
     count, features = weight.shape
     indices = checks.integers(op, "indices", indices, weight.device)
-    column = indices.apply(Bounded(f"{op}: indices", 0, count - 1)).reshape(-1, 1)
+    column = indices.apply(elementwise.Bounded(f"{op}: indices", 0, count - 1)).reshape(-1, 1)
     rows = weight.apply(movement.Take(0), column)
     if padding_idx is not None:
         rows = rows.where(column != padding_row(op, padding_idx, count), rows.detach())
@@ -70,6 +68,6 @@ def one_hot(labels: Operand, num_classes: int = -1) -> Tensor:
     if num_classes == -1 and labels.size:
         num_classes = max(int(labels.max().item()) + 1, 1)
     classes = checks.positive("one_hot", "num_classes", num_classes)
-    labels = labels.apply(Bounded("one_hot: labels", 0, classes - 1))
+    labels = labels.apply(elementwise.Bounded("one_hot: labels", 0, classes - 1))
     is_label: Tensor = labels[..., None] == arange(classes, dtype=np.int64, device=labels.device)
     return is_label.astype(np.int64)

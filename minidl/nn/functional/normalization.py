@@ -5,9 +5,8 @@ import math
 
 import numpy as np
 
-from minidl.core import Shape, Sizes, check_devices, per_axis, with_hints
+from minidl.core import Shape, Sizes, check_devices, per_axis, side_effect, with_hints
 from minidl.core.functions import full, norm
-from minidl.core.observers import side_effect
 from minidl.core.ops import normalization
 from minidl.core.tensor import Axes, Operand, Tensor, as_float, as_tensors
 from minidl.nn.functional import checks

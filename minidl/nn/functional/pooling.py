@@ -9,8 +9,7 @@ import numpy as np
 from minidl.core import Padding, Shape, Sizes, per_axis, resampling, with_hints
 from minidl.core import window as windows
 from minidl.core.functions import ones_like
-from minidl.core.ops import movement, pooling
-from minidl.core.ops.elementwise import Bounded
+from minidl.core.ops import elementwise, movement, pooling
 from minidl.core.tensor import Operand, Tensor, as_float
 from minidl.nn.functional import checks
 
@@ -221,7 +220,7 @@ def max_unpool(
 
     pixels = math.prod(size)
     values, places = (images.to_channels_first(part).flatten(2) for part in (x, indices))
-    places = places.apply(Bounded(f"{op}: for size {size}, indices", 0, pixels - 1))
+    places = places.apply(elementwise.Bounded(f"{op}: for size {size}, indices", 0, pixels - 1))
     y = values.apply(movement.Put(2, pixels), places)
     # Windows overlap if they are longer than the stride, as dilated ones may be.
     if size != usual or any(step < length for step, length in zip(steps, kernel, strict=True)):

@@ -83,15 +83,14 @@ def _new_size(
         raise ValueError("interpolate: give either size or scale_factor")
     if scale_factor is None:
         return per_axis("interpolate", "size", size, len(old)), None
-    given = scale_factor if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
-    factors = list(given)
-    are_valid = (isinstance(x, numbers.Real) and 0 < x <= MAX_NUMBER for x in factors)
-    if len(factors) != len(old) or not all(are_valid):
+    given = list(scale_factor) if isinstance(scale_factor, Iterable) else [scale_factor] * len(old)
+    are_valid = (isinstance(x, numbers.Real) and 0 < x <= MAX_NUMBER for x in given)
+    if len(given) != len(old) or not all(are_valid):
         raise ValueError(
             f"interpolate: scale_factor for size {old} must be one positive number up to "
             f"{MAX_NUMBER:,}, or {len(old)} of them, got {scale_factor!r}"
         )
-    factors = list(map(float, factors))  # a NumPy factor would multiply in its own narrow dtype
+    factors = list(map(float, given))  # a NumPy factor would multiply in its own narrow dtype
     new = tuple(math.floor(n * factor) for n, factor in zip(old, factors, strict=True))
     if min(new) < 1:
         raise ValueError(f"interpolate: scale_factor {scale_factor} shrinks size {old} to {new}")
