@@ -8,6 +8,7 @@ import textwrap
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, ClassVar, NamedTuple, Self, TypeAlias
 
@@ -15,12 +16,9 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl._support.containers import leaves
-from minidl.core import dtypes, torch_hints
+from minidl.core import Operand, Padding, Tensor, backend_for, dtypes, torch_hints
 from minidl.core import window as windows
-from minidl.core.backends import backend_for
 from minidl.core.shapes import Shape, Sizes, is_integer, per_axis
-from minidl.core.tensor import Operand, Tensor
-from minidl.core.window import Padding
 from minidl.nn.functional import checks
 
 Member: TypeAlias = "Module | Tensor"
@@ -321,7 +319,7 @@ class Layer(Module):
 
 
 @dataclass(eq=False)
-class Hook:
+class Hook(AbstractContextManager["Hook"]):
     """A registered forward hook. `remove` takes it off, and so does leaving a `with` block."""
 
     module: Module
@@ -331,9 +329,6 @@ class Hook:
     def remove(self) -> None:
         """Stop calling this hook."""
         self.module._hooks = tuple(hook for hook in self.module._hooks if hook is not self)
-
-    def __enter__(self) -> Self:
-        return self
 
     def __exit__(self, *_: object) -> None:
         self.remove()

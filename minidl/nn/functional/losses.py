@@ -7,9 +7,7 @@ import math
 
 import numpy as np
 
-from minidl.core import Operand, Tensor, as_float, is_integer
-from minidl.core.checks import check_devices
-from minidl.core.dtypes import DType, unify
+from minidl.core import DType, Operand, Tensor, as_float, check_devices, is_integer, unify
 from minidl.core.ops.activations import Huber, Softplus
 from minidl.core.ops.elementwise import Bounded
 from minidl.core.ops.losses import BinaryCrossEntropy, CrossEntropy, OneHot
@@ -218,9 +216,8 @@ def _as_target(target: Operand, scores: Tensor) -> Tensor:
     if isinstance(target, Tensor):
         return target
     tensor = Tensor(target, device=scores.device)
-    return (
-        Tensor(target, scores.dtype, device=scores.device) if tensor.dtype.kind == "f" else tensor
-    )
+    is_float = tensor.dtype.kind == "f"
+    return Tensor(target, scores.dtype, device=scores.device) if is_float else tensor
 
 
 def _same_shape(op: str, prediction: Operand, target: Operand) -> tuple[Tensor, Tensor]:

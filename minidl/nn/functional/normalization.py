@@ -5,10 +5,8 @@ import math
 
 import numpy as np
 
-from minidl.core import Shape, Sizes, per_axis, with_hints
-from minidl.core.checks import check_devices
+from minidl.core import Shape, Sizes, check_devices, per_axis, side_effect, with_hints
 from minidl.core.functions import full, norm
-from minidl.core.observers import side_effect
 from minidl.core.ops import normalization
 from minidl.core.tensor import Axes, Operand, Tensor, as_float, as_tensors
 from minidl.nn.functional import checks
@@ -97,14 +95,8 @@ def _with_channel_weights(
     return tensors
 
 
-def _update_running(
-    momentum: float,
-    count: int,
-    running_mean: Tensor,
-    running_var: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-) -> None:
+def _update_running(momentum: float, count: int, *statistics: Tensor) -> None:
+    running_mean, running_var, mean, variance = statistics
     running, moments = (running_mean.data, running_var.data), (mean.data, variance.data)
     running_mean.backend.update_running(running, moments, momentum, count)
     running_mean.note_write()

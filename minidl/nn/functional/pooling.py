@@ -6,15 +6,11 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from minidl.core import resampling
+from minidl.core import Padding, Shape, Sizes, per_axis, resampling, with_hints
 from minidl.core import window as windows
 from minidl.core.functions import ones_like
-from minidl.core.ops import movement, pooling
-from minidl.core.ops.elementwise import Bounded
-from minidl.core.shapes import Shape, Sizes, per_axis
+from minidl.core.ops import elementwise, movement, pooling
 from minidl.core.tensor import Operand, Tensor, as_float
-from minidl.core.torch_hints import with_hints
-from minidl.core.window import Padding
 from minidl.nn.functional import checks
 
 OutputSize: TypeAlias = int | Sequence[int | None]
@@ -102,16 +98,9 @@ def max_pool2d(
 ) -> Any:
     """`max_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
     checks.images_of("max_pool2d", np.shape(x), data_format, ranks=[2])
-    return max_pool(
-        x,
-        kernel_size,
-        stride,
-        padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        return_indices=return_indices,
-        data_format=data_format,
-    )
+    options: dict[str, Any] = {"dilation": dilation, "ceil_mode": ceil_mode}
+    options |= {"return_indices": return_indices, "data_format": data_format}
+    return max_pool(x, kernel_size, stride, padding, **options)
 
 
 @with_hints
@@ -129,17 +118,9 @@ def avg_pool2d(
 ) -> Tensor:
     """`avg_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
     checks.images_of("avg_pool2d", np.shape(x), data_format, ranks=[2])
-    return avg_pool(
-        x,
-        kernel_size,
-        stride,
-        padding,
-        dilation=dilation,
-        ceil_mode=ceil_mode,
-        exclusive=exclusive,
-        divisor_override=divisor_override,
-        data_format=data_format,
-    )
+    options: dict[str, Any] = {"dilation": dilation, "ceil_mode": ceil_mode, "exclusive": exclusive}
+    options |= {"divisor_override": divisor_override, "data_format": data_format}
+    return avg_pool(x, kernel_size, stride, padding, **options)
 
 
 def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str = "NCHW") -> Tensor:
@@ -239,7 +220,7 @@ def max_unpool(
 
     pixels = math.prod(size)
     values, places = (images.to_channels_first(part).flatten(2) for part in (x, indices))
-    places = places.apply(Bounded(f"{op}: for size {size}, indices", 0, pixels - 1))
+    places = places.apply(elementwise.Bounded(f"{op}: for size {size}, indices", 0, pixels - 1))
     y = values.apply(movement.Put(2, pixels), places)
     # Windows overlap if they are longer than the stride, as dilated ones may be.
     if size != usual or any(step < length for step, length in zip(steps, kernel, strict=True)):
