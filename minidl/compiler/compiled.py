@@ -1,19 +1,14 @@
 """`compile`, and the module that it returns: it records each call, and finds or makes its plan."""
 
 import functools
-import itertools
-import operator
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sequence
-from typing import Any, NamedTuple, TypeVar, cast
-
-import numpy as np
+from typing import Any, TypeVar, cast
 
 from minidl._support.containers import Cache
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.compiler.placeholders import (
-    Effect,
     Placeholder,
     Recorder,
     Signature,
@@ -22,11 +17,11 @@ from minidl.compiler.placeholders import (
     signature_of,
 )
 from minidl.compiler.plan import OpByOp, Plan, StagedPlan
+from minidl.compiler.shortcuts import Excerpt, OurLayers, Shortcut, describe, take_effect
 from minidl.core import Tensor, observers
 from minidl.core.backends import get_backend, prefer_speed
 from minidl.core.engine import Op, grad_mode
 from minidl.core.kernels import Kernels
-from minidl.core.ops.elementwise import Dropout
 from minidl.core.ops.movement import Index
 from minidl.nn import Module
 
@@ -104,7 +99,8 @@ class Planner:
         self.model, self.last = model, Plan("it has not been called yet")
         self.plans: Cache[StagedPlan] = Cache(MOST_PLANS, MOST_BYTES)
         self.signatures: dict[Hashable, Signature | None] = {}
-        self.layers, self.shortcuts = _OurLayers(model), dict[Hashable, _Shortcut]()
+        self.layers, self.shortcuts = OurLayers(model), dict[Hashable, Shortcut]()
+        self.excerpts: dict[int, dict[Hashable, Excerpt | None]] = {}  # by the id of a layer
         self.credit, self.refused = float(PATIENCE), deque[Hashable](maxlen=MOST_PARTS)
         self.backward_plans: dict[str, list[Plan]] = {}  # of users' ops, by the op's name
 
@@ -118,12 +114,11 @@ class Planner:
             self.last = Plan(watched if observers.state.active else unable)
             return self.model(*args, **kwargs)
 
-        # Our own layers ask for the same ops each time, so their `forward` can be skipped.
         if not self.layers.are_unchanged():
-            self.layers, self.shortcuts = _OurLayers(self.model), {}
+            self.layers, self.shortcuts = OurLayers(self.model), {}
         key, x = None, args[0] if len(args) == 1 and not kwargs else None
         if self.layers.are_all and type(x) is Tensor and id(x) not in self.layers.tensor_ids:
-            key = backend, get_num_threads(), grad_mode.is_enabled, _describe(x)
+            key = backend, get_num_threads(), grad_mode.is_enabled, describe(x)
             if shortcut := self.shortcuts.get(key):
                 self.last = shortcut.plan
                 return shortcut.run(x)
@@ -136,8 +131,20 @@ class Planner:
         finally:
             self.last = plan = self._finish(recorder)
         if key and recorder.is_pure and slot is not None and isinstance(plan, StagedPlan):
-            self.shortcuts[key] = _Shortcut.of(recorder, plan, x, slot)
+            self.shortcuts[key] = Shortcut.of(recorder, plan, x, slot)
         return result
+
+    def call_layer(self, recorder: Recorder, layer: Module, x: Placeholder) -> Any:
+        """`layer(x)` inside a user's `forward`, or None if the layer has to be called as usual."""
+        if (excerpts := self.excerpts.get(id(layer))) is None:
+            return None
+        key = x._slot, x._type, len(recorder.results), len(recorder.inputs), grad_mode.is_enabled
+        if key not in excerpts:
+            y, excerpts[key] = Excerpt.record(recorder, layer, x)
+            return y
+        if (excerpt := excerpts[key]) and (y := excerpt.replay(recorder, x)) is None:
+            del excerpts[key]
+        return excerpt and y
 
     def run_backward(self, name: str, vjp: Callable[..., Any], *arguments: Any) -> Any:
         """Call the `backward` of a user's op on placeholders, as `run` does a user's `forward`."""
@@ -191,7 +198,7 @@ class Planner:
         plan = self.plans.get(key) or self._new_plan(key, OpByOp(recorder.ops, wanted), recorder)
         recorder.plans.append(plan)
         results = plan.run(recorder.inputs)
-        _take_effect(recorder.effects, results)
+        take_effect(recorder.effects, results)
         return results
 
     def _new_plan(self, key: Hashable, ops: OpByOp, recorder: Recorder) -> OpByOp | StagedPlan:
@@ -209,82 +216,5 @@ class Planner:
         is_stock = is_ours(*[getattr(backend, name) for name in methods])
         recorder.has_planned = True
         self.shortcuts = {}  # which would keep alive the plans that the cache drops
+        self.excerpts = {id(layer): {} for layer in model.modules()}
         return self.plans.add(key, StagedPlan(ops, names, backend, is_stock))
-
-
-def _take_effect(effects: Sequence[Effect], results: dict[int, Tensor]) -> None:
-    for effect, arguments in effects:
-        effect(*[results[x] if isinstance(x, int) else x for x in arguments])
-
-
-class _Shortcut(NamedTuple):
-    """A call of our own layers, ready to be repeated on another input."""
-
-    plan: StagedPlan
-    inputs: list[Tensor | None]  # with None for the argument, and for dropout's masks
-    masks: list[tuple[int, Dropout, Type]]  # each one's place among the inputs, in their order
-    effects: Sequence[Effect]
-    slot: int
-
-    @classmethod
-    def of(cls, recorder: Recorder, plan: StagedPlan, x: Any, slot: int) -> "_Shortcut":
-        masks = [
-            (-1 - slots[1], signature.op, signature.inputs[0])
-            for signature, slots in recorder.ops
-            if isinstance(signature.op, Dropout)
-        ]
-        inputs = [None if y is x else y for y in recorder.inputs]
-        for place, _, _ in masks:
-            inputs[place] = None
-        return cls(plan, inputs, masks, recorder.effects, slot)
-
-    def run(self, x: Tensor) -> Tensor:
-        inputs = [x if y is None else y for y in self.inputs]
-        for place, op, (shape, dtype, _) in self.masks:
-            inputs[place] = op.draw_mask(shape, dtype, x)
-        results = self.plan.run(inputs)
-        _take_effect(self.effects, results)
-        return results[self.slot]
-
-
-_describe = operator.attrgetter("_data.shape", "_data.dtype", "_data.__class__", "_requires_grad")
-_inherited = operator.attrgetter("__class__.forward", "training")
-_PLAIN = type(None), bool, int, float, str, frozenset, np.generic
-
-
-class _OurLayers:
-    """Whether a model holds only minidl's layers and plain values, and whether any has changed."""
-
-    def __init__(self, model: Module) -> None:
-        self._modules: list[Module] = []
-        self._tensors: list[Tensor] = []
-        self._boxes: dict[int, Any] = {}  # the lists, and the values of each layer's attributes
-        self.are_all = self._collect(model)
-        self.tensor_ids = set(map(id, self._tensors))
-        self._values = list(itertools.chain(*self._boxes.values()))  # so that no id is used again
-        self._state = self._current_state()
-
-    def _collect(self, value: Any) -> bool:
-        if isinstance(value, Tensor):
-            self._tensors.append(value)
-            return type(value) is not Placeholder
-        if id(value) in self._boxes or isinstance(value, _PLAIN):
-            return True
-        if isinstance(value, Compiled):
-            return self._collect(value._planner.model)
-        if type(value).__module__.startswith("minidl.") and isinstance(value, Module):
-            self._modules.append(value)
-            self._boxes[id(value)] = vars(value).values()
-            return is_ours(value.forward) and all(map(self._collect, vars(value).values()))
-        if type(value) is list:
-            self._boxes[id(value)] = value
-        return type(value) in (list, tuple) and all(map(self._collect, value))
-
-    def _current_state(self) -> tuple[Any, ...]:
-        boxes = self._boxes.values()
-        values = *map(len, boxes), *map(id, itertools.chain.from_iterable(boxes))
-        return values, *map(_inherited, self._modules), *map(_describe, self._tensors)
-
-    def are_unchanged(self) -> bool:
-        """Whether they still hold the very same values, and their tensors have the same types."""
-        return self._current_state() == self._state

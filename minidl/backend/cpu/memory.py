@@ -16,7 +16,7 @@ from minidl._support.forking import reset_after_fork
 from minidl.core import Array, Shape
 
 SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
-POOL_BYTES = 1 << 28
+POOL_BYTES = 1 << 30
 ALIGNMENT = 64  # a cache line
 
 
@@ -71,6 +71,6 @@ def empty(shape: Shape, dtype: DTypeLike) -> Array:
     """Like `np.empty`."""
     count = math.prod(shape)
     nbytes = count * np.dtype(dtype).itemsize
-    if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 4:
+    if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 2:
         return np.empty(shape, dtype)
     return _pool.lend(count, dtype, nbytes).reshape(shape)

@@ -78,6 +78,16 @@ def on_stack(builder: Any, like: Any, count: Any) -> Any:
 
 
 @intrinsic(nothing)
+def prefetch(builder: Any, pointer: Any, position: Any) -> None:
+    """Start to bring `pointer[position]` into the second-level cache."""
+    arguments = builder.gep(pointer, [position]), *map(ir.IntType(32), (0, 2, 1))
+    kind = ir.FunctionType(ir.VoidType(), [x.type for x in arguments])
+    builder.call(
+        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
+    )
+
+
+@intrinsic(nothing)
 def call(builder: Any, address: Any, arguments: Any) -> None:
     """Call the C function at `address`. It reads as many `arguments` as it has parameters."""
     kind = ir.FunctionType(ir.VoidType(), [INT] * MAX_ARGUMENTS)

@@ -45,13 +45,6 @@ def windows_of_pixels(window: Window) -> tuple[Array, Array]:
     return table // window.cells, table % window.cells
 
 
-def padding(window: Window) -> tuple[Array, Array]:
-    """For each padded pixel the real one or -1, and for each real pixel the padded one."""
-    real = np.arange(math.prod(window.input_size)).reshape(window.input_size)
-    padded = np.pad(real, window.margins, constant_values=-1).reshape(-1, 1)
-    return padded, np.flatnonzero(padded >= 0)[:, None]
-
-
 class Offsets(NamedTuple):
     """Positions in a few dense, padded images `(n, *size, C)`."""
 

@@ -9,8 +9,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from minidl.backend.program import Variable
-from minidl.core import Shape
+from minidl.core import Array, Shape
 
 
 @dataclass(eq=False)
@@ -92,6 +94,14 @@ def row_major(x: Any) -> Shape:
 def channels_last(x: Any) -> Shape:
     """The order `(N, *size, C)`, in which the kernels of layers take `(N, C, *size)`."""
     return (0, *range(2, len(x.shape)), 1)[: len(x.shape)]
+
+
+def turning_order(shape: Sequence[Any], steps: Array) -> tuple[list[int], Array]:
+    """For a copy whose two sides have `steps`: the axes with the fastest of each side last."""
+    costs = np.where([n == 1 for n in shape], np.inf, np.where(steps, abs(steps), 1 << 62))
+    column = int(costs[1].argmin())
+    plane, row = sorted({0, 1, 2} - {column}, key=lambda axis: -costs[0, axis])
+    return [plane, row, column], steps[:, [plane, row, column]]
 
 
 def merged_axes(views: Sequence[View], order: Sequence[int]) -> list[tuple[int, list[int]]]:

@@ -2,10 +2,12 @@
 
 import numpy as np
 
-from minidl.backend.numba.intrinsics import at
+from minidl.backend.numba.intrinsics import at, on_stack
 from minidl.backend.numba.jit import Floats, Ints, Words
+from minidl.backend.numba.lanes import WIDTH, load, load_all, store, store_all, transpose, zeros
 
-TILE = 16  # floats in a cache line
+Block = tuple[int, int, int, Ints]  # its sizes, and their three steps in one array and the other
+SQUARE = WIDTH * WIDTH
 BLOCK = 1024  # elements: the unit in which threads divide a weight
 
 
@@ -15,27 +17,29 @@ def clear(count: int, x: Floats) -> None:
         x[i] = 0
 
 
-def permute(
-    count: int, rows: int, columns: int, x: Floats, out: Floats, steps: Ints, chunks: int, step: int
-) -> None:
-    """Copy `(count, rows, columns)`, with three `steps` for `x` and three for `out`.
+def permute(block: Block, x: Floats, out: Floats, chunks: int, step: int) -> None:
+    """Copy a block of three axes. If `x` has `chunks` that lie a `step` apart, they are added up.
 
-    If `x` has several `chunks` that lie a `step` apart, they are added up.
+    If `x` is dense along the rows and `out` along the columns, squares are turned in registers.
     """
-    column_step, out_step = steps[2], steps[5]
-    width = TILE if column_step >= TILE else columns
-    for first in range(0, count, TILE):  # in tiles, so that each line of `x` is fetched only once
-        for left in range(0, columns, width):
-            length = min(width, columns - left)
-            for j in range(rows):
-                for i in range(first, min(first + TILE, count)):
-                    source = at(x, i * steps[0] + j * steps[1] + left * column_step)
-                    target = at(out, i * steps[3] + j * steps[4] + left * out_step)
-                    for k in range(length):
-                        target[k * out_step] = source[k * column_step]
+    planes, rows, columns, steps = block
+    zero, square = zeros(WIDTH), on_stack(x, SQUARE)
+    side = WIDTH if steps[1] == steps[5] == 1 else 1
+    for plane in range(planes):
+        for left in range(0, columns, side):
+            for top in range(0, rows, side):
+                source = at(x, plane * steps[0] + top * steps[1] + left * steps[2])
+                target = at(out, plane * steps[3] + top * steps[4] + left * steps[5])
+                height, width = min(side, rows - top), min(side, columns - left)
+                for k in range(width):
+                    line = load(zero, source, k * steps[2], height)
                     for chunk in range(1, chunks):
-                        for k in range(length):
-                            target[k * out_step] += source[chunk * step + k * column_step]
+                        line = line + load(zero, source, chunk * step + k * steps[2], height)
+                    store_all(line, square, k * WIDTH)
+                if side > 1:
+                    transpose(square)
+                for i in range(height):
+                    store(load_all(zero, square, i * WIDTH), target, i * steps[4], width)
 
 
 def watch(count: int, x: Words, keys: Ints, checksums: Ints, has_changed: Ints) -> None:

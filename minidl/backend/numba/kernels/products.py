@@ -6,7 +6,7 @@ product can read the image itself. With other tables, the same kernel gives both
 
 import numpy as np
 
-from minidl.backend.numba.intrinsics import at, is_given, on_stack
+from minidl.backend.numba.intrinsics import at, is_given, on_stack, prefetch
 from minidl.backend.numba.jit import Floats, Ints, Kernel
 from minidl.backend.numba.lanes import (
     WIDTH,
@@ -26,6 +26,7 @@ from minidl.backend.numba.lanes import (
 
 ADD, SET, SET_RELU = range(3)  # what becomes of the old values of `out`
 PANEL = 6144  # floats of the right matrix at a time: 24 KB, for the first-level cache
+NEAR = 1 << 16  # floats. A larger right matrix may not be in cache, so we fetch a panel ahead
 DOT_ROWS, DOT_LENGTH = 64, 1024  # a block of the left matrix, for the second-level cache
 
 Left = tuple[Floats, Ints, int, Ints, int]  # with the starts and the number of rows, and columns
@@ -45,29 +46,41 @@ def outer_products(height: int, lanes: int) -> Kernel:
         (out, out_rows, bias, mode), (stack, starts) = out_side, stacked
         zero, panel = zeros(lanes), on_stack(b, PANEL)
         pieces, strips = -(-depth // (PANEL // lanes)), -(-width // lanes)
-        for strip in range(stack * strips):
+        share = -(-depth // pieces // -(-rows // height))
+        is_far = stack * depth * width > NEAR
+        for number in range(stack * strips * pieces):
+            strip, piece = divmod(number, pieces)
             first, j = at(starts, strip // strips * 3), strip % strips * lanes
-            lefts, rights, results = at(a, first[0]), at(b, first[1]), at(out, first[2])
-            count = width - j
-            for piece in range(pieces):
-                start, stop = depth * piece // pieces, depth * (piece + 1) // pieces
-                for k in range(start, stop):  # a dense copy, which every tile will read
-                    store_all(load(zero, rights, b_rows[k] + j, count), panel, (k - start) * lanes)
-                adds = mode == ADD or piece > 0
-                initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
-                floor = floor_of(zero, mode == SET_RELU and piece == pieces - 1)
+            lefts, results, count = at(a, first[0]), at(out, first[2]), width - j
+            start, stop = depth * piece // pieces, depth * (piece + 1) // pieces
+            for k in range(start, stop):  # a dense copy, which every tile will read
+                store_all(
+                    load(zero, b, first[1] + b_rows[k] + j, count), panel, (k - start) * lanes
+                )
+            adds = mode == ADD or piece > 0
+            initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
+            floor = floor_of(zero, mode == SET_RELU and piece == pieces - 1)
 
-                for i in range(0, rows, height):
-                    left, tile = rows_of(lefts, a_rows, i, rows, height), tile_of(initial, height)
-                    for k in range(start, stop):
-                        right = load_all(zero, panel, (k - start) * lanes)
-                        tile = add_outer_product(tile, left, a_columns[k], right)
-                    for row in range(height):
-                        if i + row < rows:
-                            position, sums = out_rows[i + row] + j, tile[row]
-                            if adds:
-                                sums = sums + load(zero, results, position, count)
-                            store(at_least(sums, floor), results, position, count)
+            strip = min((number + 1) // pieces, stack * strips - 1)  # that of the next panel
+            coming, ahead = (
+                at(b, starts[strip // strips * 3 + 1] + strip % strips * lanes),
+                stop % depth,
+            )
+            for i in range(0, rows, height):
+                for k in range(ahead, min(ahead + share, depth) if is_far else 0):
+                    for line in range(0, lanes, 16):
+                        prefetch(coming, b_rows[k] + line)
+                ahead += share
+                left, tile = rows_of(lefts, a_rows, i, rows, height), tile_of(initial, height)
+                for k in range(start, stop):
+                    right = load_all(zero, panel, (k - start) * lanes)
+                    tile = add_outer_product(tile, left, a_columns[k], right)
+                for row in range(height):
+                    if i + row < rows:
+                        position, sums = out_rows[i + row] + j, tile[row]
+                        if adds:
+                            sums = sums + load(zero, results, position, count)
+                        store(at_least(sums, floor), results, position, count)
 
     return product
 

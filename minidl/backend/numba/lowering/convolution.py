@@ -16,7 +16,9 @@ from minidl.backend.numba.kernels import flat, pixels, products, sparse
 from minidl.backend.numba.lanes import WIDTH
 from minidl.backend.numba.lowering import winograd
 from minidl.backend.numba.lowering.gemm import ONCE, dots, mode, product, strip_width, tile_shape
-from minidl.backend.numba.lowering.pooling import reading, sum_pixels
+from minidl.backend.numba.lowering.pooling import reading
+from minidl.backend.numba.lowering.elementwise import fill
+from minidl.backend.numba.views import View, channels_last
 from minidl.backend.numba.lowering.weights import accumulator, permuted
 from minidl.backend.program import Variable
 from minidl.core import Array, Window, ceil_div
@@ -51,12 +53,19 @@ class _Geometry:
         self.by_filters = self.depth * ceil_div(self.width, WIDTH)
         self.by_runs = len(self.runs) * ceil_div(self.run_length, WIDTH)
 
-    def padded(self, x: Variable) -> Variable:
+    def blank(self, x: View) -> tuple[View, View]:
+        """Zeros of the size of `x` with its padding, and the part of them where `x` belongs."""
+        whole = self.code.new((*x.shape[:2], *tables.padded_size(self.window)), channels_last(x))
+        self.code.emit(flat.clear, Each(image_size(whole)), whole, writes=[whole])
+        sides = zip(self.window.margins, x.shape[2:], strict=True)
+        return whole, whole.indexed([..., *[slice(before, before + n) for (before, _), n in sides]])
+
+    def padded(self, x: Any) -> Variable:
         if not self.window.is_padded:
             return x
-        padded = self.code.images(x.shape[1], tables.padded_size(self.window))
-        sum_pixels(self.code, padded, x, tables.padding(self.window)[0])
-        return padded
+        whole, inside = self.blank(x)
+        fill(self.code, inside, x)
+        return whole
 
     def winograd_side(self, is_sparse: bool = False) -> int:
         share = SPARSE_SHARE if self.skips_zeros(is_sparse) else 1
@@ -115,9 +124,8 @@ def conv(
         return
     options: dict[str, Any] = {"images": geo.images}
     if code.batch == 1:  # the threads divide the windows of the one image
-        step, work = 24, geo.windows * geo.by_filters
-        rows = Each(step, geo.windows)
-        options = {"items": ceil_div(geo.windows, step), "work": work}
+        step, rows = 1, Each(1)
+        options = {"items": geo.windows, "work": geo.windows * geo.by_filters}
     for group in range(groups):
         first = group * geo.width
         left = At(x, group * geo.channels), At(geo.starts, step=step), rows
@@ -133,7 +141,7 @@ def conv(
 
 def conv_input_grad(
     code: Assembler,
-    x: Variable,
+    x: View,
     grad: Variable,
     weight: Variable,
     window: Window,
@@ -152,13 +160,12 @@ def conv_input_grad(
         back = replace(window, padding=padding, output_size=window.input_size)
         winograd.conv(code, x, grad, weight, back, side, True, None, False)
         return
-    out = code.images(x.shape[1], tables.padded_size(window)) if window.is_padded else x
     is_tiled = window.stride == window.kernel_size and max(window.dilation) == 1
-    adds = (
-        geo.skips_zeros(is_sparse) or not is_tiled or pixel_count(out) > geo.windows * window.cells
-    )
-    if adds:
-        code.emit(flat.clear, Each(image_size(out)), out, writes=[out])
+    is_covered = is_tiled and not window.is_padded and pixel_count(x) == geo.windows * window.cells
+    adds = geo.skips_zeros(is_sparse) or not is_covered
+    out, inside = geo.blank(x) if window.is_padded else (x, x)
+    if adds and out is x:
+        code.emit(flat.clear, Each(image_size(x)), x, writes=[x])
     if geo.skips_zeros(is_sparse):
         geo.sparse_product(True, grad, out, weight)
     else:
@@ -176,7 +183,7 @@ def conv_input_grad(
                 images=geo.images,
             )
     if window.is_padded:
-        sum_pixels(code, x, out, tables.padding(window)[1])
+        fill(code, x, inside)
 
 
 def conv_weight_grad(
@@ -202,7 +209,7 @@ def conv_weight_grad(
         return
     total, order = accumulator(code, weight.size), BY_OFFSET
     if geo.is_depthwise:
-        kernel = pixels.depthwise_weight_grads(strip_width(groups, 2))
+        kernel = pixels.depthwise_weight_grads(strip_width(groups, 4))
         table = tables.pixels_of_windows(window)
         code.emit(kernel, *reading(x, table), grad, total, writes=[total])
     elif skips_zeros:
@@ -254,5 +261,5 @@ def _depthwise(
 ) -> None:
     """The `epilogue` is a bias or None, and whether a ReLU follows."""
     weight = permuted(geo.code, weight, geo.weight_shape, BY_OFFSET)
-    kernel = pixels.depthwise_convs(strip_width(geo.groups, 2))
+    kernel = pixels.depthwise_convs(strip_width(geo.groups, 4))
     geo.code.emit(kernel, *reading(x, table), weight, *epilogue, y, writes=[y])

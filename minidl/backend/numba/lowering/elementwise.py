@@ -144,9 +144,11 @@ def fill(code: Assembler, out: View, x: Value) -> None:
 
 
 def _permute(code: Assembler, out: View, x: View) -> None:
-    """One element at a time, for memory in two different orders."""
+    """A copy between two different orders in memory."""
     for lengths, steps, (target, source) in _nests(code, [out, x], 3):
-        code.emit(flat.permute, *lengths, source, target, steps.T[::-1], 1, 0, writes=[out])
+        axes, steps = views.turning_order(lengths, steps.T[::-1])
+        sizes = [lengths[axis] for axis in axes]
+        code.emit(flat.permute, *sizes, steps, source, target, 1, 0, writes=[out])
 
 
 def _nests(code: Assembler, arrays: Sequence[View], depth: int) -> list[tuple[Any, ...]]:

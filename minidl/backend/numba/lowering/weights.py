@@ -1,6 +1,5 @@
 """Instructions on arrays that are no images, such as weights. The threads divide the elements."""
 
-import math
 from collections.abc import Collection
 from typing import Any
 
@@ -9,6 +8,7 @@ import numpy as np
 from minidl.backend.numba.instructions import Assembler, At, Each, Partial
 from minidl.backend.numba.kernels import flat, softmax
 from minidl.backend.numba.kernels.flat import BLOCK
+from minidl.backend.numba.views import dense_strides, turning_order
 from minidl.backend.program import Variable
 from minidl.core import Shape, ceil_div
 
@@ -51,12 +51,17 @@ def permuted(
     moved = [axis for axis in order if shape[axis] > 1]
     if out is None and moved == sorted(moved):
         return x
-    sizes = [shape[axis] for axis in order]
-    steps = [[math.prod(shape[axis + 1 :]) for axis in order], [sizes[1] * sizes[2], sizes[2], 1]]
-    out, chunks = out or Variable(tuple(sizes), False), code.chunks if isinstance(x, Partial) else 1
-    source, target = At(x, step=steps[0][0]), At(out, step=steps[1][0])
-    operands = Each(1), *sizes[1:], source, target, np.array(steps), chunks, x.size
-    code.emit(flat.permute, *operands, writes=[out], items=sizes[0], work=out.size * chunks)
+    out, chunks = out or Variable((x.size,)), code.chunks if isinstance(x, Partial) else 1
+    steps = [dense_strides(shape, range(3)), dense_strides(shape, order)]
+    axes, steps = turning_order(shape, np.array(steps))
+    sizes, divided = [shape[axis] for axis in axes], int(shape[axes[0]] < shape[axes[1]] // 16)
+    unit = 16 if divided else 1  # the threads divide the planes, or else strips of rows
+    source, target = (
+        At(y, step=int(unit * by[divided])) for y, by in [(x, steps[0]), (out, steps[1])]
+    )
+    items, sizes[divided] = ceil_div(sizes[divided], unit), Each(unit, sizes[divided])
+    operands = *sizes, steps, source, target, chunks, x.size
+    code.emit(flat.permute, *operands, writes=[out], items=items, work=out.size * chunks)
     return out
 
 
