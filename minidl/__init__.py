@@ -44,7 +44,7 @@ __all__ += ["Backend", "compile", "get_num_threads", "set_num_threads"]
 __all__ += ["data", "evaluate", "export", "fit", "models", "training"]
 __all__ += ["Tape", "detect_anomaly", "explain", "gradcheck", "summary"]
 # Without `abs` and `round`, so that `from minidl import *` leaves Python's own alone.
-__all__ += [name for name in vars(_functions)["__all__"] if name not in ("abs", "round")]
+__all__ += [name for name in _functions.__all__ if name not in ("abs", "round")]
 
 
 def __getattr__(name: str) -> Any:

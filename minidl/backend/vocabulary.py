@@ -134,28 +134,22 @@ VIEWS: Entries = {
 }
 _COMPARISONS = ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]
 _LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
-ELEMENTWISE: Entries = {
-    **dict.fromkeys(["add", "subtract", "multiply", "divide", "negative"], _elementwise),
-    **dict.fromkeys(["absolute", "sqrt", "exp", "log", "tanh", "sigmoid", "erf"], _elementwise),
-    **dict.fromkeys(["maximum", "minimum", "where", *_COMPARISONS, *_LOGIC], _elementwise),
+_FUNCTIONS = ["negative", "absolute", "sqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
+_ARITHMETIC = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "where"]
+VOCABULARY: Entries = {
     "power": _power,
     "astype": lambda x, dtype: _elementwise(x),
-    "relu": _elementwise,
     "relu_grad": lambda grad, y: _elementwise(grad, y) if grad.shape == y.shape else None,
     "activation": lambda x, formula: _elementwise(x),
     "activation_grad": lambda grad, x, formula: _elementwise(grad, x),
-}
-VOCABULARY: Entries = {
-    **LAYERS,
-    **PRODUCTS,
-    **VIEWS,
-    **ELEMENTWISE,
     "sum": _reduction,
     "max": lambda x, axes: None if 0 in axes else _reduction(x, axes),
     "softmax": _softmax,
     "concatenate": _concatenate,
     "scatter_add": lambda x, key, shape: _rearranged(x, shape, _keeps_batch(key, len(shape))),
 }
+VOCABULARY |= dict.fromkeys(_FUNCTIONS + _ARITHMETIC + _COMPARISONS + _LOGIC, _elementwise)
+VOCABULARY |= LAYERS | PRODUCTS | VIEWS
 
 
 def result_dtype(kernel: str, operands: Sequence[Any], settings: Sequence[Any]) -> Any:

@@ -25,7 +25,7 @@ from minidl.core.kernels import Kernels
 from minidl.core.ops.movement import Index
 from minidl.nn import Module
 
-MOST_PLANS, MOST_BYTES = 128, 128 << 20
+MOST_PLANS, MOST_BYTES = 128, 512 << 20
 MOST_PARTS = 64  # of one call. After so many graph breaks, the rest runs op by op
 MOST_SIGNATURES = 4096
 PATIENCE = 8  # calls that may need a new plan. So many that need none earn another
@@ -195,9 +195,12 @@ class Planner:
         slots = [x for _, arguments in recorder.effects for x in arguments if type(x) is int]
         wanted = (*held, *slots)
         key = tuple(recorder.ops), wanted, recorder.backend, get_num_threads()
-        plan = self.plans.get(key) or self._new_plan(key, OpByOp(recorder.ops, wanted), recorder)
+        known = self.plans.get(key)
+        plan = known or self._new_plan(key, OpByOp(recorder.ops, wanted), recorder)
         recorder.plans.append(plan)
         results = plan.run(recorder.inputs)
+        if isinstance(plan, StagedPlan) and plan is not known:
+            self.plans.add(key, plan)  # only its first run tells its size
         take_effect(recorder.effects, results)
         return results
 
@@ -217,4 +220,4 @@ class Planner:
         recorder.has_planned = True
         self.shortcuts = {}  # which would keep alive the plans that the cache drops
         self.excerpts = {id(layer): {} for layer in model.modules()}
-        return self.plans.add(key, StagedPlan(ops, names, backend, is_stock))
+        return StagedPlan(ops, names, backend, is_stock)

@@ -34,11 +34,11 @@ def rewrite(calls: Sequence[Call], needed: Collection[Variable], rule: Rule) -> 
         x = call.operands[0]
         maker = next((other for other in reversed(done) if other.outputs[0] is x), None)
         is_free = uses[x] == 1 and not any(uses[y] for y in call.outputs[1:])
-        fused = rule(maker, call) if maker and is_free else None
+        is_view = maker and isinstance(maker.kernel, Transpose)  # it can stay, and cost nothing
+        fused = rule(maker, call) if maker and (is_free or is_view) else None
         # The first call's auxiliary results will come later, so nothing may have read them yet.
         if maker and fused and set(maker.outputs).isdisjoint(x for c in done for x in c.inputs):
-            done.remove(maker)
-            done += fused
+            done = [other for other in done if other is not maker or not is_free] + fused
         else:
             done.append(call)
     return done
@@ -116,6 +116,16 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     return [Call(upsampling_conv, [*first.operands, *second.operands[1:]], second.outputs)]
 
 
+def index_before_transpose(first: Call, second: Call) -> list[Call] | None:
+    """In `q, k, v = qkv.transpose(2, 0, 3, 1, 4)`, indexing first leaves the batch in front."""
+    if not _are(first, second, Transpose, Index) or list(map(type, second.kernel.key)) != [int]:
+        return None
+    (axis, *others), (x,), (y,) = first.kernel.axes, first.operands, second.outputs
+    part = replace(y, shape=x.shape[:axis] + x.shape[axis + 1 :], name="")
+    index = Call(Index((*[slice(None)] * axis, *second.kernel.key)), [x], [part])
+    return [index, Call(Transpose(tuple(i - (i > axis) for i in others)), [part], [y])]
+
+
 def add_bias(x: Tensor, bias: Tensor) -> Tensor:
     """`(N, C, ...)` plus one number for each channel."""
     return x + bias.reshape(-1, *[1] * (x.ndim - 2))
@@ -137,26 +147,8 @@ def pool_tiles(call: Call) -> Call:
     return replace(call, kernel=AvgPool(sliding("pool", call.operands[0].shape[2:], tile, tile)))
 
 
-def index_first(calls: Sequence[Call]) -> list[Call]:
-    """In `q, k, v = qkv.transpose(2, 0, 3, 1, 4)`, indexing first leaves the batch in front."""
-    makers, done = {call.outputs[0]: call for call in calls}, list(calls)
-    for number, second in enumerate(calls):
-        first = makers.get(second.operands[0])
-        if first and _are(first, second, Transpose, Index):
-            (axis, *others), key = first.kernel.axes or [0], second.kernel.key
-            if axis and list(map(type, key)) == [int]:
-                index = Index((*[slice(None)] * axis, *key))
-                turn = Transpose(tuple(other - (other > axis) for other in others))
-                kernel = functools.partial(_one_after_the_other, index, turn)
-                done[number] = Call(kernel, first.operands, second.outputs)
-    return done
-
-
-def _one_after_the_other(first: Index, second: Transpose, x: Tensor) -> Tensor:
-    return x.apply(first).apply(second)
-
-
-ON_OPS = fold_batch_norm, pool_before_relu, pool_before_bias, fold_upsampling
+ON_OPS = [fold_batch_norm, pool_before_relu, pool_before_bias, fold_upsampling]
+ON_OPS += [index_before_transpose]
 
 
 # Rules on kernel calls

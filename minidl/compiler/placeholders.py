@@ -13,7 +13,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
@@ -188,6 +188,9 @@ class Recorder(observers.Observer):
                     x._is_shared = True
             return tuple(results) if signature.returns_tuple else results[0]
 
+    def _is_own(self, x: Any) -> TypeGuard[Placeholder]:
+        return type(x) is Placeholder and x._recorder is self
+
     def _obstacle(self) -> str:
         if len(observers.state.active) > 1:
             return "starts a Tape or another observer"
@@ -196,7 +199,7 @@ class Recorder(observers.Observer):
 
     def defer_module(self, module: Any, x: Any) -> Any:
         with self._lock:
-            is_ready = type(x) is Placeholder and x._recorder is self and not self._obstacle()
+            is_ready = self._is_own(x) and not self._obstacle()
             return self.planner.call_layer(self, module, x) if is_ready else None
 
     def take_inputs(self, tensors: Sequence[Tensor]) -> bool:
@@ -263,8 +266,7 @@ class Recorder(observers.Observer):
             if len(observers.state.active) > 1:
                 self.flush("starts a Tape or another observer")
                 return False
-            own = [type(x) is Placeholder and x._recorder is self for x in tensors]
-            self.add_effect(effect, [x._slot if is_own else x for x, is_own in zip(tensors, own)])
+            self.add_effect(effect, [x._slot if self._is_own(x) else x for x in tensors])
             return True
 
     def add_effect(self, effect: Callable[..., None], arguments: list[Tensor | int]) -> None:

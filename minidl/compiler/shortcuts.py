@@ -104,7 +104,7 @@ class Excerpt(NamedTuple):
 
     @classmethod
     def record(cls, recorder: Recorder, layer: Module, x: Placeholder) -> tuple[Any, Self | None]:
-        """Call `layer`. There is no excerpt if it reads a value, draws a mask or shares a weight."""
+        """Call `layer`. It has no excerpt if it reads a value, draws a mask or shares a weight."""
         lists: list[Any] = [recorder.ops, recorder.inputs, recorder.results, recorder.effects]
         layers, starts = OurLayers(layer), list(map(len, lists))
         if not layers.are_all:

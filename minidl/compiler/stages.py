@@ -48,8 +48,7 @@ class Stage:
         self._numbers = itertools.count()
         self._note("recording", ops)
         if is_stock:  # a rule might drop the very kernel that a user has replaced
-            ops = list(map(fusion.pool_tiles, fusion.index_first(ops)))
-            ops = self._fused(ops, self.results, fusion.ON_OPS)
+            ops = self._fused(list(map(fusion.pool_tiles, ops)), self.results, fusion.ON_OPS)
         forward, backward = self._lower(ops, Lowering(backend, is_stock))
         self._note("lowering", forward)
         self._note("gradients", backward)

@@ -9,6 +9,7 @@ import threading
 import time
 import tracemalloc
 import zlib
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -125,12 +126,13 @@ def test_memory_that_a_user_can_reach_is_never_reused(name, hold):
 
 
 def test_memory_that_nobody_holds_is_reused_and_the_pool_is_bounded(monkeypatch):
-    monkeypatch.setattr(memory, "_pool", pool := memory._Pool())
+    monkeypatch.setattr(memory, "_loans", {})
+    monkeypatch.setattr(memory, "_ended", defaultdict(list))
     monkeypatch.setattr(memory, "POOL_BYTES", 1 << 23)
     assert len({memory.empty((1 << 18,), "f4").ctypes.data for _ in range(5)}) == 1
     held = [memory.empty((size,), "f4") for size in range(1 << 16, 1 << 19, 1 << 13)]
     assert not any(np.shares_memory(held[0], other) for other in held[1:])
-    assert sum(size * len(buffers) for size, buffers in pool.buffers.items()) <= 1 << 23
+    assert sum(len(loan.memory) for loan in memory._loans.values()) <= 1 << 23
 
 
 def test_the_workspace_of_im2col_does_not_grow_with_the_images(name, monkeypatch):

@@ -5,14 +5,12 @@ step. So we keep large buffers, and lend one out again once no array refers to i
 """
 
 import math
-import threading
 import weakref
 from collections import defaultdict
 
 import numpy as np
 from numpy.typing import DTypeLike
 
-from minidl._support.forking import reset_after_fork
 from minidl.core import Array, Shape
 
 SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
@@ -20,51 +18,15 @@ POOL_BYTES = 1 << 30
 ALIGNMENT = 64  # a cache line
 
 
-class _Buffer:
-    def __init__(self, size: int) -> None:
-        raw = np.empty(size + ALIGNMENT, np.uint8)
-        self.memory = raw[-raw.ctypes.data % ALIGNMENT :][:size].data
-        self.loan: weakref.ref[Array] | None = None
+class _Loan(weakref.ref[Array]):
+    """The array that lies in `memory`. All its views keep it alive, so it dies with the last."""
 
-    def is_free(self) -> bool:
-        return self.loan is None or self.loan() is None
-
-    def lend(self, count: int, dtype: DTypeLike) -> Array:
-        # Every view of this array keeps it alive as its `base`, so it dies with the last of them.
-        array = np.frombuffer(self.memory, dtype, count)
-        self.loan = weakref.ref(array)
-        return array
+    memory: memoryview
 
 
-class _Pool:
-    def __init__(self) -> None:
-        self.buffers: dict[int, list[_Buffer]] = defaultdict(list)
-        self.lock = threading.Lock()
-
-    def lend(self, count: int, dtype: DTypeLike, nbytes: int) -> Array:
-        step = 1 << (nbytes.bit_length() - 3)  # four sizes to a doubling, so that near sizes share
-        size = -(-nbytes // step) * step
-        with self.lock:
-            for buffer in self.buffers[size]:
-                if buffer.is_free():
-                    return buffer.lend(count, dtype)
-            if not self._make_room(size):
-                return np.empty(count, dtype)
-            self.buffers[size].append(_Buffer(size))
-            return self.buffers[size][-1].lend(count, dtype)
-
-    def _make_room(self, size: int) -> bool:
-        def fits() -> bool:
-            return size + sum(n * len(same) for n, same in self.buffers.items()) <= POOL_BYTES
-
-        if not fits():
-            for same in self.buffers.values():
-                same[:] = [buffer for buffer in same if not buffer.is_free()]
-        return fits()
-
-
-_pool = _Pool()
-reset_after_fork(_pool.__init__)  # type: ignore[misc]
+# Each change to these is a single call, so neither threads nor Ctrl-C nor a fork can spoil them.
+_loans: dict[int, _Loan] = {}  # by the id of the memory
+_ended: dict[int, list[_Loan]] = defaultdict(list)  # by its size
 
 
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
@@ -73,4 +35,17 @@ def empty(shape: Shape, dtype: DTypeLike) -> Array:
     nbytes = count * np.dtype(dtype).itemsize
     if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 2:
         return np.empty(shape, dtype)
-    return _pool.lend(count, dtype, nbytes).reshape(shape)
+    step = 1 << (nbytes.bit_length() - 3)  # four sizes to a doubling, so that near sizes share
+    size = -(-nbytes // step) * step
+    try:
+        memory = _ended[size].pop().memory
+    except IndexError:
+        if size + sum(len(loan.memory) for loan in list(_loans.values())) > POOL_BYTES:
+            _loans.clear()  # memory that is still in use now belongs to its array alone
+            _ended.clear()
+        raw = np.empty(size + ALIGNMENT, np.uint8)
+        memory = raw[-raw.ctypes.data % ALIGNMENT :][:size].data
+    array = np.frombuffer(memory, dtype, count)
+    loan = _Loan(array, _ended[size].append)
+    loan.memory, _loans[id(memory)] = memory, loan
+    return array.reshape(shape)

@@ -16,11 +16,11 @@ from minidl._support.containers import Cache
 from minidl._support.extras import require
 from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
+from minidl.backend.numba.views import channels_last
 from minidl.backend.numpy import NumpyBackend
-from minidl.backend.numpy.elementwise import MOST_CLASSES
 from minidl.backend.numpy.layout import dense, memory_order
 from minidl.backend.program import Call, Linked, Program, Variable, program_of
-from minidl.backend.vocabulary import Form, form_of
+from minidl.backend.vocabulary import form_of
 from minidl.core import Array, Shape, other_axes
 
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
@@ -53,7 +53,7 @@ def _is_large(x: Array, *_: Any) -> bool:
 
 def _is_image(x: Array) -> bool:
     """Whether it is large, and lies in our order."""
-    return x.ndim > 2 and x.size >= 4096 and x.transpose(0, *range(2, x.ndim), 1).flags.c_contiguous
+    return bool(x.ndim > 2 and x.size >= 4096 and x.transpose(channels_last(x)).flags.c_contiguous)
 
 
 def _is_layer(x: Array, weight: Array, *bias: Array) -> bool:
@@ -103,20 +103,16 @@ class NumbaBackend(NumpyBackend):
         linked: Linked = importlib.import_module(f"{__name__}.linker").LinkedProgram(program)
         return linked
 
-    def _run(
-        self, kernel: str, arrays: Sequence[Array], settings: Any, form: Form | None = None
-    ) -> Any:
-        """One call's results, or None if we do not compile it. By default it has its usual form."""
+    def _run(self, kernel: str, arrays: Sequence[Array], settings: Any) -> Any:
+        """One call's results, or None if we do not compile it."""
         given = [x for x in arrays if x is not None]
         if not all(x.dtype.char == "f" and x.size for x in given):
             return None
         # With no plan to say so, a gradient is searched for the zeros that max pooling leaves.
         hint = [_is_sparse(arrays[kernel == "conv_weight_grad"])] if "conv_" in kernel else []
-        key = kernel, form, get_num_threads(), *[x.shape for x in given], *settings, *hint
+        key = kernel, get_num_threads(), *[x.shape for x in given], *settings, *hint
         if (linked := self._programs.get(key)) is None:
-            if not (
-                (form := form or form_of(kernel, arrays, settings)) and self._compiles(np.float32)
-            ):
+            if not ((form := form_of(kernel, arrays, settings)) and self._compiles(np.float32)):
                 return None
             roles = zip(arrays, form.operands, strict=True)
             operands = [None if x is None else Variable(x.shape, role == "i") for x, role in roles]
@@ -162,21 +158,6 @@ class NumbaBackend(NumpyBackend):
     ) -> tuple[Array, Array, Array]:
         grad, x = map(self._in_our_order, (grad, x))  # once, for both of the kernels
         return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
-
-    def cross_entropy(self, logits: Array, targets: Array) -> Array:
-        losses = self._cross_entropy(logits.shape[:1], logits, targets)
-        return super().cross_entropy(logits, targets) if losses is None else losses
-
-    def cross_entropy_grad(self, grad: Array, logits: Array, targets: Array) -> Array:
-        out = self._cross_entropy(logits.shape[::-1], logits, targets, grad)
-        return super().cross_entropy_grad(grad, logits, targets) if out is None else out.T
-
-    def _cross_entropy(self, shape: Shape, logits: Array, targets: Array, grad: Any = None) -> Any:
-        fits = targets.shape == logits.shape and (grad is None or grad.shape == logits.shape[:1])
-        if not fits or logits.shape[1] > MOST_CLASSES:
-            return None
-        form = Form("www", "w", (shape,))
-        return self._run("cross_entropy", [logits.T, targets.T, grad], (), form)
 
     def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
         arrays = [array for state in states for array in state]

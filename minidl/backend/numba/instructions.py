@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.numba.jit import Kernel
-from minidl.backend.numba.views import View, dense_strides
+from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
 from minidl.core import Shape, ceil_div
 
@@ -101,18 +103,13 @@ class Assembler:
         chunk = ceil_div(self.batch, self.chunks)
         return min(least, chunk), min(max(least, TILE_BYTES // max(nbytes, 1)), chunk)
 
-    def new(self, shape: Shape, order: Sequence[int]) -> View:
-        """A new array for the batch, whose axes lie in memory in `order`."""
-        base = self.images(math.prod(shape) // self.batch, ())
-        return View(shape, True, base=base, strides=dense_strides(shape, order))
-
-    def weight(self, shape: Shape) -> View:
-        """A new array in row-major order that is no image."""
-        return View(shape, base=Variable(shape), strides=dense_strides(shape, range(len(shape))))
-
-    def images(self, channels: int, size: Shape) -> Variable:
-        """A new variable for the batch."""
-        return Variable((self.batch, channels, *size), per_image=True)
+    def new(self, shape: Shape, order: Sequence[int] | None = None) -> View:
+        """A new array for the batch, whose axes lie in `order`. Without one, a row-major weight."""
+        if order is None:
+            return View(shape, base=Variable(shape), array=np.empty(shape, np.int8))
+        array = np.empty([shape[axis] for axis in order], np.int8).transpose(np.argsort(order))
+        base = Variable((self.batch, array.size // self.batch), per_image=True)
+        return View(shape, True, base=base, array=array)
 
 
 def _base(x: Variable) -> Any:

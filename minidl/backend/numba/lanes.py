@@ -158,13 +158,11 @@ store_all = intrinsic(nothing)(_store_all)
 
 @intrinsic(nothing)
 def transpose(builder: Any, square: Any) -> None:
-    """Of `WIDTH` rows of `WIDTH` floats, in place: shuffle the two halves like cards, repeatedly."""
+    """Of `WIDTH` rows of `WIDTH` floats, in place: shuffle the halves like cards, repeatedly."""
     square, half = builder.bitcast(square, _SINGLES.as_pointer()), WIDTH // 2
     places = [builder.gep(square, [INT(i)]) for i in range(WIDTH)]
-    rows, cards = (
-        list(map(builder.load, places)),
-        [i // 2 + i % 2 * WIDTH for i in range(2 * WIDTH)],
-    )
+    rows = list(map(builder.load, places))
+    cards = [i // 2 + i % 2 * WIDTH for i in range(2 * WIDTH)]
     sides = [ir.VectorType(_INT, WIDTH)(lanes) for lanes in (cards[:WIDTH], cards[WIDTH:])]
     for _ in range(half.bit_length()):
         rows = [builder.shuffle_vector(*rows[i::half], side) for i in range(half) for side in sides]

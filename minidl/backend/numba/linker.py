@@ -24,6 +24,7 @@ from minidl.core.dtypes import FLOAT32
 
 MOST_LAYOUTS = 4
 LARGEST_PREPARED_BATCH = 16  # a larger one hardly notices the work on the weights
+_STALE = Variable((2,))  # the slot IS_STALE, as an operand
 _layout = operator.attrgetter("shape", "strides", "dtype")
 
 
@@ -86,7 +87,7 @@ class _Code:
     def __init__(self, program: Program, arrays: Sequence[Array]) -> None:
         self.layouts, self._chunks = list(map(_layout, arrays)), program.chunks
         # For each variable: its slot, then in floats its offset and its steps by image and by part
-        self._places: dict[Variable, tuple[int, int, int, int]] = {}
+        self._places = {_STALE: (SELF, 2 * IS_STALE, 0, 0)}
         self._copied: list[int] = []  # the inputs that the kernels cannot read as they are
         assembler = Assembler(program.batch, program.chunks, program.is_compiled)
         inputs = [self._input(program, i, x) for i, x in enumerate(arrays)]
@@ -95,7 +96,7 @@ class _Code:
         for slot, y in enumerate(bases, start=PREPARED + 1 + len(inputs)):
             self._places[y] = slot, 0, image_size(y) * y.per_image, 0
         self._sizes = [(y.size,) for y in bases]
-        self._outputs = [
+        self._outputs: list[Any] = [
             (y.shape, bases.index(y.base), 4 * y.offset, tuple(4 * step for step in y.strides))
             for y in outputs
         ]
@@ -104,8 +105,9 @@ class _Code:
 
         is_prepared = program.is_inference and program.batch <= LARGEST_PREPARED_BATCH
         weights = [x.base for x in inputs if is_prepared and not x.per_image]
-        *groups, kept = prepare_once(assembler, weights, bases, _Flag())
-        self._kept = self._place_apart(kept, PREPARED, 0)
+        *groups, kept = prepare_once(assembler, weights, bases, _STALE)
+        starts, self._kept = _packed({x: [0] for x in kept}, {x: x.size for x in kept})
+        self._places |= {x: (PREPARED, start, 0, 0) for x, start in starts.items()}
         self._spare: list[Array] = []  # memory with prepared weights. A call borrows one
         schedule = [
             (group is groups[1], _loops(phase, program.batch, program.chunks))
@@ -131,11 +133,10 @@ class _Code:
         if not (is_readable and (x.per_image or given.flags.c_contiguous)):
             self._copied.append(index)
             given = np.empty(x.shape, FLOAT32)
-        strides = tuple(step // 4 for step in given.strides)
-        base = Variable((program.batch, x.size // program.batch) if x.per_image else x.shape)
-        base.per_image, rows = x.per_image, x.shape[0] // program.batch if x.per_image else 0
-        self._places[base] = PREPARED + 1 + index, 0, rows and rows * strides[0], 0
-        return View(x.shape, x.per_image, base=base, strides=strides)
+        base = Variable((program.batch, x.size // program.batch), True) if x.per_image else x
+        step = len(given) // program.batch * given.strides[0] // 4 if x.per_image else 0
+        self._places[base] = PREPARED + 1 + index, 0, step, 0
+        return View(x.shape, x.per_image, base=base, array=given)
 
     def _place(self, schedule: list[list[Loop]]) -> int:
         """Give each inner variable a place in the workspace, and return its size in floats.
@@ -166,11 +167,6 @@ class _Code:
         self._places |= {x: (WORKSPACE, size + start, 0, room) for x, start in scratch.items()}
         return size + room * self._chunks
 
-    def _place_apart(self, variables: Sequence[Variable], slot: int, size: int) -> int:
-        for x in variables:
-            self._places[x], size = (slot, size, 0, 0), size + _aligned(x.size)
-        return size
-
     def _encoded(self, loop: Loop) -> list[int]:
         body, steps = [], [(x, step) for x in loop.instructions for step in x.steps]
         for instruction, (kernel, operands) in steps:
@@ -180,8 +176,6 @@ class _Code:
         return [len(steps), loop.parts, loop.items, loop.tile, 5 + len(body), *body]
 
     def _operand(self, operand: Any, per_image: bool) -> tuple[int, int, int, int]:
-        if isinstance(operand, _Flag):
-            return SELF, 8 * IS_STALE, 0, 0
         if isinstance(operand, Each):
             return machine.COUNT, operand.total, operand.step, 0
         x, offset, step, part_step = operand if isinstance(operand, At) else At(operand)
@@ -214,10 +208,6 @@ class _Code:
         for i in self._masks:
             outputs[i] = outputs[i].astype(bool)
         return outputs
-
-
-class _Flag:
-    """The operand that points to the slot IS_STALE."""
 
 
 def _packed(

@@ -1,13 +1,11 @@
-"""Views: arrays that say by their strides where their elements lie in a variable, as NumPy's do.
+"""Views: arrays that say by their strides where their elements lie in a variable.
 
 So a transpose, a slice, a broadcast and most reshapes need no instruction.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
@@ -17,11 +15,19 @@ from minidl.core import Array, Shape
 
 @dataclass(eq=False)
 class View(Variable):
-    """Element `(i, j, ...)` is `base[offset + i * strides[0] + j * strides[1] + ...]`."""
+    """Element `(i, j, ...)` is `base[offset + i * strides[0] + j * strides[1] + ...]`.
+
+    NumPy works these out, on an `array` that lies in the same way and whose elements nobody needs.
+    """
 
     base: Any = None  # a Variable
+    array: Array = None
     offset: int = 0
-    strides: Shape = ()
+
+    @property
+    def strides(self) -> Shape:
+        """In elements."""
+        return tuple(step // self.array.itemsize for step in self.array.strides)
 
     @property
     def order(self) -> Shape:
@@ -35,55 +41,19 @@ class View(Variable):
 
     def is_dense(self, order: Shape) -> bool:
         """Whether its axes lie in `order`, without gaps."""
-        steps = zip(self.shape, self.strides, dense_strides(self.shape, order), strict=True)
-        return all(n == 1 or step == wanted for n, step, wanted in steps)
+        return bool(self.array.transpose(order).flags.c_contiguous)
 
-    def transposed(self, axes: Sequence[int]) -> View:
-        """`self.transpose(axes)`."""
-        shape, strides = (tuple(each[axis] for axis in axes) for each in (self.shape, self.strides))
-        return replace(self, shape=shape, strides=strides)
+    def showing(self, array: Array) -> Self:
+        """The View for a NumPy view of our `array`."""
+        moved = (array.ctypes.data - self.array.ctypes.data) // array.itemsize
+        return replace(self, shape=array.shape, array=array, offset=self.offset + moved)
 
-    def broadcast(self, shape: Shape) -> View:
-        """`np.broadcast_to(self, shape)`."""
-        steps = [step * (n > 1) for n, step in zip(self.shape, self.strides, strict=True)]
-        return replace(self, shape=shape, strides=(*[0] * (len(shape) - len(steps)), *steps))
+    def broadcast(self, shape: Shape) -> Self:
+        """Repeated to fill `shape`."""
+        return self.showing(np.broadcast_to(self.array, shape))
 
-    def indexed(self, key: Sequence[Any]) -> View:
-        """`self[key]`, for integers, slices, None and `...`."""
-        parts = list(key) if ... in key else [*key, ...]
-        whole = [slice(None)] * (len(self.shape) + 1 - len(parts) + parts.count(None))
-        parts[parts.index(...) : parts.index(...) + 1] = whole
-        old, new, offset = zip(self.shape, self.strides, strict=True), [], self.offset
-        for part in parts:
-            length, step = (1, 0) if part is None else next(old)
-            picked = range(length) if part is None else range(length)[part]
-            if isinstance(picked, range):
-                new.append((len(picked), step * picked.step))
-                picked = picked.start
-            offset += picked * step
-        shape, strides = zip(*new, strict=True)
-        return replace(self, shape=shape, strides=strides, offset=offset)
-
-    def reshaped(self, shape: Shape) -> View | None:
-        """`self.reshape(shape)`, or None if that needs a copy."""
-        runs, strides = merged_axes([self], range(len(self.shape))), []
-        length, step = 1, 1
-        for n in reversed(shape):  # each new axis takes its share of one run
-            if length == 1 < n:
-                length, (step,) = runs.pop()
-            if length % n:
-                return None
-            strides.append(step)
-            length, step = length // n, step * n
-        return replace(self, shape=shape, strides=tuple(strides[::-1]))
-
-
-def dense_strides(shape: Shape, order: Sequence[int]) -> Shape:
-    """The strides of an array without gaps, whose axes lie in `order`."""
-    strides, step = [0] * len(shape), 1
-    for axis in reversed(order):
-        strides[axis], step = step, step * shape[axis]
-    return tuple(strides)
+    def __getitem__(self, key: Any) -> Self:
+        return self.showing(self.array[key])
 
 
 def row_major(x: Any) -> Shape:
@@ -96,12 +66,12 @@ def channels_last(x: Any) -> Shape:
     return (0, *range(2, len(x.shape)), 1)[: len(x.shape)]
 
 
-def turning_order(shape: Sequence[Any], steps: Array) -> tuple[list[int], Array]:
-    """For a copy whose two sides have `steps`: the axes with the fastest of each side last."""
+def turning_order(shape: Sequence[Any], steps: Array) -> tuple[list[Any], Array]:
+    """The sizes and the `steps` of a copy's two sides, with each side's fastest axis last."""
     costs = np.where([n == 1 for n in shape], np.inf, np.where(steps, abs(steps), 1 << 62))
     column = int(costs[1].argmin())
     plane, row = sorted({0, 1, 2} - {column}, key=lambda axis: -costs[0, axis])
-    return [plane, row, column], steps[:, [plane, row, column]]
+    return [shape[plane], shape[row], shape[column]], steps[:, [plane, row, column]]
 
 
 def merged_axes(views: Sequence[View], order: Sequence[int]) -> list[tuple[int, list[int]]]:

@@ -6,7 +6,7 @@ arrays and other dtypes than float32 and float64 go to the textbook.
 
 import functools
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,10 +17,9 @@ from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.schedule import count_chunks, work
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, channels, chunks, convolution, elementwise, layout, pooling
-from minidl.backend.numpy import groups as group_kernels
 from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
+from minidl.backend.numpy.groups import group_norm, group_norm_grad
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
-from minidl.backend.numpy.resampling import MOST_TAPS, resample
 from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core import Array, Shape, Window, other_axes, per_channel
 from minidl.core.formulas import Formula
@@ -30,6 +29,21 @@ MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 LONGEST_PAIRWISE = 2**16
 LITTLE = 1 << 21  # cycles. For one image with less work, the textbook's fewer calls win
+
+
+def _turned(name: str, kernel: Callable[..., Any], images: int, floats: int) -> Any:
+    """The method `name`, by a `kernel` that takes its first arguments, the `images`, batch-last."""
+    textbook = getattr(TunedBackend, name)
+
+    @functools.wraps(textbook)
+    def method(self: TunedBackend, *arguments: Any, **named: Any) -> Any:
+        if named or not _are_images(*arguments[:floats]):
+            return textbook(self, *arguments, **named)
+        others = [with_rows(x) if isinstance(x, Window) else x for x in arguments[images:]]
+        y = kernel(*map(batch_last, arguments[:images]), *others)
+        return y if isinstance(y, tuple) else batch_first(y, arguments[0].ndim)
+
+    return method
 
 
 class NumpyBackend(TunedBackend):
@@ -100,40 +114,15 @@ class NumpyBackend(TunedBackend):
             return super().max_pool(x, window)
         return batch_first(found[0], x.ndim), batch_first(found[1], x.ndim)
 
-    def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
-        if not _is_supported(grad):
-            return super().max_pool_grad(grad, winners, window)
-        x = pooling.max_pool_grad(batch_last(grad), batch_last(winners), with_rows(window))
-        return batch_first(x, grad.ndim)
-
-    def sum_pool(self, x: Array, window: Window) -> Array:
-        if not _is_supported(x):
-            return super().sum_pool(x, window)
-        return batch_first(pooling.sum_pool(batch_last(x), with_rows(window)), x.ndim)
-
-    def spread(self, y: Array, window: Window) -> Array:
-        if not _is_supported(y):
-            return super().spread(y, window)
-        return batch_first(pooling.spread(batch_last(y), with_rows(window)), y.ndim)
-
-    def channel_moments(self, x: Array) -> tuple[Array, Array]:
-        return channels.moments(batch_last(x)) if _are_images(x) else super().channel_moments(x)
-
-    def batch_norm(self, x: Array, mean: Array, scale: Array, bias: Array) -> Array:
-        if not _are_images(x, mean, scale, bias):
-            return super().batch_norm(x, mean, scale, bias)
-        return batch_first(channels.batch_norm(batch_last(x), mean, scale, bias), x.ndim)
-
-    def batch_norm_sums(self, grad: Array, x: Array, mean: Array, inverse_std: Array) -> Any:
-        if not _are_images(x, grad, mean, inverse_std):
-            return super().batch_norm_sums(grad, x, mean, inverse_std)
-        return channels.batch_norm_sums(batch_last(grad), batch_last(x), mean, inverse_std)
-
-    def batch_norm_input_grad(self, grad: Array, x: Array, *terms: Any) -> Array:
-        if not _are_images(x, grad, *terms[:5]):
-            return super().batch_norm_input_grad(grad, x, *terms)
-        x_grad = channels.batch_norm_input_grad(batch_last(grad), batch_last(x), *terms)
-        return batch_first(x_grad, x.ndim)
+    max_pool_grad = _turned("max_pool_grad", pooling.max_pool_grad, images=2, floats=1)
+    sum_pool = _turned("sum_pool", pooling.sum_pool, images=1, floats=1)
+    spread = _turned("spread", pooling.spread, images=1, floats=1)
+    channel_moments = _turned("channel_moments", channels.moments, images=1, floats=1)
+    batch_norm = _turned("batch_norm", channels.batch_norm, images=1, floats=4)
+    batch_norm_sums = _turned("batch_norm_sums", channels.batch_norm_sums, images=2, floats=4)
+    batch_norm_input_grad = _turned(
+        "batch_norm_input_grad", channels.input_grad, images=2, floats=7
+    )
 
     def sum(self, x: Array, axes: Shape) -> Array:
         if _is_large(x) and axes == other_axes(x) and layout.is_batch_last(x):
@@ -148,12 +137,10 @@ class NumpyBackend(TunedBackend):
         return super().sum(x, axes)
 
     def relu(self, x: Array) -> Array:
-        if not _is_large(x):
-            return super().relu(x)
-        return _elementwise(elementwise.relu, x)
+        return _elementwise(elementwise.relu, x) if _is_large(x) else super().relu(x)
 
     def relu_grad(self, grad: Array, y: Array) -> Array:
-        if not (_is_large(y) and _is_supported(y, grad) and grad.shape == y.shape):
+        if not _is_large(y, grad):
             return super().relu_grad(grad, y)
         return _elementwise(elementwise.relu_grad, grad, y)
 
@@ -163,7 +150,7 @@ class NumpyBackend(TunedBackend):
         return _elementwise(functools.partial(elementwise.activation, formula), x)
 
     def activation_grad(self, grad: Array, x: Array, formula: Formula) -> Array:
-        if not (_is_large(x) and _is_supported(x, grad) and grad.shape == x.shape):
+        if not _is_large(x, grad):
             return super().activation_grad(grad, x, formula)
         return _elementwise(functools.partial(elementwise.activation_grad, formula), grad, x)
 
@@ -173,21 +160,29 @@ class NumpyBackend(TunedBackend):
     def group_norm(self, x: Array, weight: Array, bias: Array, groups: int, eps: float) -> Array:
         if not _are_images(x, weight, bias):
             return super().group_norm(x, weight, bias, groups, eps)
-        return group_kernels.group_norm(x, weight, bias, groups, eps)
+        if x.flags.c_contiguous and len(x) > 1:  # such a batch is one image with all the channels
+            repeated = np.tile(weight, len(x)), np.tile(bias, len(x)), groups * len(x)
+            return self.group_norm(_as_one(x), *repeated, eps).reshape(x.shape)
+        return batch_first(group_norm(batch_last(x), weight, bias, groups, eps), x.ndim)
 
     def group_norm_grad(
         self, grad: Array, x: Array, weight: Array, groups: int, eps: float
     ) -> tuple[Array, ...]:
         if not _are_images(x, grad, weight):
             return super().group_norm_grad(grad, x, weight, groups, eps)
-        return group_kernels.group_norm_grad(grad, x, weight, groups, eps)
+        if x.flags.c_contiguous and len(x) > 1:
+            repeated = np.tile(weight, len(x)), groups * len(x)
+            x_grad, *sums = self.group_norm_grad(_as_one(grad), _as_one(x), *repeated, eps)
+            return x_grad.reshape(x.shape), *[y.reshape(x.shape[:2]) for y in sums]
+        x_grad, *others = group_norm_grad(batch_last(grad), batch_last(x), weight, groups, eps)
+        return batch_first(x_grad, x.ndim), *others
 
     def resample(self, x: Array, axis: int, taps: Taps) -> Array:
-        is_banded = _is_large(x) and 1 < taps.weights.shape[1] <= MOST_TAPS
+        is_banded = _is_large(x) and 1 < taps.weights.shape[1] <= pooling.MOST_TAPS
         if not (is_banded and np.isfinite(x).all()):
             return super().resample(x, axis, taps)
         with blas.limited(1):  # the products are too thin to share
-            return resample(x, axis, taps)
+            return pooling.resample(x, axis, taps)
 
     def scatter_add(self, values: Array, key: tuple[Any, ...], shape: Shape) -> Array:
         is_plain = all(isinstance(x, np.ndarray) and x.dtype.kind in "iu" for x in key)
@@ -250,9 +245,13 @@ def _are_pixel_scores(logits: Array, *others: Array) -> bool:
     return is_narrow and _is_supported(logits, *others)
 
 
-def _is_large(x: Array) -> bool:
+def _as_one(x: Array) -> Array:
+    return x.reshape(1, len(x) * x.shape[1], -1)
+
+
+def _is_large(x: Array, *alike: Array) -> bool:
     """Whether `x` repays the few microseconds that it takes to reach a tuned kernel."""
-    return x.size >= 4096 and _is_supported(x)
+    return x.size >= 4096 and _is_supported(x, *alike) and all(y.shape == x.shape for y in alike)
 
 
 def _elementwise(kernel: Any, *arrays: Array) -> Array:

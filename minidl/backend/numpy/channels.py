@@ -17,7 +17,7 @@ def sums(x: Array) -> Array:
     lines, total = _lines(x), np.empty(x.shape[1], x.dtype)
 
     def block(channels: slice) -> None:
-        total[channels] = _sums(lines[:, channels])
+        total[channels] = line_sums(lines[:, channels])
 
     _in_blocks(block, x, 1)
     return total
@@ -29,9 +29,9 @@ def moments(x: Array) -> tuple[Array, Array]:
     mean, variance = np.empty((2, x.shape[1]), x.dtype)
 
     def block(channels: slice) -> None:
-        mean[channels] = _sums(lines[:, channels]) / count
+        mean[channels] = line_sums(lines[:, channels]) / count
         centred = _centred(lines, mean, channels)
-        variance[channels] = _sums(centred, centred) / count
+        variance[channels] = line_sums(centred, centred) / count
 
     _in_blocks(block, x, 2)
     return mean, variance
@@ -56,15 +56,15 @@ def batch_norm_sums(grad: Array, x: Array, mean: Array, inverse_std: Array) -> t
 
     def block(channels: slice) -> None:
         grads = _lines(grad)[:, channels]
-        products[channels] = _sums(grads, _centred(_lines(x), mean, channels))
-        bias_grad[channels] = _sums(grads)
+        products[channels] = line_sums(grads, _centred(_lines(x), mean, channels))
+        bias_grad[channels] = line_sums(grads)
 
     _in_blocks(block, x, 3)
     return products * inverse_std, bias_grad
 
 
-def batch_norm_input_grad(grad: Array, x: Array, *terms: Array) -> Array:
-    """The gradient for its input."""
+def input_grad(grad: Array, x: Array, *terms: Array) -> Array:
+    """The gradient for BatchNorm's input."""
     mean, inverse_std, weight, weight_grad, bias_grad, count = terms
     factor, shift = -weight_grad * inverse_std / count, bias_grad / count
     scale = weight * inverse_std
@@ -91,7 +91,7 @@ def _centred(lines: Array, mean: Array, channels: slice, out: Array = None) -> A
     return np.subtract(some, mean[channels, None], out=out)
 
 
-def _sums(a: Array, b: Array = None) -> Array:
+def line_sums(a: Array, b: Array = None) -> Array:
     """Each channel's sum of `a`, or of `a * b`, for `(H, c, L)`. The rows are added in float64."""
     total = np.zeros(a.shape[1])
     for start in range(0, a.shape[2], LONGEST_DOT):

@@ -12,7 +12,7 @@ from minidl.core import Array
 from minidl.core.formulas import Formula, Math, approximate_erf, erf_by_exp, sigmoid_by_exp
 
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
-PIECE = 4
+TEMPORARIES = 4  # of an activation's formula at one time, roughly
 _ZEROS = np.zeros(1 << 20, np.uint8)
 
 
@@ -39,14 +39,12 @@ def relu_grad(grad: Array, y: Array, out: Array) -> None:
 
 def activation(formula: Formula, x: Array, out: Array) -> None:
     """Fill `out` with the formula's values."""
-    _in_pieces(lambda m, part: np.copyto(out[part], formula.value(m, x[part])), x)
+    _in_pieces(lambda m, at: np.copyto(out[at], formula.value(m, x[at])), x)
 
 
 def activation_grad(formula: Formula, grad: Array, x: Array, out: Array) -> None:
     """Fill `out` with `grad` times the formula's derivative."""
-    _in_pieces(
-        lambda m, part: np.multiply(grad[part], formula.derivative(m, x[part]), out[part]), x
-    )
+    _in_pieces(lambda m, at: np.multiply(grad[at], formula.derivative(m, x[at]), out[at]), x)
 
 
 def _in_pieces(work: Callable[[Math, slice], object], x: Array) -> None:
@@ -54,7 +52,7 @@ def _in_pieces(work: Callable[[Math, slice], object], x: Array) -> None:
     fast_erf = erf if x.dtype == np.float64 else functools.partial(erf_by_exp, np.exp)
     math = Math(np.exp, np.log1p, fast_erf, functools.partial(sigmoid_by_exp, np.exp), np.where)
     with np.errstate(over="ignore"):  # an overflow in the sigmoid rightly gives zero
-        in_threads(functools.partial(work, math), len(x), x.itemsize * PIECE)
+        in_threads(functools.partial(work, math), len(x), x.itemsize * TEMPORARIES)
 
 
 def adam_step(

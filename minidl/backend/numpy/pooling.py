@@ -1,4 +1,4 @@
-"""Pooling of dense `(H, C, W, N)`, one block of channels at a time.
+"""Pooling of dense `(H, C, W, N)`, one block of channels at a time, and interpolation.
 
 A block's windows are first copied apart, as `(K, H', c, W', N)`, so that every pass is a long run.
 """
@@ -13,6 +13,7 @@ from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.blocks import in_blocks
 from minidl.core import Array, Shape
+from minidl.core.resampling import Taps
 from minidl.core.window import Window, span
 
 LONGEST_SUM = 32  # terms in float32. A longer sum drifts
@@ -106,3 +107,35 @@ def _resized(x: Array, size: Shape) -> Array:
 
 def _in_blocks(block: Callable[[slice], Array], y: Array, window: Window) -> Array:
     return in_blocks(block, y.shape[1], (window.cells + 2) * y[:, 0].nbytes)
+
+
+# Interpolation along one axis, as products with blocks of a banded matrix
+
+MOST_TAPS = 16
+BLOCK = 32  # outputs. A larger block multiplies more zeros, and a smaller one takes more calls
+
+
+def resample(x: Array, axis: int, taps: Taps) -> Array:
+    """`Backend.resample` of finite numbers. An infinity would spoil its whole block."""
+    order = layout.memory_order(x)
+    x, axis = layout.dense(x.transpose(order)), order.index(axis)
+    y = empty((*x.shape[:axis], len(taps.indices), *x.shape[axis + 1 :]), x.dtype)
+    source, target = (a.reshape(math.prod(a.shape[:axis]), a.shape[axis], -1) for a in (x, y))
+    for first in range(0, len(taps.indices), BLOCK):
+        outputs = slice(first, first + BLOCK)
+        inputs, matrix = _block(taps.indices[outputs], taps.weights[outputs].astype(x.dtype))
+        if source.shape[2] == 1:
+            np.matmul(source[:, inputs, 0], matrix.T, out=target[:, outputs, 0])
+        else:
+            np.matmul(matrix, source[:, inputs], out=target[:, outputs])
+    return y.transpose(np.argsort(order))
+
+
+def _block(indices: Array, weights: Array) -> tuple[slice, Array]:
+    """The inputs that some outputs read, and the matrix `(outputs, inputs)` of their weights."""
+    rows, taps = np.nonzero(weights)
+    columns = indices[rows, taps]
+    start, stop = (columns.min(), columns.max() + 1) if len(columns) else (0, 1)
+    matrix = np.zeros((len(indices), stop - start), weights.dtype)
+    np.add.at(matrix, (rows, columns - start), weights[rows, taps])
+    return slice(start, stop), matrix

@@ -1,11 +1,14 @@
-"""Sums along either axis of `(pixels, C)`, and what BatchNorm and GroupNorm make of them."""
+"""Sums along either axis of `(pixels, C)`, and what the norms and the softmax make of them."""
 
 import numpy as np
 
-from minidl.backend.numba.intrinsics import is_given
+from minidl.backend.numba import lanes as simd
+from minidl.backend.numba.intrinsics import at, is_given, on_stack
 from minidl.backend.numba.jit import Doubles, Floats
-from minidl.backend.numba.lanes import WIDTH, load, multiply_add, store, total, widened, zeros
+from minidl.backend.numba.kernels.formulas import exp, run_code, write_code
+from minidl.backend.numba.lanes import WIDTH, at_least, filled, load, store, store_all, zeros
 
+EXP, EXP_NUMBERS = write_code(exp)
 LONGEST_SUM = 32 * WIDTH  # in float32
 Totals = tuple[int, Doubles, int, int]  # the channels, their sums, the chunks, and a chunk's step
 Terms = tuple[int, int, Floats, Floats, Floats, Floats]  # two sizes, and four arrays by channel
@@ -14,15 +17,17 @@ Terms = tuple[int, int, Floats, Floats, Floats, Floats]  # two sizes, and four a
 def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
     """Add each channel's sums of `a` and of `a * b` to `totals`, `(2, C)`. Float32 would drift."""
     zero = zeros(WIDTH)
-    wide = widened(zero)
+    wide = simd.widened(zero)
     for c in range(0, channels, WIDTH):
         count = channels - c
         sums, products = load(wide, totals, c, count), load(wide, totals, channels + c, count)
         for position in range(c, pixels * channels, channels):
-            value = widened(load(zero, a, position, count))
+            value = simd.widened(load(zero, a, position, count))
             sums = sums + value
             if is_given(b):
-                products = multiply_add(value, widened(load(zero, b, position, count)), products)
+                products = simd.multiply_add(
+                    value, simd.widened(load(zero, b, position, count)), products
+                )
         store(sums, totals, c, count)
         store(products, totals, channels + c, count)
 
@@ -37,8 +42,32 @@ def row_sums(rows: int, length: int, a: Floats, b: Floats, out: Floats) -> None:
             for i in range(start, min(start + LONGEST_SUM, end), WIDTH):
                 value = load(zero, a, i, end - i)
                 sums = sums + (value * load(zero, b, i, end - i) if is_given(b) else value)
-            wide += total(sums)
+            wide += simd.total(sums)
         out[row] = wide
+
+
+def softmax(rows: int, length: int, numbers: Floats, x: Floats, y: Floats) -> None:
+    """Along each row, less its greatest score. A NaN reaches its whole row through the sum."""
+    zero, lanes = zeros(WIDTH), on_stack(x, WIDTH)
+    lowest = filled(zero, np.float32(-np.inf))
+    for row in range(rows):
+        source, target = at(x, row * length), at(y, row * length)
+        greatest = lowest
+        for i in range(0, length, WIDTH):
+            greatest = at_least(greatest, load(lowest, source, i, length - i))
+        store_all(greatest, lanes, 0)
+        top = lanes[0]
+        for lane in range(1, WIDTH):
+            top = max(top, lanes[lane])
+
+        greatest, sums = filled(zero, top), zero
+        for i in range(0, length, WIDTH):
+            powers = run_code((load(lowest, source, i, length - i) - greatest,), numbers, EXP)
+            store(powers, target, i, length - i)
+            sums = sums + powers
+        divisor = simd.total(sums)
+        for i in range(length):
+            target[i] /= divisor
 
 
 def finish_moments(found: Totals, group: int, count: int, mean: Floats, variance: Floats) -> None:

@@ -4,9 +4,9 @@ The formula runs once on symbols, which gives its code: a line for each operatio
 into a table, so that a new slope needs no new kernel.
 """
 
-import functools
 import math
 from collections.abc import Callable
+from functools import cache, partial, reduce
 from typing import Any
 
 from llvmlite import ir
@@ -21,7 +21,7 @@ from minidl.core.formulas import Math, erf_by_exp, sigmoid_by_exp
 
 MOST_OPERANDS, LOOPS = 8, 4
 Loops = tuple[int, int, int, int, Floats]  # four lengths, and then the formula's numbers
-Arrays = tuple[Ints, *[Floats] * (1 + MOST_OPERANDS)]  # type: ignore[valid-type]
+Arrays = tuple[Ints, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's lowest bits
 _BITS = ir.VectorType(ir.IntType(32), WIDTH)
 _COMPARISONS = {"Greater": ">", "GreaterOrEqual": ">=", "Equal": "=="}
@@ -51,7 +51,7 @@ def write_code(function: Callable[..., Any], count: int = 1) -> tuple[str, list[
     return "\n".join(lines), numbers
 
 
-@functools.cache
+@cache
 def formula(code: str, kinds: str) -> Kernel:
     """The kernel for `code`. In `kinds`, each operand has its innermost step: "1" or "0"."""
     lanes = WIDTH * (2 if code.count("\n") > 12 else 1)  # each operation waits for the one before
@@ -165,9 +165,8 @@ def log(x: Any) -> Any:
     half = n * 0.5 + _ROUNDER - _ROUNDER  # as 2**-n itself may be out of range
     first, second = (operation("PowerOfTwo")(_ROUNDER - k) for k in (half, n - half))
     finite = n * math.log(2) + _log1p(x * first * second - 1)
-    return where(
-        x > 0, where(equal(x, math.inf), x, finite), where(equal(x, 0), -math.inf, math.nan)
-    )
+    others = where(equal(x, 0), -math.inf, math.nan)
+    return where(x > 0, where(equal(x, math.inf), x, finite), others)
 
 
 def tanh(x: Any) -> Any:
@@ -183,9 +182,7 @@ def _log1p(x: Any) -> Any:
 
 
 def _polynomial(x: Any, coefficients: list[float]) -> Any:
-    return functools.reduce(lambda total, c: total * x + c, reversed(coefficients))
+    return reduce(lambda total, c: total * x + c, reversed(coefficients))
 
 
-MATH = Math(
-    exp, _log1p, functools.partial(erf_by_exp, exp), functools.partial(sigmoid_by_exp, exp), where
-)
+MATH = Math(exp, _log1p, partial(erf_by_exp, exp), partial(sigmoid_by_exp, exp), where)

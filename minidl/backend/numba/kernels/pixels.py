@@ -3,22 +3,10 @@
 Row `i` of a table `(pixels, taps)` lists where output pixel `i` reads, with -1 for padding.
 """
 
+from minidl.backend.numba import lanes as simd
 from minidl.backend.numba.intrinsics import at, is_given
 from minidl.backend.numba.jit import End, Floats, Ints, Kernel
-from minidl.backend.numba.lanes import (
-    WIDTH,
-    at_least,
-    filled,
-    floor_of,
-    if_beats,
-    if_equal,
-    load,
-    multiply_add,
-    narrowed,
-    store,
-    widened,
-    zeros,
-)
+from minidl.backend.numba.lanes import WIDTH, at_least, filled, load, store, zeros
 
 # The images, their channels, the input, its step by image, the table, and the table's two sizes
 Source = tuple[int, int, Floats, int, Ints, int, int]
@@ -34,12 +22,17 @@ def pixel_sums(taps: int, is_long: bool) -> Kernel:
             for c in range(0, channels, WIDTH):
                 image, out = at(x, n * x_step + c), at(y, n * pixels * channels + c)
                 for pixel in range(pixels):
-                    sums, wide = zero, widened(zero)  # a long float32 sum would drift
+                    sums, wide = zero, simd.widened(zero)  # a long float32 sum would drift
                     for tap in range(pixel * length, (pixel + 1) * length):
                         if table[tap] >= 0:
                             value = load(zero, image, table[tap], channels - c)
-                            sums, wide = sums + value, wide + widened(value)
-                    store(narrowed(wide) if is_long else sums, out, pixel * channels, channels - c)
+                            sums, wide = sums + value, wide + simd.widened(value)
+                    store(
+                        simd.narrowed(wide) if is_long else sums,
+                        out,
+                        pixel * channels,
+                        channels - c,
+                    )
 
     return sum_pixels
 
@@ -51,7 +44,7 @@ def max_pools(taps: int) -> Kernel:
         """This table repeats a real pixel in place of padding. `offsets` numbers its entries."""
         images, channels, x, x_step, table, pixels, any_taps = source
         zero, length = zeros(WIDTH), taps or any_taps
-        bias, floor = end[0], floor_of(zero, end[1])
+        bias, floor = end[0], simd.floor_of(zero, end[1])
         for n in range(images):
             for c in range(0, channels, WIDTH):
                 image, count = at(x, n * x_step + c), channels - c
@@ -61,8 +54,8 @@ def max_pools(taps: int) -> Kernel:
                     best, where = load(zero, image, table[row], count), filled(zero, offsets[row])
                     for tap in range(1, length):
                         value = load(zero, image, table[row + tap], count)
-                        where = if_beats(value, best, filled(zero, offsets[row + tap]), where)
-                        best = if_beats(value, best, value, best)
+                        where = simd.if_beats(value, best, filled(zero, offsets[row + tap]), where)
+                        best = simd.if_beats(value, best, value, best)
                     position = (n * pixels + pixel) * channels + c
                     store(at_least(best + shift, floor), y, position, count)
                     store(where, argmax, position, count)
@@ -86,7 +79,9 @@ def max_pool_grads(taps: int) -> Kernel:
                         if table[tap] >= 0:
                             value = load(zero, grad, start + table[tap], count)
                             where = load(zero, argmax, start + table[tap], count)
-                            sums = sums + if_equal(where, filled(zero, offsets[tap]), value, zero)
+                            sums = sums + simd.if_equal(
+                                where, filled(zero, offsets[tap]), value, zero
+                            )
                     store(sums, x, (n * pixels + pixel) * channels + c, count)
 
     return max_pool_grad
@@ -99,7 +94,7 @@ def depthwise_convs(lanes: int) -> Kernel:
         """The weight is `(taps, C)`."""
         images, channels, x, x_step, table, pixels, taps = source
         zero = zeros(lanes)
-        bias, floor = end[0], floor_of(zero, end[1])
+        bias, floor = end[0], simd.floor_of(zero, end[1])
         for n in range(images):
             for c in range(0, channels, lanes):
                 image, count = at(x, n * x_step + c), channels - c
@@ -110,7 +105,7 @@ def depthwise_convs(lanes: int) -> Kernel:
                         place = table[pixel * taps + tap]
                         if place >= 0:
                             factor = load(zero, weight, tap * channels + c, count)
-                            sums = multiply_add(load(zero, image, place, count), factor, sums)
+                            sums = simd.multiply_add(load(zero, image, place, count), factor, sums)
                     store(at_least(sums, floor), y, (n * pixels + pixel) * channels + c, count)
 
     return depthwise
@@ -133,7 +128,7 @@ def depthwise_weight_grads(lanes: int) -> Kernel:
                         if place >= 0:
                             factor = load(zero, grads, pixel * channels, count)
                             value = load(zero, image, place, count)
-                            even, odd = odd, multiply_add(value, factor, even)
+                            even, odd = odd, simd.multiply_add(value, factor, even)
                     position = tap * channels + c
                     store(even + odd + load(zero, totals, position, count), totals, position, count)
 

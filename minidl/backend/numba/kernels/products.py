@@ -6,23 +6,10 @@ product can read the image itself. With other tables, the same kernel gives both
 
 import numpy as np
 
+from minidl.backend.numba import lanes as simd
 from minidl.backend.numba.intrinsics import at, is_given, on_stack, prefetch
 from minidl.backend.numba.jit import Floats, Ints, Kernel
-from minidl.backend.numba.lanes import (
-    WIDTH,
-    add_outer_product,
-    add_products,
-    at_least,
-    floor_of,
-    load,
-    load_all,
-    rows_of,
-    store,
-    store_all,
-    tile_of,
-    total,
-    zeros,
-)
+from minidl.backend.numba.lanes import WIDTH, at_least, load, load_all, store, store_all, zeros
 
 ADD, SET, SET_RELU = range(3)  # what becomes of the old values of `out`
 PANEL = 6144  # floats of the right matrix at a time: 24 KB, for the first-level cache
@@ -59,7 +46,7 @@ def outer_products(height: int, lanes: int) -> Kernel:
                 )
             adds = mode == ADD or piece > 0
             initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
-            floor = floor_of(zero, mode == SET_RELU and piece == pieces - 1)
+            floor = simd.floor_of(zero, mode == SET_RELU and piece == pieces - 1)
 
             strip = min((number + 1) // pieces, stack * strips - 1)  # that of the next panel
             coming, ahead = (
@@ -71,10 +58,13 @@ def outer_products(height: int, lanes: int) -> Kernel:
                     for line in range(0, lanes, 16):
                         prefetch(coming, b_rows[k] + line)
                 ahead += share
-                left, tile = rows_of(lefts, a_rows, i, rows, height), tile_of(initial, height)
+                left, tile = (
+                    simd.rows_of(lefts, a_rows, i, rows, height),
+                    simd.tile_of(initial, height),
+                )
                 for k in range(start, stop):
                     right = load_all(zero, panel, (k - start) * lanes)
-                    tile = add_outer_product(tile, left, a_columns[k], right)
+                    tile = simd.add_outer_product(tile, left, a_columns[k], right)
                 for row in range(height):
                     if i + row < rows:
                         position, sums = out_rows[i + row] + j, tile[row]
@@ -103,20 +93,20 @@ def inner_products(height: int, breadth: int) -> Kernel:
             whole = stop - (stop - start) % WIDTH
             floor = np.float32(0 if mode == SET_RELU and stop == run_length else -np.inf)
             for f in range(0, filters, breadth):
-                right = rows_of(weight, weight_rows, f, filters, breadth)
+                right = simd.rows_of(weight, weight_rows, f, filters, breadth)
                 for i in range(top, min(top + DOT_ROWS, rows), height):
-                    left, tile = rows_of(a, a_rows, i, rows, height), tile_of(zero, size)
+                    left, tile = simd.rows_of(a, a_rows, i, rows, height), simd.tile_of(zero, size)
                     for run in range(run_count):
                         here, there = runs[run], run * run_length
                         for k in range(start, whole, WIDTH):
-                            tile = add_products(tile, left, here + k, right, there + k, WIDTH)
+                            tile = simd.add_products(tile, left, here + k, right, there + k, WIDTH)
                         if whole < stop:
                             here, there = here + whole, there + whole
-                            tile = add_products(tile, left, here, right, there, stop - whole)
+                            tile = simd.add_products(tile, left, here, right, there, stop - whole)
                     for index in range(size):
                         row, column = i + index // breadth, f + index % breadth
                         if row < rows and column < filters:
-                            value, position = total(tile[index]), out_rows[row] + column
+                            value, position = simd.total(tile[index]), out_rows[row] + column
                             if start > 0:
                                 value += out[position]
                             elif is_given(bias):

@@ -11,18 +11,15 @@ from typing import Any
 
 import numpy as np
 
+from minidl.backend.numba import lanes as simd
 from minidl.backend.numba.intrinsics import INT, at, intrinsic, is_given, nothing, on_stack
 from minidl.backend.numba.jit import End, Floats, Ints, Kernel
 from minidl.backend.numba.lanes import (
     WIDTH,
     at_least,
     filled,
-    floor_of,
     load,
     load_all,
-    multiply_add,
-    nonzero_bits,
-    repeated,
     store,
     store_all,
     zeros,
@@ -54,12 +51,12 @@ def transform(builder: Any, cells: Any, name: str, is_back: Any) -> None:
     """Replace a square of vectors by `M @ square @ M.T`. To go back, `M` is the transpose."""
     factors = matrix(name).T if is_back.constant else matrix(name)
     number = cells.type.pointee
-    cells = builder.bitcast(cells, repeated(builder, number(0)).type.as_pointer())
+    cells = builder.bitcast(cells, simd.repeated(builder, number(0)).type.as_pointer())
     flags = ("contract",)
 
     def times_matrix(line: Any) -> list[Any]:
         terms = [
-            [builder.fmul(repeated(builder, number(k)), x, flags=flags) for k, x in pairs if k]
+            [builder.fmul(simd.repeated(builder, number(k)), x, flags=flags) for k, x in pairs if k]
             for pairs in (zip(row, line, strict=True) for row in factors.round(12).tolist())
         ]
         add = functools.partial(builder.fadd, flags=flags)
@@ -82,7 +79,7 @@ def transforms(name: str, is_back: int) -> Kernel:
         """For `count` tiles from the `first` on. Each point has a plane `(count, C)`."""
         (channels, images, image_step, table, tiles), bias = tiled, end[0]
         zero, cells = zeros(WIDTH), on_stack(planes, MOST_FLOATS)
-        floor = floor_of(zero, end[1])
+        floor = simd.floor_of(zero, end[1])
         for tile in range(count):
             image = at(images, (first + tile) // tiles * image_step)
             places, row = at(table, (first + tile) % tiles * pixels), at(planes, tile * channels)
@@ -121,7 +118,7 @@ def repair(
         for pixel in range(side * side):
             place = y_table[outputs + pixel]
             for f in range(0, filters if place >= 0 else 0, WIDTH):
-                if not nonzero_bits(load(zero, out, place + f, filters - f) * zero):
+                if not simd.nonzero_bits(load(zero, out, place + f, filters - f) * zero):
                     continue
                 sums = load(zero, bias, f, filters - f) if is_given(bias) else zero
                 for k in range(9):
@@ -129,5 +126,5 @@ def repair(
                     for c in range(channels):
                         value = filled(zero, image[start + c]) if start >= 0 else zero
                         row = load(zero, kernel, (c * 9 + k) * filters + f, filters - f)
-                        sums = multiply_add(value, row, sums)
-                store(at_least(sums, floor_of(zero, end[1])), out, place + f, filters - f)
+                        sums = simd.multiply_add(value, row, sums)
+                store(at_least(sums, simd.floor_of(zero, end[1])), out, place + f, filters - f)

@@ -8,23 +8,19 @@ outputs, its arguments with the channels last in memory, and its epilogue if it 
 from collections import Counter
 from typing import Any
 
-from minidl.backend.numba import views
 from minidl.backend.numba.instructions import Assembler
-from minidl.backend.numba.lowering import (
-    convolution,
-    dense,
-    elementwise,
-    normalization,
-    pooling,
-    reductions,
-    weights,
-)
-from minidl.backend.numba.lowering.elementwise import FORMULAS, computed, expression
-from minidl.backend.numba.views import View
+from minidl.backend.numba.lowering import convolution, dense, elementwise, normalization, pooling
+from minidl.backend.numba.lowering import weights as on_weights
+from minidl.backend.numba.lowering.elementwise import FORMULAS, computed, copy, expression
+from minidl.backend.numba.views import View, channels_last
 from minidl.backend.program import Call, Program, Variable
+from minidl.backend.vocabulary import LAYERS, VOCABULARY
 
-_GENERAL, _LAYERS = (elementwise, reductions, dense), (convolution, pooling, normalization, weights)
-_AFFINE = {"batch_norm": normalization.scaled, "batch_norm_input_grad": normalization.scaled_grad}
+_FAMILIES = convolution, dense, elementwise, normalization, pooling, on_weights
+_AFFINE: Any = {
+    "batch_norm": normalization.scaled,
+    "batch_norm_input_grad": normalization.scaled_grad,
+}
 
 
 def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
@@ -37,10 +33,7 @@ def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
             values[y] = computed(code, result) if uses[y] > 1 else result
     outputs = [computed(code, values[y]) for y in program.outputs]
     given = {x.base for x in inputs}  # an output lies in new memory
-    return [
-        elementwise.copy(code, y, y.order) if y.base in given or y.is_repeated else y
-        for y in outputs
-    ]
+    return [copy(code, y, y.order) if y.base in given or y.is_repeated else y for y in outputs]
 
 
 def _lower(code: Assembler, call: Call, operands: list[Any], bias: View | None) -> list[Any]:
@@ -52,15 +45,12 @@ def _lower(code: Assembler, call: Call, operands: list[Any], bias: View | None) 
         else:
             y = _AFFINE[kernel](code, *operands, *settings)
         return [expression(code, FORMULAS["relu"], y) if call.relu else y]
-    rule = next(getattr(x, kernel) for x in _GENERAL + _LAYERS if hasattr(x, kernel))
-    if any(rule.__module__ == family.__name__ for family in _GENERAL):
+    rule = next(getattr(x, kernel) for x in _FAMILIES if hasattr(x, kernel))
+    if kernel in VOCABULARY and kernel not in LAYERS:
         return [rule(code, *operands, *settings, **epilogue)]
     for i, x in enumerate(call.operands):
         if x is not None and x.per_image:
-            operands[i] = computed(code, operands[i], views.channels_last(x))
-    outputs = [
-        code.new(y.shape, views.channels_last(y)) if y.per_image else code.weight(y.shape)
-        for y in call.outputs
-    ]
+            operands[i] = computed(code, operands[i], channels_last(x))
+    outputs = [code.new(y.shape, channels_last(y) if y.per_image else None) for y in call.outputs]
     rule(code, *outputs, *operands, *settings, **epilogue)
     return outputs

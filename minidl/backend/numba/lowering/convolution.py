@@ -15,13 +15,13 @@ from minidl.backend.numba.instructions import Assembler, At, Each, image_size, p
 from minidl.backend.numba.kernels import flat, pixels, products, sparse
 from minidl.backend.numba.lanes import WIDTH
 from minidl.backend.numba.lowering import winograd
+from minidl.backend.numba.lowering.elementwise import fill
 from minidl.backend.numba.lowering.gemm import ONCE, dots, mode, product, strip_width, tile_shape
 from minidl.backend.numba.lowering.pooling import reading
-from minidl.backend.numba.lowering.elementwise import fill
-from minidl.backend.numba.views import View, channels_last
 from minidl.backend.numba.lowering.weights import accumulator, permuted
+from minidl.backend.numba.views import View, channels_last
 from minidl.backend.program import Variable
-from minidl.core import Array, Window, ceil_div
+from minidl.core import Array, ceil_div
 
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
 CACHED_WEIGHTS = 1 << 17  # more come from memory, and need four times the windows
@@ -33,9 +33,8 @@ BY_OFFSET, BY_FILTER = (2, 1, 0), (0, 2, 1)  # from (F, C, K), and back
 class _Geometry:
     """The sizes and the tables of one convolution between `x` and `y`."""
 
-    def __init__(
-        self, code: Assembler, x: Variable, y: Variable, window: Window, groups: int
-    ) -> None:
+    def __init__(self, code: Assembler, x: View, y: View, *settings: Any) -> None:
+        window, groups, *hint = settings  # without a plan, a hint says whether `y` is mostly zero
         self.code, self.window, self.groups = code, window, groups
         self.windows, self.filters = pixel_count(y), y.shape[1]
         self.channels, self.width = x.shape[1] // groups, self.filters // groups  # in one group
@@ -43,66 +42,51 @@ class _Geometry:
         self.is_depthwise = self.channels == self.width == 1 < groups
         fewest = FEWEST_WINDOWS * (4 if math.prod(self.weight_shape) > CACHED_WEIGHTS else 1)
         self.images = code.tile(x, y, least=ceil_div(fewest, self.windows))
-        self.starts, self.column, self.runs = tables.offsets(
-            window, self.images[1], x.shape[1], groups
-        )
+        offsets = tables.offsets(window, self.images[1], x.shape[1], groups)
+        self.starts, self.column, self.runs = offsets
         self.depth, self.run_length = len(self.column), len(self.column) // len(self.runs)
         self.outputs = np.arange(len(self.starts)) * self.filters
         self.filter_rows = np.arange(self.width) * self.depth
         # The vectors that one window takes, with the lanes over the filters or along the runs
         self.by_filters = self.depth * ceil_div(self.width, WIDTH)
         self.by_runs = len(self.runs) * ceil_div(self.run_length, WIDTH)
+        is_sparse = groups == 1 and (any(hint) or y in code.sparse)
+        self.skips_zeros = is_sparse and self.run_length >= SHORTEST_SPARSE_RUN
 
     def blank(self, x: View) -> tuple[View, View]:
         """Zeros of the size of `x` with its padding, and the part of them where `x` belongs."""
         whole = self.code.new((*x.shape[:2], *tables.padded_size(self.window)), channels_last(x))
         self.code.emit(flat.clear, Each(image_size(whole)), whole, writes=[whole])
         sides = zip(self.window.margins, x.shape[2:], strict=True)
-        return whole, whole.indexed([..., *[slice(before, before + n) for (before, _), n in sides]])
+        return whole, whole[..., *[slice(before, before + n) for (before, _), n in sides]]
 
-    def padded(self, x: Any) -> Variable:
+    def padded(self, x: View) -> View:
         if not self.window.is_padded:
             return x
         whole, inside = self.blank(x)
         fill(self.code, inside, x)
         return whole
 
-    def winograd_side(self, is_sparse: bool = False) -> int:
-        share = SPARSE_SHARE if self.skips_zeros(is_sparse) else 1
-        sizes = self.channels, self.filters
-        return winograd.best_side(self.code, self.window, *sizes, share) if self.groups == 1 else 0
+    def winograd_side(self) -> int:
+        sizes = self.channels, self.filters, SPARSE_SHARE if self.skips_zeros else 1
+        return winograd.best_side(self.code, self.window, *sizes) if self.groups == 1 else 0
 
-    def skips_zeros(self, is_sparse: bool) -> bool:
-        return is_sparse and self.groups == 1 and self.run_length >= SHORTEST_SPARSE_RUN
-
-    def sparse_product(
-        self, by_window: bool, grad: Variable, x: Variable, weight: Variable
-    ) -> None:
+    def sparse_product(self, by_window: bool, grad: View, x: View, weight: Variable) -> None:
         code, read, written = (self.code, weight, x) if by_window else (self.code, x, weight)
-        poisoned = Variable((1,), False) if by_window else code.images(1, ())
+        nan = Variable((1,), False) if by_window else code.new((code.batch,), [0])
         count, items = (read.size, 1) if by_window else (Each(image_size(x)), None)
-        code.emit(
-            sparse.poison, read, count, poisoned, writes=[poisoned], items=items, images=self.images
-        )
+        code.emit(sparse.poison, read, count, nan, writes=[nan], items=items, images=self.images)
         code.emit(
             sparse.sparse_products(by_window, strip_width(self.run_length, 8)),
             *(grad, Each(self.windows), self.filters, self.starts),
-            *(self.runs, len(self.runs), self.run_length, x, weight, poisoned),
+            *(self.runs, len(self.runs), self.run_length, x, weight, nan),
             writes=[written],
             images=self.images,
         )
 
 
-def conv(
-    code: Assembler,
-    y: Variable,
-    x: Variable,
-    weight: Variable,
-    bias: Variable | None,
-    window: Window,
-    groups: int,
-    relu: bool = False,
-) -> None:
+def conv(code: Assembler, y: View, x: View, *arguments: Any, relu: bool = False) -> None:
+    weight, bias, window, groups = arguments
     geo = _Geometry(code, x, y, window, groups)
     if geo.is_depthwise:
         _depthwise(geo, y, x, tables.pixels_of_windows(window), weight, bias, relu)
@@ -132,41 +116,32 @@ def conv(
         out = At(y, first), At(geo.outputs, step=step), bias and At(bias, first), mode(relu)
         if has_few_filters:
             kernel, runs = products.inner_products(8, 1), (geo.runs, len(geo.runs), geo.run_length)
-            right = *runs, At(weight, first * geo.depth), geo.filter_rows, geo.width, *out
+            right: Any = *runs, At(weight, first * geo.depth), geo.filter_rows, geo.width, *out
         else:
             kernel, columns = products.outer_products(*tile_shape(geo.width)), np.arange(geo.depth)
             right = geo.column, geo.depth, At(weight, first), columns * geo.filters, geo.width, *out
         code.emit(kernel, *left, *right, *ONCE, writes=[y], **options)
 
 
-def conv_input_grad(
-    code: Assembler,
-    x: View,
-    grad: Variable,
-    weight: Variable,
-    window: Window,
-    groups: int,
-    is_sparse: bool = False,
-) -> None:
+def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings: Any) -> None:
     """The filters are the depth. Adding each row of the product onto its window is col2im."""
-    geo = _Geometry(code, x, grad, window, groups)
+    geo, (window, groups, *_) = _Geometry(code, x, grad, *settings), settings
     if geo.is_depthwise:
         _depthwise(geo, x, grad, tables.windows_by_offset(window), weight, None, False)
         return
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
-    is_sparse |= grad in code.sparse
-    if side := geo.winograd_side(is_sparse):  # the convolution with the mirrored kernel
+    if side := geo.winograd_side():  # the convolution with the mirrored kernel
         padding = tuple((2 - before, 2 - after) for before, after in window.padding)
         back = replace(window, padding=padding, output_size=window.input_size)
         winograd.conv(code, x, grad, weight, back, side, True, None, False)
         return
     is_tiled = window.stride == window.kernel_size and max(window.dilation) == 1
     is_covered = is_tiled and not window.is_padded and pixel_count(x) == geo.windows * window.cells
-    adds = geo.skips_zeros(is_sparse) or not is_covered
+    adds = geo.skips_zeros or not is_covered
     out, inside = geo.blank(x) if window.is_padded else (x, x)
     if adds and out is x:
         code.emit(flat.clear, Each(image_size(x)), x, writes=[x])
-    if geo.skips_zeros(is_sparse):
+    if geo.skips_zeros:
         geo.sparse_product(True, grad, out, weight)
     else:
         order = tables.apart(window, geo.images[1]) if adds else slice(None)
@@ -186,33 +161,24 @@ def conv_input_grad(
         fill(code, x, inside)
 
 
-def conv_weight_grad(
-    code: Assembler,
-    weight: Variable,
-    x: Variable,
-    grad: Variable,
-    window: Window,
-    groups: int,
-    is_sparse: bool = False,
-) -> None:
+def conv_weight_grad(code: Assembler, weight: View, x: View, grad: View, *settings: Any) -> None:
     """The windows are the depth. Each chunk has a total of its own, and those are added last."""
-    geo = _Geometry(code, x, grad, window, groups)
-    is_sparse |= grad in code.sparse
-    if side := geo.winograd_side(is_sparse):
-        winograd.conv_weight_grad(code, weight, x, grad, window, side)
+    geo, (window, groups, *_) = _Geometry(code, x, grad, *settings), settings
+    if side := geo.winograd_side():
+        winograd.weight_grad(code, weight, x, grad, window, side)
         return
-    skips_zeros = geo.skips_zeros(is_sparse)
     has_few_filters = 3 * (geo.width + 1) * geo.by_runs < geo.by_filters
-    is_plain = groups == 1 and not has_few_filters and not skips_zeros
-    if is_plain and weight.size > 2 * grad.size:
-        _weight_grad_at_once(geo, weight, geo.padded(x), grad)
-        return
-    total, order = accumulator(code, weight.size), BY_OFFSET
-    if geo.is_depthwise:
+    is_plain = groups == 1 and not has_few_filters and not geo.skips_zeros
+    is_heavy = is_plain and weight.size > 2 * grad.size
+    total, order = Variable(weight.shape) if is_heavy else accumulator(code, weight.size), BY_OFFSET
+    if is_heavy:  # it outweighs the images, so the threads divide its filters, and not the batch
+        starts = tables.offsets(window, code.batch, geo.channels, 1).starts
+        product(code, total, geo.padded(x), geo.column, starts, grad)
+    elif geo.is_depthwise:
         kernel = pixels.depthwise_weight_grads(strip_width(groups, 4))
         table = tables.pixels_of_windows(window)
         code.emit(kernel, *reading(x, table), grad, total, writes=[total])
-    elif skips_zeros:
+    elif geo.skips_zeros:
         geo.sparse_product(False, grad, geo.padded(x), total)
         order = BY_FILTER
     elif has_few_filters:
@@ -233,14 +199,6 @@ def conv_weight_grad(
     permuted(code, total, tuple(geo.weight_shape[axis] for axis in order), order, weight)
 
 
-def _weight_grad_at_once(geo: _Geometry, weight: Variable, x: Variable, grad: Variable) -> None:
-    """For a weight that outweighs the images: the threads divide its filters, not the batch."""
-    starts = tables.offsets(geo.window, geo.code.batch, geo.channels, 1).starts
-    total = Variable(geo.weight_shape[::-1], False)
-    product(geo.code, total, x, geo.column, starts, grad)
-    permuted(geo.code, total, total.shape, BY_OFFSET, weight)
-
-
 def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Variable) -> None:
     """For few filters: they are the rows, one at a time, and the lanes run along the image."""
     filters = np.arange(geo.width)
@@ -256,9 +214,7 @@ def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Var
         )
 
 
-def _depthwise(
-    geo: _Geometry, y: Variable, x: Variable, table: Array, weight: Variable, *epilogue: Any
-) -> None:
+def _depthwise(geo: _Geometry, y: View, x: View, table: Array, weight: Any, *epilogue: Any) -> None:
     """The `epilogue` is a bias or None, and whether a ReLU follows."""
     weight = permuted(geo.code, weight, geo.weight_shape, BY_OFFSET)
     kernel = pixels.depthwise_convs(strip_width(geo.groups, 4))

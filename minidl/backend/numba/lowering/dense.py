@@ -4,7 +4,6 @@ With few rows, the threads divide a dense layer's weight. With many, as when eac
 a row, the layer is a convolution whose kernel has one offset.
 """
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -31,7 +30,7 @@ def linear(code: Assembler, x: Value, weight: View, bias: Any, relu: bool = Fals
 
 def linear_weight_grad(code: Assembler, x: Value, grad: Value) -> View:
     x, grad = computed(code, x, (0, 1)), computed(code, grad, (0, 1))
-    (rows, filters), weight = grad.shape, code.weight((grad.shape[1], x.shape[1]))
+    (rows, filters), weight = grad.shape, code.new((grad.shape[1], x.shape[1]))
     if window := _window(code, x):
         convolution.conv_weight_grad(code, weight, _signal(code, x), _signal(code, grad), window, 1)
     else:
@@ -59,8 +58,7 @@ def _window(code: Assembler, x: View) -> Window | None:
 
 def _signal(code: Assembler, x: View) -> View:
     """`(rows, C)` as `(N, C, rows of an image)`."""
-    rows, channels = x.shape[0] // code.batch, x.shape[1]
-    return replace(x, shape=(code.batch, channels, rows), strides=(rows * channels, 1, channels))
+    return x.showing(x.array.reshape(code.batch, -1, x.shape[1]).swapaxes(1, 2))
 
 
 def _stacked(code: Assembler, a: View, b: Value) -> View:

@@ -7,9 +7,7 @@ Expression, and in the end one loop.
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -121,6 +119,15 @@ def copy(code: Assembler, x: Value, order: Shape) -> View:
     return out
 
 
+def factors_of(code: Assembler, x: Value, order: Shape) -> Sequence[Any]:
+    """For a sum, which can multiply as it goes: the two factors of `x`, or else `x` and None."""
+    if isinstance(x, Expression) and x.formula is _multiply:
+        whole = [y for y in x.operands if isinstance(y, View) and y.shape == x.shape]
+        if [y.per_image and y.is_dense(order) for y in whole] == [True, True]:
+            return whole
+    return computed(code, x, order), None
+
+
 def fill(code: Assembler, out: View, x: Value) -> None:
     """`out[...] = x`. The lanes run along the axis of `out` that is fastest in memory."""
     leaves, order = _leaves(x), out.order
@@ -146,35 +153,32 @@ def fill(code: Assembler, out: View, x: Value) -> None:
 def _permute(code: Assembler, out: View, x: View) -> None:
     """A copy between two different orders in memory."""
     for lengths, steps, (target, source) in _nests(code, [out, x], 3):
-        axes, steps = views.turning_order(lengths, steps.T[::-1])
-        sizes = [lengths[axis] for axis in axes]
+        sizes, steps = views.turning_order(lengths, steps.T[::-1])
         code.emit(flat.permute, *sizes, steps, source, target, 1, 0, writes=[out])
 
 
 def _nests(code: Assembler, arrays: Sequence[View], depth: int) -> list[tuple[Any, ...]]:
-    """Nests of `depth` loops that go through the `arrays`: their lengths, steps and starts.
+    """Nests of `depth` loops that go through the `arrays`: their lengths, steps and arrays.
 
-    There is one nest, unless the arrays need more loops. Then the shortest are written out.
+    There is one nest, unless the arrays need more loops. Then a short axis is written out.
     """
-    (rows, by_row), *loops = views.merged_axes(arrays, arrays[0].order)
-    spare = sorted(loops[:-1], key=lambda loop: loop[0])[: max(0, len(loops) + 1 - depth)]
-    kept = [loop for loop in loops if not any(loop is other for other in spare)]
-    idle = [(1, [0] * len(arrays))] * (depth - 1 - len(kept))
-    lengths, steps = zip(*idle, (Each(rows // code.batch), by_row), *kept, strict=True)
-    nests = []
-    for index in np.ndindex(*[length for length, _ in spare]):
-        offsets = sum(i * np.array(by_loop) for i, (_, by_loop) in zip(index, spare, strict=True))
-        shifts = np.broadcast_to(offsets, len(arrays)).tolist()
-        parts = [replace(x, offset=x.offset + n) for x, n in zip(arrays, shifts, strict=True)]
-        nests.append((lengths, np.array(steps), parts))
-    return nests
+    shape, order = arrays[0].shape, arrays[0].order
+    (rows, by_row), *loops = views.merged_axes(arrays, order)
+    if len(loops) >= depth:
+        axis = min([axis for axis in order[1:] if shape[axis] > 1][:-1], key=shape.__getitem__)
+        keys = [(*[slice(None)] * axis, slice(i, i + 1)) for i in range(shape[axis])]
+        return [nest for key in keys for nest in _nests(code, [x[key] for x in arrays], depth)]
+    idle = [(1, [0] * len(arrays))] * (depth - 1 - len(loops))
+    lengths, steps = zip(*idle, (Each(rows // code.batch), by_row), *loops, strict=True)
+    return [(lengths, np.array(steps), arrays)]
 
 
 # Calls that move elements. Each returns its result.
 
 
 def transpose(code: Assembler, x: Value, axes: Shape) -> View:
-    return computed(code, x).transposed(axes)
+    x = computed(code, x)
+    return x.showing(x.array.transpose(axes))
 
 
 def broadcast_to(code: Assembler, x: Value, shape: Shape) -> View:
@@ -182,13 +186,14 @@ def broadcast_to(code: Assembler, x: Value, shape: Shape) -> View:
 
 
 def gather(code: Assembler, x: Value, key: tuple[Any, ...]) -> View:
-    return computed(code, x).indexed(key)
+    return computed(code, x)[key]
 
 
-def reshape(code: Assembler, x: Value, shape: Shape) -> Any:
-    shape = tuple(math.prod(x.shape) // -math.prod(shape) if n < 0 else n for n in shape)
+def reshape(code: Assembler, x: Value, shape: Shape) -> View:
     x = computed(code, x)
-    return x.reshaped(shape) or computed(code, x, views.row_major(x)).reshaped(shape)
+    if not np.may_share_memory(x.array, x.array.reshape(shape)):  # NumPy had to copy
+        x = copy(code, x, views.row_major(x))
+    return x.showing(x.array.reshape(shape))
 
 
 def concatenate(code: Assembler, *arguments: Any) -> View:
@@ -197,7 +202,7 @@ def concatenate(code: Assembler, *arguments: Any) -> View:
     shape[axis] = sum(x.shape[axis] for x in parts)
     out = code.new(tuple(shape), usual_order(*parts))
     for x in parts:
-        fill(code, out.indexed([*[slice(None)] * axis, slice(start, start + x.shape[axis])]), x)
+        fill(code, out[*[slice(None)] * axis, start : start + x.shape[axis]], x)
         start += x.shape[axis]
     return out
 
@@ -205,5 +210,5 @@ def concatenate(code: Assembler, *arguments: Any) -> View:
 def scatter_add(code: Assembler, x: Value, key: tuple[Any, ...], shape: Shape) -> View:
     out = code.new(shape, usual_order(x) if len(x.shape) == len(shape) else range(len(shape)))
     code.emit(flat.clear, Each(out.size // code.batch), out, writes=[out])
-    fill(code, out.indexed(key), x)
+    fill(code, out[key], x)
     return out

@@ -35,9 +35,7 @@ def product(
     )
 
 
-def dots(
-    code: Assembler, y: Variable, x: Variable, weight: Variable, bias: Any, relu: bool
-) -> None:
+def dots(code: Assembler, y: Variable, x: Variable, weight: Any, bias: Any, relu: bool) -> None:
     """`y = x @ weight.T + bias`, with the weight as it lies. The threads divide its filters."""
     filters, step = weight.shape[0], REGISTERS // 8
     rows, depth = y.size // filters, weight.size // filters

@@ -1,6 +1,5 @@
 """Instructions for BatchNorm and GroupNorm."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -43,7 +42,7 @@ def batch_norm_sums(code: Assembler, weight_grad: Any, bias_grad: Any, *inputs: 
 
 def scaled_grad(code: Assembler, grad: Value, x: Value, mean: View, *terms: Any) -> Expression:
     """BatchNorm's gradient for its input."""
-    results = [code.weight(mean.shape) for _ in range(3)]
+    results = [code.new(mean.shape) for _ in range(3)]
     operands = 1, mean.size, terms[-1], *terms[:-1], *results
     code.emit(channels.norm_grad_factors, *operands, writes=results, items=1)
     return expression(code, _affine_grad, grad, x, *[_per_channel(y, x) for y in (mean, *results)])
@@ -58,8 +57,7 @@ def _affine_grad(grad: Any, x: Any, mean: Any, factor: Any, shift: Any, scale: A
 
 
 def _per_channel(values: View, like: Value) -> View:
-    ones = len(like.shape) - 2
-    return replace(values, shape=values.shape + (1,) * ones, strides=values.strides + (0,) * ones)
+    return values[..., *[None] * (len(like.shape) - 2)]
 
 
 def channel_sums(code: Assembler, count: int, a: Variable, b: Variable | None) -> tuple[Any, ...]:
@@ -112,7 +110,7 @@ class _Image:
 
     def sums(self, a: Variable) -> Variable:
         """Each channel's sums of `a` and of `a * x`."""
-        totals = self.code.images(4 * self.channels, ())  # (2, C) in float64
+        totals = self.code.new((self.code.batch, 4 * self.channels), (0, 1))  # (2, C) in float64
         self.emit(flat.clear, image_size(totals), results=[totals])
         self.emit(channels.channel_sums, self.pixels, self.channels, a, self.x, results=[totals])
         return totals

@@ -1,27 +1,24 @@
-"""Instructions for pooling, upsampling and padding."""
+"""Instructions that combine elements: pooling, upsampling, sums, maxima and the softmax."""
 
+import math
 from typing import Any
 
 import numpy as np
 
 from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, Each, image_size
-from minidl.backend.numba.kernels import pixels
+from minidl.backend.numba.kernels import channels, pixels
+from minidl.backend.numba.lowering.elementwise import Value, computed, factors_of, usual_order
+from minidl.backend.numba.lowering.normalization import channel_sums
+from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
-from minidl.core import Array, Window
+from minidl.core import Array, Shape, Window
 
 LONGEST_SUM = 32  # terms in float32
 
 
-def max_pool(
-    code: Assembler,
-    y: Variable,
-    argmax: Variable,
-    x: Variable,
-    window: Window,
-    bias: Variable | None = None,
-    relu: bool = False,
-) -> None:
+def max_pool(code: Assembler, y: View, argmax: View, x: View, window: Window, **end: Any) -> None:
+    bias, relu = end.get("bias"), "relu" in end
     table = tables.pixels_of_windows(window)
     first_real = (table >= 0).argmax(axis=1)[:, None]  # it stands in for padding
     offsets = np.where(table >= 0, np.arange(window.cells), first_real)
@@ -30,9 +27,7 @@ def max_pool(
     code.emit(pixels.max_pools(_unrolled(table, 4)), *operands, writes=[y, argmax])
 
 
-def max_pool_grad(
-    code: Assembler, x: Variable, grad: Variable, argmax: Variable, window: Window
-) -> None:
+def max_pool_grad(code: Assembler, x: View, grad: View, argmax: View, window: Window) -> None:
     table, offsets = tables.windows_of_pixels(window)
     operands = *reading(grad, table), offsets.astype(np.float32), argmax, x
     code.emit(pixels.max_pool_grads(_unrolled(table, 1)), *operands, writes=[x])
@@ -62,3 +57,68 @@ def reading(x: Variable, table: Array) -> tuple[Any, ...]:
 def _unrolled(table: Array, usual: int) -> int:
     """The usual number of taps has a kernel of its own, without the loop over them."""
     return usual if table.shape[1] == usual else 0
+
+
+# Along any axes. Each returns its result.
+
+
+def sum(code: Assembler, x: Value, axes: Shape) -> View:
+    order = usual_order(x)
+    kept, summed = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
+    if 0 in axes:
+        total = code.new(tuple(x.shape[axis] for axis in sorted(kept)))
+        a, b = factors_of(code, x, (*summed, *sorted(kept)))
+        results = (None, total) if b is None else (total, None)
+        operands = *channel_sums(code, total.size, a, b), None, None, *results
+        code.emit(channels.finish_sums, *operands, writes=[total], items=1)
+        return total
+    if _fastest(x, order) not in axes:
+        y, images, table = _as_pool(code, x, order, axes)
+        sum_pixels(code, y, images, table)
+        return y
+    y, length = _result(code, x, kept), math.prod(x.shape[axis] for axis in axes)
+    factors = factors_of(code, x, (*kept, *summed))
+    code.emit(channels.row_sums, Each(y.size // code.batch), length, *factors, y, writes=[y])
+    return y
+
+
+def max(code: Assembler, x: Value, axes: Shape) -> View:
+    order = usual_order(x)
+    if _fastest(x, order) in axes:  # the lanes need an axis that is kept
+        order = 0, *axes, *[axis for axis in order[1:] if axis not in axes]
+    y, images, table = _as_pool(code, x, order, axes)
+    unused = np.zeros(table.size, np.float32), None, False, y, code.new(y.shape, y.order)
+    code.emit(pixels.max_pools(0), *reading(images, table), *unused, writes=[y, unused[-1]])
+    return y
+
+
+def softmax(code: Assembler, x: Value, axis: int) -> View:
+    axis %= len(x.shape)
+    order = *[other for other in usual_order(x) if other != axis], axis
+    y, numbers = code.new(x.shape, order), np.array(channels.EXP_NUMBERS)
+    rows = Each(y.size // x.shape[axis] // code.batch), x.shape[axis]
+    code.emit(channels.softmax, *rows, numbers, computed(code, x, order), y, writes=[y])
+    return y
+
+
+def _fastest(x: Value, order: Shape) -> int:
+    """The axis that is the last in memory, but for those of length one."""
+    return next((axis for axis in reversed(order) if x.shape[axis] > 1), 0)
+
+
+def _result(code: Assembler, x: Value, kept: list[int]) -> View:
+    """A new array for the `kept` axes of `x`, in that order in memory."""
+    axes = sorted(kept)
+    return code.new(tuple(x.shape[axis] for axis in axes), list(map(axes.index, kept)))
+
+
+def _as_pool(code: Assembler, x: Value, order: Shape, axes: Shape) -> tuple[View, View, Array]:
+    """The result, `x` as images whose channels are the last kept axes, and a table for pooling."""
+    last = [0, *[i for i, axis in enumerate(order) if axis in axes and x.shape[axis] > 1]][-1] + 1
+    outer, inner = ([a for a in part if a not in axes] for part in (order[:last], order[last:]))
+    order = *outer, *[axis for axis in order if axis in axes], *inner
+    x = computed(code, x, order)
+    width, taps = (math.prod(x.shape[axis] for axis in part) for part in (inner, axes))
+    count = x.size // code.batch // width
+    images = x.showing(x.array.transpose(order).reshape(code.batch, width, count))
+    return _result(code, x, outer + inner), images, np.arange(count).reshape(-1, taps)

@@ -16,15 +16,14 @@ from minidl.backend.numba.instructions import Assembler, At, Each, Partial, imag
 from minidl.backend.numba.kernels import flat, products, winograd
 from minidl.backend.numba.lowering.gemm import tile_shape
 from minidl.backend.numba.lowering.weights import permuted
+from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
 from minidl.core import Window, ceil_div
 
 # In multiply-adds: what it costs to transform one number of a tile, and of a weight
-TILE_COST, WEIGHT_COST = 20, 30
-CACHED_WEIGHTS = 1 << 18
-BLOCKS = 24, 96
+TILE_COST, WEIGHT_COST = 45, 30
+CACHED_WEIGHTS, BLOCKS = 1 << 18, (24, 48)  # tiles at a time, with fewer weights and with more
 GAP = 16  # floats between two planes, so that they do not compete for one set of the cache
-AT_ONCE = 2
 Planes = tuple[At, int]  # a matrix for each point, and the step from one to the next
 _Tiled = namedtuple("_Tiled", "channels images step table tiles")  # as the kernels take it
 
@@ -49,16 +48,15 @@ class _Tiles:
     tiles, all tiles go through one step at a time, and the threads divide the product's points.
     """
 
-    def __init__(
-        self, code: Assembler, x: Variable, y: Variable, window: Window, side: int, threads: int
-    ) -> None:
+    def __init__(self, code: Assembler, x: View, y: View, window: Window, *choices: int) -> None:
+        side, threads = choices
         self.code, self.side, self.points = code, side, (side + 2) ** 2
         grid, steps = tuple(ceil_div(n, side) for n in window.output_size), (side, side)
         read = Window(x.shape[2:], (side + 2,) * 2, steps, window.padding, (1, 1), grid)
         written = Window(y.shape[2:], steps, steps, ((0, 0),) * 2, (1, 1), grid)
         self.x, self.y = _tiled(x, read), _tiled(y, written)
         self.count, weights = code.batch * math.prod(grid), x.shape[1] * y.shape[1]
-        self.is_at_once = self.count * (x.shape[1] + y.shape[1]) <= AT_ONCE * threads * weights
+        self.is_at_once = self.count * (x.shape[1] + y.shape[1]) <= 2 * threads * weights
         self.parts = 1 if self.is_at_once else min(threads, self.count)
         block = BLOCKS[self.points * weights > CACHED_WEIGHTS]
         self.block = self.count if self.is_at_once else min(block, self.count)
@@ -82,10 +80,9 @@ class _Tiles:
         starts = np.outer(range(self.points), [step for (_, step), *_ in matrices])
         stack = (Each(1), At(starts, step=3)) if self.is_at_once else (self.points, starts)
         a, b, out = ([at._replace(step=0), *others] for (at, _), *others in matrices)
-        kernel, options = products.outer_products(*tile_shape(b[-1])), (None, mode, *stack)
-        self.code.emit(
-            kernel, *a, *b, *out, *options, writes=[out[0].array], items=self.points, work=1 << 30
-        )
+        kernel = products.outer_products(*tile_shape(b[-1]))
+        operands = *a, *b, *out, None, mode, *stack
+        self.code.emit(kernel, *operands, writes=[out[0].array], items=self.points, work=1 << 30)
 
     def finish(self, steps: int) -> None:
         """The last instructions were the `steps`."""
@@ -99,9 +96,8 @@ def _tiled(x: Variable, window: Window) -> _Tiled:
 
 
 def _emit(code: Assembler, tiles: int, kernel: Any, out: Variable, *operands: Any) -> None:
-    code.emit(
-        kernel, At(None, step=1), Each(1), *operands, writes=[out], items=tiles, work=out.size
-    )
+    first, count = At(None, step=1), Each(1)
+    code.emit(kernel, first, count, *operands, writes=[out], items=tiles, work=out.size)
 
 
 def _transform_weights(
@@ -114,9 +110,7 @@ def _transform_weights(
     _emit(code, (planes.shape[1] - GAP) // filters, kernel, out, *operands)
 
 
-def conv(
-    code: Assembler, y: Variable, x: Variable, weight: Variable, window: Window, *options: Any
-) -> None:
+def conv(code: Assembler, y: View, x: View, weight: Any, window: Window, *options: Any) -> None:
     """`weight` is `(C, 9, F)`. The options: a tile's side, whether to mirror, a bias and a ReLU."""
     (side, is_mirrored, *epilogue), channels, filters = options, x.shape[1], y.shape[1]
     tiles = _Tiles(code, x, y, window, side, get_num_threads())
@@ -139,9 +133,7 @@ def conv(
     tiles.finish(4)
 
 
-def conv_weight_grad(
-    code: Assembler, weight: Variable, x: Variable, grad: Variable, window: Window, side: int
-) -> None:
+def weight_grad(code: Assembler, out: View, x: View, grad: View, window: Window, side: int) -> None:
     """The tiles are the depth. Each thread's totals are transformed back, and then added."""
     tiles = _Tiles(code, x, grad, window, side, code.chunks)
     channels, filters, size = x.shape[1], grad.shape[1], x.shape[1] * grad.shape[1]
@@ -163,4 +155,4 @@ def conv_weight_grad(
     tiles.finish(3)
     parts = Variable((9 * size,)) if tiles.is_at_once else Partial((9 * size,))
     _transform_weights(code, side, parts, totals, filters, is_back=1)
-    permuted(code, parts, (channels, 9, filters), (2, 0, 1), weight)
+    permuted(code, parts, (channels, 9, filters), (2, 0, 1), out)
