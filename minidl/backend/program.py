@@ -115,10 +115,7 @@ class Linked(Protocol):
     """A program that is ready to run."""
 
     program: Program
-
-    @property
-    def nbytes(self) -> int:
-        """What it keeps between calls."""
+    nbytes: int  # that it keeps between calls
 
     def __call__(self, *inputs: Any) -> list[Any]:
         """The program's outputs."""

@@ -42,11 +42,6 @@ def _elementwise(*operands: Any) -> Form | None:
     return Form(_roles(operands, shape), "i", [shape]) if shape else None
 
 
-def _power(x: Any, exponent: float) -> Form | None:
-    """A few products, and perhaps a root."""
-    return _elementwise(x) if 2 * abs(exponent) in range(1, 9) else None
-
-
 def _reduction(x: Any, axes: Shape) -> Form | None:
     kept = tuple(n for axis, n in enumerate(x.shape) if axis not in axes)
     return Form("i", "w" if 0 in axes else "i", [kept]) if kept else None
@@ -137,7 +132,7 @@ _LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
 _FUNCTIONS = ["negative", "absolute", "sqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
 _ARITHMETIC = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "where"]
 VOCABULARY: Entries = {
-    "power": _power,
+    "power": lambda x, exponent: _elementwise(x) if 2 * abs(exponent) in range(1, 9) else None,
     "astype": lambda x, dtype: _elementwise(x),
     "relu_grad": lambda grad, y: _elementwise(grad, y) if grad.shape == y.shape else None,
     "activation": lambda x, formula: _elementwise(x),

@@ -8,14 +8,7 @@ from typing import Any, TypeVar, cast
 from minidl._support.containers import Cache
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.threads import get_num_threads
-from minidl.compiler.placeholders import (
-    Placeholder,
-    Recorder,
-    Signature,
-    Type,
-    is_ours,
-    signature_of,
-)
+from minidl.compiler.placeholders import Placeholder, Recorder, Signature, Type, is_ours
 from minidl.compiler.plan import OpByOp, Plan, StagedPlan
 from minidl.compiler.shortcuts import Excerpt, OurLayers, Shortcut, describe, take_effect
 from minidl.core import Tensor, observers
@@ -138,7 +131,8 @@ class Planner:
         """`layer(x)` inside a user's `forward`, or None if the layer has to be called as usual."""
         if (excerpts := self.excerpts.get(id(layer))) is None:
             return None
-        key = x._slot, x._type, len(recorder.results), len(recorder.inputs), grad_mode.is_enabled
+        place = x._slot, len(recorder.results), len(recorder.inputs)
+        key = place, x._type, grad_mode.is_enabled, recorder.backend
         if key not in excerpts:
             y, excerpts[key] = Excerpt.record(recorder, layer, x)
             return y
@@ -186,7 +180,7 @@ class Planner:
         except KeyError:
             if len(self.signatures) >= MOST_SIGNATURES:
                 self.signatures.clear()
-            return self.signatures.setdefault(key, signature_of(op, types, get_backend()))
+            return self.signatures.setdefault(key, Signature.of(op, types, get_backend()))
         except TypeError:  # a setting without a hash
             return None
 
@@ -205,6 +199,7 @@ class Planner:
         return results
 
     def _new_plan(self, key: Hashable, ops: OpByOp, recorder: Recorder) -> OpByOp | StagedPlan:
+        self.excerpts = {id(layer): {} for layer in self.model.modules()}
         if len(recorder.plans) >= MOST_PARTS:
             ops.reason = "it has too many graph breaks"
         elif self.credit < 1 and key not in self.refused:
@@ -219,5 +214,4 @@ class Planner:
         is_stock = is_ours(*[getattr(backend, name) for name in methods])
         recorder.has_planned = True
         self.shortcuts = {}  # which would keep alive the plans that the cache drops
-        self.excerpts = {id(layer): {} for layer in model.modules()}
         return StagedPlan(ops, names, backend, is_stock)

@@ -21,7 +21,7 @@ from minidl.core.ops.elementwise import ReLU, RunKernel
 from minidl.core.ops.movement import Index, Transpose
 from minidl.core.ops.normalization import FixedBatchNorm
 from minidl.core.ops.pooling import AdaptiveAvgPool, AvgPool, MaxPool, Upsample
-from minidl.core.window import Window, sliding
+from minidl.core.window import sliding
 
 Rule: TypeAlias = Callable[[Call, Call], list[Call] | None]
 
@@ -76,11 +76,8 @@ def pool_before_bias(first: Call, second: Call) -> list[Call] | None:
         return None
     (*operands, bias), (y, argmax) = first.operands, second.outputs
     maxima = replace(y, name="")
-    return [
-        replace(first, operands=operands),
-        replace(second, outputs=[maxima, argmax]),
-        Call(add_bias, [maxima, bias], [y]),
-    ]
+    conv, pool = replace(first, operands=operands), replace(second, outputs=[maxima, argmax])
+    return [conv, pool, Call(add_bias, [maxima, bias], [y])]
 
 
 def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
@@ -92,21 +89,17 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     if not _are(first, second, Upsample, Conv) or second.kernel.groups > 1:
         return None
     tiles, window = first.kernel.window, second.kernel.window
-    padding = [
-        (k - 1 - a, k - 1 - b) for k, (a, b) in zip(window.kernel_size, window.padding, strict=True)
-    ]
+    pairs = zip(window.kernel_size, window.padding, strict=True)
+    padding = tuple((k - 1 - before, k - 1 - after) for k, (before, after) in pairs)
     if max(*window.stride, *window.dilation) > 1 or min(map(min, padding)) < 0:
         return None
-    # Offset j of the new kernel gathers the old offsets i with 0 <= i + j - (k - 1) < factor.
-    sums = [
-        np.add.outer(range(k), range(k + factor - 1)) - (k - 1)
+    # Offset i of the old kernel lies on `factor` copies, which are neighbours in the new kernel.
+    matrices = [
+        np.sum([np.eye(k, k + factor - 1, copy) for copy in range(factor)], axis=0)[::-1]
         for k, factor in zip(window.kernel_size, tiles.stride, strict=True)
     ]
-    matrices = [(s >= 0) & (s < factor) for s, factor in zip(sums, tiles.stride, strict=True)]
     size = tuple(matrix.shape[1] for matrix in matrices)
-    wide = Window(
-        window.output_size, size, tiles.stride, tuple(padding), window.dilation, tiles.output_size
-    )
+    wide = replace(tiles, input_size=window.output_size, kernel_size=size, padding=padding)
 
     def upsampling_conv(x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         merged = weight.swapaxes(0, 1).flatten(2) @ functools.reduce(np.kron, matrices)

@@ -56,29 +56,29 @@ class Signature:
     results: Sequence[Type]
     returns_tuple: bool
 
+    @staticmethod
+    def of(op: Op, types: Sequence[Type], backend: Backend) -> Signature | None:
+        """What `op` would give, without running it. None if it cannot wait."""
+        if type(op) in _CHECKING or not _is_our_op(op):
+            return None
+        op, operands = copy.copy(op), [Variable(shape, dtype=dtype) for shape, dtype, _ in types]
+        try:
+            output = Lowering(backend).lower(op, operands)
+        except Exception:  # it will fail again when it runs, with the usual message
+            return None
+        results = output if isinstance(output, tuple) else (output,)
+        is_recorded = grad_mode.is_enabled and any(needs_grad for _, _, needs_grad in types)
+        if is_recorded and len(results) - op.num_aux > 1:
+            return None
+        flags = [is_recorded and results[0].dtype.kind == "f"] + [False] * (len(results) - 1)
+        result_types = [(y.shape, y.dtype, flag) for y, flag in zip(results, flags, strict=True)]
+        return Signature(op, types, result_types, isinstance(output, tuple))
+
 
 def is_ours(*functions: Any) -> bool:
     """Whether minidl itself defines these functions or methods. Ours depend on nothing hidden."""
     homes = [getattr(function, "__globals__", {}).get("__name__", "") for function in functions]
     return all(home.startswith("minidl.") for home in homes)
-
-
-def signature_of(op: Op, types: Sequence[Type], backend: Backend) -> Signature | None:
-    """What `op` would give, without running it. None if it cannot wait."""
-    if type(op) in _CHECKING or not _is_our_op(op):
-        return None
-    op, operands = copy.copy(op), [Variable(shape, dtype=dtype) for shape, dtype, _ in types]
-    try:
-        output = Lowering(backend).lower(op, operands)
-    except Exception:  # it will fail again when it runs, with the usual message
-        return None
-    results = output if isinstance(output, tuple) else (output,)
-    is_recorded = grad_mode.is_enabled and any(needs_grad for _, _, needs_grad in types)
-    if is_recorded and len(results) - op.num_aux > 1:
-        return None
-    flags = [is_recorded and results[0].dtype.kind == "f"] + [False] * (len(results) - 1)
-    result_types = [(y.shape, y.dtype, flag) for y, flag in zip(results, flags, strict=True)]
-    return Signature(op, types, result_types, isinstance(output, tuple))
 
 
 def _is_our_op(op: Op) -> bool:

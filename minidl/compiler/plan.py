@@ -21,13 +21,10 @@ class Plan:
     empty if neither happened.
     """
 
+    nbytes = property(lambda self: 0)  # that it keeps between calls
+
     def __init__(self, reason: str = "", parts: Sequence[Plan] = (), title: str = "") -> None:
         self.reason, self.parts, self.title = reason, parts, title
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that it keeps between calls."""
-        return 0
 
     def __repr__(self) -> str:
         return self._text(repr)

@@ -15,6 +15,7 @@ from minidl.nn import Module
 
 
 def take_effect(effects: Sequence[Effect], results: dict[int, Tensor]) -> None:
+    """Let the effects that were put off happen, now that the `results` are there."""
     for effect, arguments in effects:
         effect(*[results[x] if isinstance(x, int) else x for x in arguments])
 
@@ -24,26 +25,20 @@ class Shortcut(NamedTuple):
 
     plan: StagedPlan
     inputs: list[Tensor | None]  # with None for the argument, and for dropout's masks
-    masks: list[tuple[int, Dropout, Type]]  # each one's place among the inputs, in their order
+    masks: dict[int, Any]  # by each one's place among the inputs: the Signature of its dropout
     effects: Sequence[Effect]
     slot: int
 
     @classmethod
     def of(cls, recorder: Recorder, plan: StagedPlan, x: Any, slot: int) -> Self:
-        masks = [
-            (-1 - slots[1], signature.op, signature.inputs[0])
-            for signature, slots in recorder.ops
-            if isinstance(signature.op, Dropout)
-        ]
-        inputs = [None if y is x else y for y in recorder.inputs]
-        for place, _, _ in masks:
-            inputs[place] = None
+        masks = {-1 - slots[1]: each for each, slots in recorder.ops if type(each.op) is Dropout}
+        inputs = [None if y is x or i in masks else y for i, y in enumerate(recorder.inputs)]
         return cls(plan, inputs, masks, recorder.effects, slot)
 
     def run(self, x: Tensor) -> Tensor:
         inputs = [x if y is None else y for y in self.inputs]
-        for place, op, (shape, dtype, _) in self.masks:
-            inputs[place] = op.draw_mask(shape, dtype, x)
+        for place, signature in self.masks.items():
+            inputs[place] = signature.op.draw_mask(*signature.inputs[0][:2], x)
         results = self.plan.run(inputs)
         take_effect(self.effects, results)
         return results[self.slot]

@@ -1,4 +1,4 @@
-"""The tracer: it writes down the ops that run, as a graph of values."""
+"""Trial runs: the tracer writes down their ops as a graph, and a snapshot undoes their effects."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import inspect
 import linecache
 import os
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl._support.containers import WeakIdDict
-from minidl.core import DType, Op, Record, Shape, Tensor, checks
+from minidl.core import DType, Op, Record, Shape, Tensor, checks, rng
 from minidl.core.observers import Observer
 
 
@@ -79,9 +79,8 @@ class Tracer(Observer):
 
     def _has_changed(self, tensor: Tensor, known: Value) -> bool:
         # The tape knows of writes that happened to change nothing; only a copy shows raw ones.
-        return self._keeps_arrays and (
-            checks.written_since(tensor._data, known.time) or not equal(tensor.numpy(), known.array)
-        )
+        is_written = checks.written_since(tensor._data, known.time)
+        return self._keeps_arrays and (is_written or not equal(tensor.numpy(), known.array))
 
 
 def needed_for(outputs: Iterable[Value], values: Sequence[Value]) -> list[Value]:
@@ -138,3 +137,46 @@ def users_line() -> SourceLine:
         frame = frame.f_back
     file, line = frame.f_code.co_filename, frame.f_lineno
     return SourceLine(file, line, linecache.getline(file, line).strip())
+
+
+@contextlib.contextmanager
+def snapshot(*subjects: Any, tensors: bool = True) -> Iterator[None]:
+    """After the block, put back the random state and the attributes of modules and tensors.
+
+    The tensors hold copies meanwhile. Writing old values back instead would look like an in-place
+    change to a backward pass that is pending. Without `tensors`, they are left alone.
+    """
+    found: dict[int, Any] = {}
+    _collect(subjects, found, tensors)
+    contents = [(box, box.copy()) for box in found.values() if isinstance(box, list | dict)]
+    random_state = rng.get_rng_state()
+    try:
+        for tensor in found.values():
+            if isinstance(tensor, Tensor) and tensor.record is None:
+                tensor.adopt(tensor.data.copy())
+                tensor.grad = None
+        yield
+    finally:
+        rng.set_rng_state(random_state)
+        for box, content in contents:
+            if _ids(box) != _ids(content):
+                box.clear()
+                (box.extend if isinstance(box, list) else box.update)(content)
+
+
+def _ids(box: list[Any] | dict[Any, Any]) -> list[int]:
+    return list(map(id, box if isinstance(box, list) else [*box, *box.values()]))
+
+
+def _collect(value: Any, found: dict[int, Any], tensors: bool) -> None:
+    """Gather the modules, tensors and containers in `value`, with their attribute dicts."""
+    is_module = hasattr(type(value), "named_parameters")
+    has_attributes = is_module or (tensors and isinstance(value, Tensor))
+    if id(value) in found or not (has_attributes or isinstance(value, list | tuple | dict)):
+        return
+    found[id(value)] = value
+    if has_attributes:
+        _collect(vars(value), found, tensors)
+    else:
+        for item in value.values() if isinstance(value, dict) else value:
+            _collect(item, found, tensors)

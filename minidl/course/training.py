@@ -13,7 +13,7 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
-from minidl.compiler.snapshot import snapshot
+from minidl.compiler.tracer import snapshot
 from minidl.core import Array, Tensor
 from minidl.course.exercise import Stopped
 from minidl.course.pictures import Picture

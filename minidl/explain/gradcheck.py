@@ -10,8 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl._support.containers import leaves
-from minidl.compiler.snapshot import snapshot
-from minidl.compiler.tracer import Tracer, Value
+from minidl.compiler.tracer import Tracer, Value, snapshot
 from minidl.core import Tensor, engine
 from minidl.core.functions import concatenate, zeros_like
 from minidl.core.grad import grad

@@ -13,8 +13,7 @@ from types import FrameType
 import numpy as np
 
 from minidl._support.containers import leaves
-from minidl.compiler.snapshot import snapshot
-from minidl.compiler.tracer import Tracer, Value
+from minidl.compiler.tracer import Tracer, Value, snapshot
 from minidl.core import BackwardStep, Op, Record, Tensor, dtypes, enable_grad
 from minidl.core.ops import arithmetic, convolution
 from minidl.nn.module import Module

@@ -13,8 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl._support.containers import leaves
-from minidl.compiler.snapshot import snapshot
-from minidl.compiler.tracer import SourceLine, Tracer, Value, needed_for, users_line
+from minidl.compiler.tracer import SourceLine, Tracer, Value, needed_for, snapshot, users_line
 from minidl.core import Shape, Tensor, enable_grad, no_grad, rng
 from minidl.nn import Module
 

@@ -75,7 +75,8 @@ def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
             except BaseException as error:
                 outcomes.put((part, None, error))
 
-    _workers.call(help_out, min(parts, available_cores()) - 1)
+    for threads in range(1, min(parts, available_cores())):  # the context has NumPy's errstate
+        _workers.call(functools.partial(contextvars.copy_context().run, help_out), threads)
     results = {}
     while (part := next(claims)) < parts:
         results[part] = work(part)
@@ -86,24 +87,26 @@ def run_parts(work: Callable[[int], Result], parts: int) -> list[Result]:
     return [results[part] for part in range(parts)]
 
 
-class _Workers:
-    """Threads that sleep until there is a job. They start when they are first needed."""
+class Workers:
+    """Threads that sleep until there is a job."""
 
     def __init__(self) -> None:
-        self.jobs: queue.SimpleQueue[Callable[[], None]] = queue.SimpleQueue()
-        self.count = 0
+        self.jobs: queue.SimpleQueue[Callable[[], None] | None] = queue.SimpleQueue()
+        self.threads: list[threading.Thread] = []
 
-    def call(self, job: Callable[[], None], times: int) -> None:
-        while self.count < times:
-            self.count += 1
-            threading.Thread(target=self._take_jobs, name="minidl", daemon=True).start()
-        for _ in range(times):  # the caller's context carries NumPy's error settings
-            self.jobs.put(functools.partial(contextvars.copy_context().run, job))
+    def call(self, job: Callable[[], None], threads: int) -> None:
+        """Have one of at least so many `threads` do `job`. They start when first needed."""
+        while len(self.threads) < threads:
+            thread = threading.Thread(target=self._take_jobs, name="minidl", daemon=True)
+            thread.start()
+            self.threads.append(thread)
+        self.jobs.put(job)
 
     def _take_jobs(self) -> None:
-        while True:
-            self.jobs.get()()
+        while job := self.jobs.get():
+            job()
+        self.jobs.put(None)  # so that the next thread ends too
 
 
-_workers = _Workers()
+_workers = Workers()
 reset_after_fork(_workers.__init__)  # type: ignore[misc]

@@ -20,16 +20,11 @@ MAX_BLOCKS = 2**31 - 1  # CUDA's limit. With more work than that, each thread ta
 MOST_PARAMETERS = 64  # in one launch of optimizers.cu
 NARROW = 2**30  # below this, an index has 32 bits, and a sum of two still fits
 
-C_TYPES = {
-    "float32": "float",
-    "float64": "double",
-    "int64": "long long",
-    "uint64": "unsigned long long",
-}
-FLOATS = ("float32", "float64")
+FLOATS = {"float32": "float", "float64": "double"}
+C_TYPES = FLOATS | {"int64": "long long", "uint64": "unsigned long long"}
 
 # Each file, with the dtypes that its `T` can stand for.
-FILES: dict[str, Sequence[str]] = dict.fromkeys(["windows", "scatter"], tuple(C_TYPES))
+FILES = dict.fromkeys(["windows", "scatter"], C_TYPES)
 FILES |= dict.fromkeys(["channels", "softmax", "elementwise", "optimizers"], FLOATS)
 
 

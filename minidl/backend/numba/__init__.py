@@ -18,7 +18,7 @@ from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import MAX_PARTS, get_num_threads
 from minidl.backend.numba.views import channels_last
 from minidl.backend.numpy import NumpyBackend
-from minidl.backend.numpy.layout import dense, memory_order
+from minidl.backend.numpy.layout import memory_order
 from minidl.backend.program import Call, Linked, Program, Variable, program_of
 from minidl.backend.vocabulary import form_of
 from minidl.core import Array, Shape, other_axes
@@ -127,9 +127,6 @@ class NumbaBackend(NumpyBackend):
         results = linked(*given)
         return results[0] if len(results) == 1 else tuple(results)
 
-    def _in_our_order(self, x: Array) -> Array:
-        return x if _is_image(x) else np.moveaxis(dense(np.moveaxis(x, 1, -1)), -1, 1)
-
     conv = _native("conv", 3)
     conv_input_grad = _native("conv_input_grad", 2)
     conv_weight_grad = _native("conv_weight_grad", 2)
@@ -152,12 +149,6 @@ class NumbaBackend(NumpyBackend):
     activation = _native("activation", 1, _is_large)
     activation_grad = _native("activation_grad", 2, lambda grad, x, formula: _is_large(x))
     softmax = _native("softmax", 1, _is_large)
-
-    def batch_norm_grad(
-        self, grad: Array, x: Array, mean: Array, inverse_std: Array, weight: Array
-    ) -> tuple[Array, Array, Array]:
-        grad, x = map(self._in_our_order, (grad, x))  # once, for both of the kernels
-        return super().batch_norm_grad(grad, x, mean, inverse_std, weight)
 
     def optimizer_steps(self, kernel: str, states: list[list[Array]], *settings: Any) -> None:
         arrays = [array for state in states for array in state]

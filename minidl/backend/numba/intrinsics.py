@@ -82,9 +82,8 @@ def prefetch(builder: Any, pointer: Any, position: Any) -> None:
     """Start to bring `pointer[position]` into the second-level cache."""
     arguments = builder.gep(pointer, [position]), *map(ir.IntType(32), (0, 2, 1))
     kind = ir.FunctionType(ir.VoidType(), [x.type for x in arguments])
-    builder.call(
-        cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0"), arguments
-    )
+    function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+    builder.call(function, arguments)
 
 
 @intrinsic(nothing)

@@ -202,9 +202,8 @@ def floor_of(builder: Any, like: Any, has_relu: Any) -> Any:
 @intrinsic(first)
 def at_least(builder: Any, x: Any, low: Any) -> Any:
     """In each lane, the maximum. NaN in `x` stays."""
-    return _each(
-        builder, lambda a, b: builder.select(builder.fcmp_ordered("<", a, b), b, a), x, low
-    )
+    is_less = functools.partial(builder.fcmp_ordered, "<")
+    return _each(builder, lambda a, b: builder.select(is_less(a, b), b, a), x, low)
 
 
 @intrinsic(first)

@@ -32,13 +32,7 @@ class LinkedProgram:
     """A program that reads its inputs as they lie. So it has code for each layout that it meets."""
 
     def __init__(self, program: Program) -> None:
-        self.program = program
-        self._codes: list[_Code] = []
-
-    @property
-    def nbytes(self) -> int:
-        """The memory that it keeps between calls."""
-        return sum(code.nbytes for code in self._codes)
+        self.program, self.nbytes, self._codes = program, 0, list[_Code]()
 
     def __call__(self, *inputs: Array) -> list[Array]:
         layouts = list(map(_layout, inputs))
@@ -47,6 +41,7 @@ class LinkedProgram:
                 return code.run(inputs)
         code = _Code(self.program, inputs)
         self._codes = [code, *self._codes][:MOST_LAYOUTS]
+        self.nbytes = sum(each.nbytes for each in self._codes)
         return code.run(inputs)
 
 

@@ -18,11 +18,10 @@ import ctypes
 import functools
 import os
 import threading
-from queue import SimpleQueue
 from typing import Any
 
 from minidl._support.forking import reset_after_fork
-from minidl.backend.cpu.threads import MAX_PARTS, available_cores
+from minidl.backend.cpu.threads import MAX_PARTS, Workers, available_cores
 from minidl.backend.numba import intrinsics
 from minidl.backend.numba.intrinsics import MAX_ARGUMENTS
 from minidl.backend.numba.jit import Ints, Kernel, address_of
@@ -104,6 +103,7 @@ def run_as_worker(queue: Ints, worker: int) -> None:
     intrinsics.atomic_store(queue, LINE * worker + IS_AWAKE, 0)
 
 
+@functools.cache
 def _native(kernel: Kernel, count: int) -> Any:
     """`kernel` as a function of integers, which Python calls without holding the GIL."""
     return ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * count)(address_of(kernel))
@@ -121,8 +121,7 @@ class _ThreadPool:
         self.address = ctypes.addressof(self.queue)
         self.run_program = _native(run_as_main_thread, 3)
         self.lock, self.cores = threading.Lock(), available_cores()
-        self.wake_ups: list[SimpleQueue[bool]] = []
-        self.threads: list[threading.Thread] = []
+        self.workers = Workers()
 
     def run(self, code: int, slots: int, parts: int) -> None:
         queue = self.queue
@@ -130,37 +129,26 @@ class _ThreadPool:
             queue[IS_BUSY], queue[PARTS] = parts > 1, parts
             for worker in range(1, min(parts, self.cores)):
                 if not queue[LINE * worker + IS_AWAKE]:
-                    self._wake(worker)
+                    job = functools.partial(_native(run_as_worker, 2), self.address, worker)
+                    self.workers.call(job, worker)
+                    queue[LINE * worker + IS_AWAKE] = 1
             self.run_program(self.address, code, slots)
         finally:
             queue[IS_BUSY] = False
 
-    def _wake(self, worker: int) -> None:
-        if worker > len(self.wake_ups):
-            wake_up: SimpleQueue[bool] = SimpleQueue()
-            job = functools.partial(self._sleep_or_work, _native(run_as_worker, 2), worker, wake_up)
-            thread = threading.Thread(target=job, name="minidl", daemon=True)
-            thread.start()
-            self.threads.append(thread)
-            self.wake_ups.append(wake_up)
-        self.wake_ups[worker - 1].put(True)
-        self.queue[LINE * worker + IS_AWAKE] = 1
-
-    def _sleep_or_work(self, take_parts: Any, worker: int, wake_up: SimpleQueue[bool]) -> None:
-        while wake_up.get():
-            take_parts(self.address, worker)
-
     def close(self) -> None:
         """Python frees the machine code when it exits, so no worker may be in it by then."""
         self.queue[IS_CLOSED] = True
-        for wake_up, thread in zip(self.wake_ups, self.threads, strict=False):
-            wake_up.put(False)
+        self.workers.jobs.put(None)
+        for thread in self.workers.threads:
             thread.join()
 
 
 @functools.cache
 def _pool() -> _ThreadPool:
-    return _ThreadPool()
+    pool = _ThreadPool()
+    atexit.register(pool.close)
+    return pool
 
 
 def run(code: int, slots: int, parts: int) -> None:
@@ -172,12 +160,6 @@ def run(code: int, slots: int, parts: int) -> None:
     else:  # another thread has the workers. With a queue of our own, we do every part ourselves
         alone = _ThreadPool()
         alone.run_program(alone.address, code, slots)
-
-
-@atexit.register
-def _close() -> None:
-    if _pool.cache_info().currsize:
-        _pool().close()
 
 
 reset_after_fork(_pool.cache_clear)

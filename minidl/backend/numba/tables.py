@@ -2,7 +2,6 @@
 
 import functools
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -45,16 +44,12 @@ def windows_of_pixels(window: Window) -> tuple[Array, Array]:
     return table // window.cells, table % window.cells
 
 
-class Offsets(NamedTuple):
-    """Positions in a few dense, padded images `(n, *size, C)`."""
+def offsets(window: Window, images: int, channels: int, groups: int) -> tuple[Array, ...]:
+    """A convolution's three tables of positions in a few dense, padded images `(n, *size, C)`.
 
-    starts: Array  # (n * L,) of each window
-    column: Array  # (K * C / groups,) of each entry of im2col's column, from the window's start
-    runs: Array  # where each stretch of `column` that is dense in memory begins
-
-
-def offsets(window: Window, images: int, channels: int, groups: int) -> Offsets:
-    """The tables for a convolution."""
+    They say where each window starts, where each entry of im2col's column lies from that start, and
+    where each run of that column begins that is dense in memory.
+    """
     size = padded_size(window)
     steps = [channels * math.prod(size[axis + 1 :]) for axis in range(window.rank)]
     axes = list(zip(window.axes, steps, strict=True))
@@ -62,7 +57,7 @@ def offsets(window: Window, images: int, channels: int, groups: int) -> Offsets:
     column = _grid(*[(a.kernel, a.dilation * s) for a, s in axes], (channels // groups, 1))
     has_dense_rows = groups == 1 and window.dilation[-1] == 1
     run = channels * window.kernel_size[-1] if has_dense_rows else channels // groups
-    return Offsets(starts, column, column[::run].copy())
+    return starts, column, column[::run].copy()
 
 
 def apart(window: Window, images: int) -> Array:

@@ -56,11 +56,6 @@ class View(Variable):
         return self.showing(self.array[key])
 
 
-def row_major(x: Any) -> Shape:
-    """NumPy's usual order of the axes of `x`."""
-    return tuple(range(len(x.shape)))
-
-
 def channels_last(x: Any) -> Shape:
     """The order `(N, *size, C)`, in which the kernels of layers take `(N, C, *size)`."""
     return (0, *range(2, len(x.shape)), 1)[: len(x.shape)]

@@ -120,9 +120,7 @@ class NumpyBackend(TunedBackend):
     channel_moments = _turned("channel_moments", channels.moments, images=1, floats=1)
     batch_norm = _turned("batch_norm", channels.batch_norm, images=1, floats=4)
     batch_norm_sums = _turned("batch_norm_sums", channels.batch_norm_sums, images=2, floats=4)
-    batch_norm_input_grad = _turned(
-        "batch_norm_input_grad", channels.input_grad, images=2, floats=7
-    )
+    batch_norm_input_grad = _turned("batch_norm_input_grad", channels.x_grad, images=2, floats=7)
 
     def sum(self, x: Array, axes: Shape) -> Array:
         if _is_large(x) and axes == other_axes(x) and layout.is_batch_last(x):

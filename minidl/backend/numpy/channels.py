@@ -63,22 +63,22 @@ def batch_norm_sums(grad: Array, x: Array, mean: Array, inverse_std: Array) -> t
     return products * inverse_std, bias_grad
 
 
-def input_grad(grad: Array, x: Array, *terms: Array) -> Array:
+def x_grad(grad: Array, x: Array, *terms: Array) -> Array:
     """The gradient for BatchNorm's input."""
     mean, inverse_std, weight, weight_grad, bias_grad, count = terms
     factor, shift = -weight_grad * inverse_std / count, bias_grad / count
     scale = weight * inverse_std
-    x_grad = empty(x.shape, x.dtype)
+    result = empty(x.shape, x.dtype)
 
     def block(channels: slice) -> None:
-        out = _centred(_lines(x), mean, channels, _lines(x_grad))
+        out = _centred(_lines(x), mean, channels, _lines(result))
         out *= factor[channels, None]
         out += _lines(grad)[:, channels]
         out -= shift[channels, None]
         out *= scale[channels, None]
 
     _in_blocks(block, x, 3)
-    return x_grad
+    return result
 
 
 def _lines(x: Array) -> Array:

@@ -11,7 +11,6 @@ from minidl.backend.numba.lanes import WIDTH, at_least, filled, load, store, sto
 EXP, EXP_NUMBERS = write_code(exp)
 LONGEST_SUM = 32 * WIDTH  # in float32
 Totals = tuple[int, Doubles, int, int]  # the channels, their sums, the chunks, and a chunk's step
-Terms = tuple[int, int, Floats, Floats, Floats, Floats]  # two sizes, and four arrays by channel
 
 
 def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubles) -> None:
@@ -25,9 +24,8 @@ def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubl
             value = simd.widened(load(zero, a, position, count))
             sums = sums + value
             if is_given(b):
-                products = simd.multiply_add(
-                    value, simd.widened(load(zero, b, position, count)), products
-                )
+                factor = simd.widened(load(zero, b, position, count))
+                products = simd.multiply_add(value, factor, products)
         store(sums, totals, c, count)
         store(products, totals, channels + c, count)
 
@@ -70,18 +68,16 @@ def softmax(rows: int, length: int, numbers: Floats, x: Floats, y: Floats) -> No
             target[i] /= divisor
 
 
-def finish_moments(found: Totals, group: int, count: int, mean: Floats, variance: Floats) -> None:
-    """The moments of each `group` of channels, from each chunk's sums of `count` x and x * x."""
+def finish_moments(found: Totals, count: int, mean: Floats, variance: Floats) -> None:
+    """From each chunk's sums of `count` x and x * x."""
     channels, totals, chunks, step = found
-    for first in range(0, channels, group):
+    for c in range(channels):
         sums = squares = 0.0
-        for c in range(first, first + group):
-            for chunk in range(chunks):
-                sums += totals[chunk * step + c] / (group * count)
-                squares += totals[chunk * step + channels + c] / (group * count)
+        for chunk in range(chunks):
+            sums += totals[chunk * step + c] / count
+            squares += totals[chunk * step + channels + c] / count
         spread = squares - sums * sums
-        for c in range(first, first + group):
-            mean[c], variance[c] = sums, 0.0 if spread < 0 else spread
+        mean[c], variance[c] = sums, 0.0 if spread < 0 else spread
 
 
 def finish_sums(
@@ -100,39 +96,3 @@ def finish_sums(
             weight_grad[c] = products
         if is_given(bias_grad):
             bias_grad[c] = sums
-
-
-def norm_scale(
-    channels: int, variance: Floats, weight: Floats, eps: Floats, inverse_std: Floats, scale: Floats
-) -> None:
-    """`1 / sqrt(variance + eps)`, and the weight times that."""
-    for c in range(channels):
-        inverse_std[c] = 1 / np.sqrt(variance[c] + eps[0])
-        scale[c] = weight[c] * inverse_std[c]
-
-
-def norm_grad_factors(
-    group: int, terms: Terms, factor: Floats, shift: Floats, scale: Floats
-) -> None:
-    """The input's gradient is `(x - mean) * factor + shift + grad * scale`.
-
-    The first two terms come through the statistics, which a `group` of channels shares.
-    """
-    channels, count, inverse_std, weight, weight_grad, bias_grad = terms
-    for first in range(0, channels, group):
-        through_variance = through_mean = 0.0
-        for c in range(first, first + group):
-            scale[c] = weight[c] * inverse_std[c]
-            through_variance -= scale[c] * weight_grad[c] * inverse_std[c] / (group * count)
-            through_mean -= scale[c] * bias_grad[c] / (group * count)
-        for c in range(first, first + group):
-            factor[c], shift[c] = through_variance, through_mean
-
-
-def fold_batch_norm(terms: Terms, bias: Floats, new_weight: Floats, new_bias: Floats) -> None:
-    """The weight and the bias that also do the BatchNorm after them."""
-    filters, depth, weight, mean, scale, shift = terms
-    for f in range(filters):
-        new_bias[f] = ((bias[f] if is_given(bias) else 0) - mean[f]) * scale[f] + shift[f]
-        for k in range(f * depth, (f + 1) * depth):
-            new_weight[k] = weight[k] * scale[f]

@@ -27,12 +27,8 @@ def pixel_sums(taps: int, is_long: bool) -> Kernel:
                         if table[tap] >= 0:
                             value = load(zero, image, table[tap], channels - c)
                             sums, wide = sums + value, wide + simd.widened(value)
-                    store(
-                        simd.narrowed(wide) if is_long else sums,
-                        out,
-                        pixel * channels,
-                        channels - c,
-                    )
+                    sums = simd.narrowed(wide) if is_long else sums
+                    store(sums, out, pixel * channels, channels - c)
 
     return sum_pixels
 
@@ -79,9 +75,8 @@ def max_pool_grads(taps: int) -> Kernel:
                         if table[tap] >= 0:
                             value = load(zero, grad, start + table[tap], count)
                             where = load(zero, argmax, start + table[tap], count)
-                            sums = sums + simd.if_equal(
-                                where, filled(zero, offsets[tap]), value, zero
-                            )
+                            here = filled(zero, offsets[tap])
+                            sums = sums + simd.if_equal(where, here, value, zero)
                     store(sums, x, (n * pixels + pixel) * channels + c, count)
 
     return max_pool_grad

@@ -38,30 +38,24 @@ def outer_products(height: int, lanes: int) -> Kernel:
         for number in range(stack * strips * pieces):
             strip, piece = divmod(number, pieces)
             first, j = at(starts, strip // strips * 3), strip % strips * lanes
-            lefts, results, count = at(a, first[0]), at(out, first[2]), width - j
-            start, stop = depth * piece // pieces, depth * (piece + 1) // pieces
+            lefts, rights, results = at(a, first[0]), at(b, first[1] + j), at(out, first[2])
+            count, start, stop = width - j, depth * piece // pieces, depth * (piece + 1) // pieces
             for k in range(start, stop):  # a dense copy, which every tile will read
-                store_all(
-                    load(zero, b, first[1] + b_rows[k] + j, count), panel, (k - start) * lanes
-                )
+                store_all(load(zero, rights, b_rows[k], count), panel, (k - start) * lanes)
             adds = mode == ADD or piece > 0
             initial = load(zero, bias, j, count) if is_given(bias) and not adds else zero
             floor = simd.floor_of(zero, mode == SET_RELU and piece == pieces - 1)
 
             strip = min((number + 1) // pieces, stack * strips - 1)  # that of the next panel
-            coming, ahead = (
-                at(b, starts[strip // strips * 3 + 1] + strip % strips * lanes),
-                stop % depth,
-            )
+            coming = at(b, starts[strip // strips * 3 + 1] + strip % strips * lanes)
+            ahead = stop % depth
             for i in range(0, rows, height):
                 for k in range(ahead, min(ahead + share, depth) if is_far else 0):
                     for line in range(0, lanes, 16):
                         prefetch(coming, b_rows[k] + line)
                 ahead += share
-                left, tile = (
-                    simd.rows_of(lefts, a_rows, i, rows, height),
-                    simd.tile_of(initial, height),
-                )
+                left = simd.rows_of(lefts, a_rows, i, rows, height)
+                tile = simd.tile_of(initial, height)
                 for k in range(start, stop):
                     right = load_all(zero, panel, (k - start) * lanes)
                     tile = simd.add_outer_product(tile, left, a_columns[k], right)

@@ -1,8 +1,7 @@
 """From the calls of a program to instructions: a function for each kernel that a call can name.
 
-A general kernel's function is handed the Assembler and the call's arguments, which may lie in
-memory in any order, and returns the result. A layer's function is handed the Assembler, the call's
-outputs, its arguments with the channels last in memory, and its epilogue if it has one.
+Most are handed the Assembler and the call's arguments, which may lie in memory in any order, and
+return the results. Those in `_ON_PIXELS` are handed the outputs first, and take the channels last.
 """
 
 from collections import Counter
@@ -14,13 +13,9 @@ from minidl.backend.numba.lowering import weights as on_weights
 from minidl.backend.numba.lowering.elementwise import FORMULAS, computed, copy, expression
 from minidl.backend.numba.views import View, channels_last
 from minidl.backend.program import Call, Program, Variable
-from minidl.backend.vocabulary import LAYERS, VOCABULARY
 
 _FAMILIES = convolution, dense, elementwise, normalization, pooling, on_weights
-_AFFINE: Any = {
-    "batch_norm": normalization.scaled,
-    "batch_norm_input_grad": normalization.scaled_grad,
-}
+_ON_PIXELS = "conv", "max_pool", "sum_pool", "spread", "channel_moments", "batch_norm_sums"
 
 
 def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
@@ -37,20 +32,19 @@ def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
 
 
 def _lower(code: Assembler, call: Call, operands: list[Any], bias: View | None) -> list[Any]:
-    kernel, settings = call.kernel, call.settings
-    epilogue: dict[str, Any] = {name: x for name, x in [("bias", bias), ("relu", call.relu)] if x}
-    if kernel in FORMULAS or kernel in _AFFINE:
-        if kernel in FORMULAS:
-            y = expression(code, FORMULAS[kernel], *operands, settings=settings)
-        else:
-            y = _AFFINE[kernel](code, *operands, *settings)
-        return [expression(code, FORMULAS["relu"], y) if call.relu else y]
-    rule = next(getattr(x, kernel) for x in _FAMILIES if hasattr(x, kernel))
-    if kernel in VOCABULARY and kernel not in LAYERS:
-        return [rule(code, *operands, *settings, **epilogue)]
+    kernel, is_on_pixels = call.kernel, call.kernel.startswith(_ON_PIXELS)
     for i, x in enumerate(call.operands):
-        if x is not None and x.per_image:
-            operands[i] = computed(code, operands[i], channels_last(x))
-    outputs = [code.new(y.shape, channels_last(y) if y.per_image else None) for y in call.outputs]
-    rule(code, *outputs, *operands, *settings, **epilogue)
-    return outputs
+        if x is not None and (is_on_pixels or not x.per_image):
+            operands[i] = computed(code, operands[i], channels_last(x) if x.per_image else None)
+    rule: Any = next((getattr(x, kernel) for x in _FAMILIES if hasattr(x, kernel)), None)
+    epilogue = {name: x for name, x in [("bias", bias), ("relu", call.relu)] if x}
+    if is_on_pixels:
+        new = [code.new(y.shape, channels_last(y) if y.per_image else None) for y in call.outputs]
+        rule(code, *new, *operands, *call.settings, **epilogue)
+        return new
+    if kernel in FORMULAS:
+        y: Any = expression(code, FORMULAS[kernel], *operands, settings=call.settings)
+    else:
+        y = rule(code, *operands, *call.settings, **epilogue if kernel == "linear" else {})
+    y = expression(code, FORMULAS["relu"], y) if call.relu and kernel != "linear" else y
+    return y if isinstance(y, list) else [y]

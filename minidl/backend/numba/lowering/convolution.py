@@ -13,10 +13,11 @@ import numpy as np
 from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, At, Each, image_size, pixel_count
 from minidl.backend.numba.kernels import flat, pixels, products, sparse
+from minidl.backend.numba.kernels.products import ADD, SET
 from minidl.backend.numba.lanes import WIDTH
 from minidl.backend.numba.lowering import winograd
 from minidl.backend.numba.lowering.elementwise import fill
-from minidl.backend.numba.lowering.gemm import ONCE, dots, mode, product, strip_width, tile_shape
+from minidl.backend.numba.lowering.gemm import ONCE, dots, product, strip_width, tile_shape
 from minidl.backend.numba.lowering.pooling import reading
 from minidl.backend.numba.lowering.weights import accumulator, permuted
 from minidl.backend.numba.views import View, channels_last
@@ -113,7 +114,7 @@ def conv(code: Assembler, y: View, x: View, *arguments: Any, relu: bool = False)
     for group in range(groups):
         first = group * geo.width
         left = At(x, group * geo.channels), At(geo.starts, step=step), rows
-        out = At(y, first), At(geo.outputs, step=step), bias and At(bias, first), mode(relu)
+        out = At(y, first), At(geo.outputs, step=step), bias and At(bias, first), SET + relu
         if has_few_filters:
             kernel, runs = products.inner_products(8, 1), (geo.runs, len(geo.runs), geo.run_length)
             right: Any = *runs, At(weight, first * geo.depth), geo.filter_rows, geo.width, *out
@@ -153,7 +154,7 @@ def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings
                 *(At(grad, group * geo.width), rows, Each(geo.windows), filters, geo.width),
                 *(right, geo.filter_rows, geo.run_length),
                 *(At(out, group * geo.channels + int(geo.runs[run])), starts, None),
-                *(products.ADD if adds else products.SET, *ONCE),
+                *(ADD if adds else SET, *ONCE),
                 writes=[out],
                 images=geo.images,
             )
@@ -172,7 +173,7 @@ def conv_weight_grad(code: Assembler, weight: View, x: View, grad: View, *settin
     is_heavy = is_plain and weight.size > 2 * grad.size
     total, order = Variable(weight.shape) if is_heavy else accumulator(code, weight.size), BY_OFFSET
     if is_heavy:  # it outweighs the images, so the threads divide its filters, and not the batch
-        starts = tables.offsets(window, code.batch, geo.channels, 1).starts
+        starts = tables.offsets(window, code.batch, geo.channels, 1)[0]
         product(code, total, geo.padded(x), geo.column, starts, grad)
     elif geo.is_depthwise:
         kernel = pixels.depthwise_weight_grads(strip_width(groups, 4))
@@ -192,7 +193,7 @@ def conv_weight_grad(code: Assembler, weight: View, x: View, grad: View, *settin
                 products.outer_products(*tile_shape(geo.width)),
                 *(images, geo.column, geo.depth, geo.starts, Each(geo.windows)),
                 *(At(grad, group * geo.width), geo.outputs, geo.width),
-                *(At(total, group * geo.width), rows, None, products.ADD, *ONCE),
+                *(At(total, group * geo.width), rows, None, ADD, *ONCE),
                 writes=[total],
                 images=geo.images,
             )
@@ -208,7 +209,7 @@ def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Var
             products.outer_products(1, strip_width(geo.run_length, 8)),
             *(At(grad, group * geo.width), filters, geo.width, geo.outputs, Each(geo.windows)),
             *(At(x, group * geo.channels + int(geo.runs[run])), geo.starts, geo.run_length),
-            *(out, geo.filter_rows, None, products.ADD, *ONCE),
+            *(out, geo.filter_rows, None, ADD, *ONCE),
             writes=[total],
             images=geo.images,
         )

@@ -12,7 +12,7 @@ from minidl.backend.numba.instructions import Assembler, Each
 from minidl.backend.numba.kernels import products
 from minidl.backend.numba.lowering import convolution, gemm
 from minidl.backend.numba.lowering.elementwise import Value, computed
-from minidl.backend.numba.views import View, row_major
+from minidl.backend.numba.views import View
 from minidl.core import Array, Window
 from minidl.core.window import sliding
 
@@ -22,7 +22,8 @@ MANY_ROWS = 512
 def linear(code: Assembler, x: Value, weight: View, bias: Any, relu: bool = False) -> View:
     x, y = computed(code, x, (0, 1)), code.new((x.shape[0], weight.shape[0]), (0, 1))
     if window := _window(code, x):
-        convolution.conv(code, _signal(code, y), _signal(code, x), weight, bias, window, 1, relu)
+        signals = _signal(code, y), _signal(code, x)
+        convolution.conv(code, *signals, weight, bias, window, 1, relu=relu)
     else:
         gemm.dots(code, y, x, weight, bias, relu)
     return y
@@ -66,7 +67,7 @@ def _stacked(code: Assembler, a: View, b: Value) -> View:
     stack = np.broadcast_shapes(a.shape[:-2], b.shape[:-2])
     b = computed(code, b)
     if b.shape[-1] > 1 and b.strides[-1] != 1:
-        b = computed(code, b, row_major(b))
+        b = computed(code, b, tuple(range(b.array.ndim)))
     (rows, depth), width = a.shape[-2:], b.shape[-1]
     y = code.new((*stack, rows, width), range(len(stack) + 2))
     a, b = a.broadcast((*stack, rows, depth)), b.broadcast((*stack, depth, width))

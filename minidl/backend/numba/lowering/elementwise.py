@@ -102,17 +102,18 @@ def usual_order(*values: Value) -> Shape:
     whole = [x for x in leaves if x.per_image and not x.is_repeated]
     if any(x.is_dense(of_layers) and x.shape[1:2] != (1,) for x in whole):
         return of_layers
-    return whole[0].order if whole else of_layers if len(shape) > 3 else views.row_major(values[0])
+    return whole[0].order if whole else of_layers if len(shape) > 3 else tuple(range(len(shape)))
 
 
 def computed(code: Assembler, x: Value, order: Shape | None = None) -> View:
     """`x` in memory. Given an `order`, it is dense in that."""
     if isinstance(x, View) and (order is None or x.is_dense(order)):
         return x
-    return copy(code, x, order or usual_order(x))
+    is_weight = not (order or any(leaf.per_image for leaf in _leaves(x)))
+    return copy(code, x, None if is_weight else order or usual_order(x))
 
 
-def copy(code: Assembler, x: Value, order: Shape) -> View:
+def copy(code: Assembler, x: Value, order: Shape | None) -> View:
     """`x` in new memory."""
     out = code.new(x.shape, order)
     fill(code, out, x)
@@ -147,7 +148,8 @@ def fill(code: Assembler, out: View, x: Value) -> None:
     lines, numbers = formulas.write_code(functools.partial(run, x), len(leaves))
     for lengths, steps_by_loop, parts in _nests(code, arrays, formulas.LOOPS):
         kernel = formulas.formula(lines, "".join(map(str, steps_by_loop[-1, 1:])))
-        code.emit(kernel, *lengths, np.array(numbers), steps_by_loop[:-1].T, *parts, writes=[out])
+        operands = *lengths, np.array(numbers), steps_by_loop[:-1].T, *parts
+        code.emit(kernel, *operands, writes=[out], items=None if out.per_image else 1)
 
 
 def _permute(code: Assembler, out: View, x: View) -> None:
@@ -169,7 +171,8 @@ def _nests(code: Assembler, arrays: Sequence[View], depth: int) -> list[tuple[An
         keys = [(*[slice(None)] * axis, slice(i, i + 1)) for i in range(shape[axis])]
         return [nest for key in keys for nest in _nests(code, [x[key] for x in arrays], depth)]
     idle = [(1, [0] * len(arrays))] * (depth - 1 - len(loops))
-    lengths, steps = zip(*idle, (Each(rows // code.batch), by_row), *loops, strict=True)
+    count = Each(rows // code.batch) if arrays[0].per_image else rows
+    lengths, steps = zip(*idle, (count, by_row), *loops, strict=True)
     return [(lengths, np.array(steps), arrays)]
 
 
@@ -192,7 +195,7 @@ def gather(code: Assembler, x: Value, key: tuple[Any, ...]) -> View:
 def reshape(code: Assembler, x: Value, shape: Shape) -> View:
     x = computed(code, x)
     if not np.may_share_memory(x.array, x.array.reshape(shape)):  # NumPy had to copy
-        x = copy(code, x, views.row_major(x))
+        x = copy(code, x, tuple(range(x.array.ndim)))
     return x.showing(x.array.reshape(shape))
 
 

@@ -6,6 +6,7 @@ import numpy as np
 
 from minidl.backend.numba.instructions import Assembler, At, Each
 from minidl.backend.numba.kernels import products
+from minidl.backend.numba.kernels.products import SET
 from minidl.backend.numba.lanes import REGISTERS, WIDTH
 from minidl.backend.program import Variable
 from minidl.core import Array, ceil_div
@@ -28,7 +29,7 @@ def product(
         *(a, rows, len(rows), columns, len(columns)),
         *(At(b, step=lanes), np.arange(len(columns)) * width, Each(lanes, width)),
         *(At(out, step=lanes), np.arange(len(rows)) * width),
-        *(bias and At(bias, step=lanes), mode(relu), *ONCE),
+        *(bias and At(bias, step=lanes), SET + relu, *ONCE),
         writes=[out],
         items=ceil_div(width, lanes),
         work=width * len(columns) * (len(rows) + 4) // 16,
@@ -43,16 +44,11 @@ def dots(code: Assembler, y: Variable, x: Variable, weight: Any, bias: Any, relu
         products.inner_products(4 if rows > 1 else 1, step),
         *(x, np.arange(rows) * depth, rows, np.zeros(1, np.int64), 1, depth),
         *(At(weight, step=step * depth), np.arange(filters) * depth, Each(step, filters)),
-        *(At(y, step=step), np.arange(rows) * filters, bias and At(bias, step=step), mode(relu)),
+        *(At(y, step=step), np.arange(rows) * filters, bias and At(bias, step=step), SET + relu),
         writes=[y],
         items=ceil_div(filters, step),
         work=weight.size * (rows + 4) // 16,
     )
-
-
-def mode(relu: bool) -> int:
-    """How a layer's product ends."""
-    return products.SET_RELU if relu else products.SET
 
 
 def tile_shape(width: int) -> tuple[int, int]:

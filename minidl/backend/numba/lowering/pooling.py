@@ -9,7 +9,7 @@ from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, Each, image_size
 from minidl.backend.numba.kernels import channels, pixels
 from minidl.backend.numba.lowering.elementwise import Value, computed, factors_of, usual_order
-from minidl.backend.numba.lowering.normalization import channel_sums
+from minidl.backend.numba.lowering.weights import accumulator
 from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
 from minidl.core import Array, Shape, Window
@@ -80,6 +80,14 @@ def sum(code: Assembler, x: Value, axes: Shape) -> View:
     factors = factors_of(code, x, (*kept, *summed))
     code.emit(channels.row_sums, Each(y.size // code.batch), length, *factors, y, writes=[y])
     return y
+
+
+def channel_sums(code: Assembler, count: int, a: Variable, b: Variable | None) -> tuple[Any, ...]:
+    """Sum `count` channels of `a` and `a * b` in each chunk. Returns the operands for finishing."""
+    totals = accumulator(code, 4 * count)  # (2, C) in float64
+    operands = Each(a.size // count // code.batch), count, a, b, totals
+    code.emit(channels.channel_sums, *operands, writes=[totals])
+    return count, totals, code.chunks, totals.size // 2
 
 
 def max(code: Assembler, x: Value, axes: Shape) -> View:

@@ -16,10 +16,11 @@ from minidl.core import Shape, ceil_div
 _KEYS = np.random.default_rng(0).integers(1, 2**32, BLOCK)
 
 
-def _step(kernel: Any, code: Assembler, numbers: Variable, *arrays: Variable) -> None:
+def _step(kernel: Any, code: Assembler, numbers: Variable, *arrays: Variable) -> list[Any]:
     size, blocks = arrays[0].size, [At(x, step=BLOCK) for x in arrays]
     items = ceil_div(size, BLOCK)
     code.emit(kernel, Each(BLOCK, size), numbers, *blocks, writes=[], items=items, work=size)
+    return []
 
 
 sgd_step, adam_step = partial(_step, flat.sgd_step), partial(_step, flat.adam_step)
