@@ -80,10 +80,7 @@ class NumpyBackend(TunedBackend):
 
     def dropout_mask(self, shape: Shape, keep: float, dtype: DTypeLike, seed: int) -> Array:
         mask = super().dropout_mask(shape, keep, dtype, seed)
-        return self._in_our_order(mask) if _are_images(mask) else mask  # as the images will be
-
-    def _in_our_order(self, x: Array) -> Array:
-        return batch_first(batch_last(x), x.ndim)
+        return batch_first(batch_last(mask), mask.ndim) if _are_images(mask) else mask  # like them
 
     def conv(
         self, x: Array, weight: Array, bias: Array | None, window: Window, groups: int
