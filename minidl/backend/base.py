@@ -124,10 +124,6 @@ class TunedBackend(Backend):
 
     add, power = staticmethod(operator.add), staticmethod(operator.pow)
 
-    def astype(self, mask: Array, dtype: Any) -> Array:
-        """Bools as ones and zeros."""
-        return mask.astype(dtype)
-
     def concatenate(self, *arguments: Any) -> Array:
         """The parts, and then the axis."""
         return self.xp.concatenate(arguments[:-1], axis=arguments[-1])

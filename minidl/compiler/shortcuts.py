@@ -58,7 +58,7 @@ class OurLayers:
         self._boxes: dict[int, Any] = {}  # the lists, and the values of each layer's attributes
         self.are_all = self._collect(model)
         self.tensor_ids = set(map(id, self._tensors))
-        self._values = list(itertools.chain(*self._boxes.values()))  # so that no id is used again
+        self._values = list(itertools.chain(*self._boxes.values()))
         self._state = self._current_state()
 
     def _collect(self, value: Any) -> bool:
@@ -77,14 +77,14 @@ class OurLayers:
             self._boxes[id(value)] = value
         return type(value) in (list, tuple) and all(map(self._collect, value))
 
-    def _current_state(self) -> tuple[Any, ...]:
-        boxes = self._boxes.values()
-        values = *map(len, boxes), *map(id, itertools.chain.from_iterable(boxes))
-        return values, *map(_inherited, self._modules), *map(describe, self._tensors)
+    def _current_state(self) -> list[Any]:
+        lengths = map(len, self._boxes.values())
+        return [*lengths, *map(_inherited, self._modules), *map(describe, self._tensors)]
 
     def are_unchanged(self) -> bool:
         """Whether they still hold the very same values, and their tensors have the same types."""
-        return self._current_state() == self._state
+        values = itertools.chain.from_iterable(self._boxes.values())
+        return all(map(operator.is_, values, self._values)) and self._current_state() == self._state
 
 
 class Excerpt(NamedTuple):

@@ -391,3 +391,61 @@ def test_numba_is_taken_only_by_those_who_compile_and_have_not_chosen(planning, 
     monkeypatch.setenv("MINIDL_BACKEND", "" if planning == "numba" else planning)
     printed = subprocess.check_output([sys.executable, "-c", textwrap.dedent(code)], text=True)
     assert f"on {planning}," in printed
+
+
+# The `forward` of our own layers is skipped from the third call on.
+
+CHANGES = {
+    "a setting": lambda model: setattr(model.norm, "eps", 0.5),
+    "the mode": lambda model: model.norm.eval(),
+    "a new weight": lambda model: setattr(model.b, "weight", nn.Parameter(minidl.eye(4))),
+    "a weight's array": lambda model: setattr(model.b.weight, "data", minidl.eye(4)),
+    "no bias": lambda model: setattr(model.b, "bias", None),
+    "freezing": lambda model: model.b.freeze(),
+    "a hook": lambda model: model.b.register_forward_hook(lambda layer, args, y: y * 2),
+    "a shared weight": lambda model: setattr(model.a, "weight", model.b.weight),
+    "another layer": lambda model: setattr(model, "b", nn.Sequential(nn.Dropout(), nn.Tanh())),
+    "the dtype": lambda model: model.astype("float64"),
+}
+
+
+@pytest.mark.parametrize("name", CHANGES)
+def test_a_change_to_a_layer_that_was_called_before(name):
+    def script(model, x):
+        shown = []
+        for step in range(8):
+            if step == 4:
+                CHANGES[name](model)
+            model.zero_grad()
+            y = model(x.astype(model.c.weight.dtype) + step)
+            y.sin().sum().backward()
+            shown += [y, *grads(model), model.norm.running_mean.copy()]
+        return shown
+
+    same_either_way(lambda self, x: self.c(self.norm(self.b(self.a(x)))), script)
+
+
+def test_layers_that_are_called_twice_or_give_views_at_every_call():
+    def forward(self, x):
+        y = self.norm(self.b(self.norm(self.b(self.a(x)))))
+        flat = self.flatten(y)
+        y += 1
+        return self.c(flat)
+
+    def script(model, x):
+        model.flatten = nn.Flatten()
+        with minidl.no_grad():
+            return [*[model(x * step) for step in range(1, 6)], model.norm.running_var]
+
+    same_either_way(forward, script)
+
+
+def test_our_layers_are_not_asked_again_inside_a_users_forward():
+    fast, x, files = minidl.compile(Model(lambda self, x: self.norm(x * 2))), minidl.randn(5, 4), []
+    fast.eval()(x), fast(x)
+    sys.setprofile(lambda frame, *_: files.append(os.path.basename(frame.f_code.co_filename)))
+    try:
+        fast(x)
+    finally:
+        sys.setprofile(None)
+    assert "test_meaning.py" in files and "normalization.py" not in files[: files.index("plan.py")]

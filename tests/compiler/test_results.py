@@ -201,6 +201,43 @@ def test_weights_that_were_written_without_notice_are_used():
         assert not np.allclose(fast(x).numpy(), before.numpy(), atol=1e-3)
 
 
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda w: w.__setitem__((-1, -1, -1, -1), 5),
+        lambda w: w.__setitem__(slice(2), w[1::-1].copy()),
+        lambda w: np.negative(w, out=w),
+    ],
+    ids=["one element", "two filters change places", "every sign"],
+)
+@pytest.mark.parametrize("channels", [5, 64])
+def test_weights_that_were_prepared_once_are_never_stale(change, channels, small_chunks):
+    minidl.set_num_threads(2)
+    model = nn.Sequential(nn.Conv2D(channels, 63, 3, padding=1), nn.BatchNorm2D(63)).eval()
+    fast, x, array = minidl.compile(model), minidl.randn(1, channels, 24, 24), model[0].weight.data
+    with minidl.no_grad():
+        for _ in range(3):
+            before = fast(x).numpy()
+            assert_array_equal(fast(x).numpy(), before)
+            change(array)  # which was taken before the first call
+            assert_allclose(fast(x).numpy(), model(x).numpy(), atol=1e-4)
+
+
+def test_threads_that_share_a_plan_for_different_weights():
+    class Convolution(nn.Module):
+        forward = staticmethod(F.conv)
+
+    fast, x, weights = (
+        minidl.compile(Convolution()),
+        minidl.randn(1, 8, 9, 9),
+        minidl.randn(4, 8, 8, 3, 3),
+    )
+    expected = [F.conv(x, weight).numpy() for weight in weights]
+    with ThreadPoolExecutor(4) as pool:
+        found = list(pool.map(lambda i: fast(x, weights[i % 4]).numpy(), range(200)))
+    assert_allclose(found, expected * 50, atol=1e-4)
+
+
 @pytest.mark.parametrize("seed", range(200, 280))
 def test_a_random_network_on_one_image_after_another(seed):
     model = RandomNetwork(seed).eval()

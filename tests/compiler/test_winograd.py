@@ -45,7 +45,9 @@ def assert_agrees(model, arrays):
 def sides(monkeypatch):
     """The cost model's choices so far."""
     chosen, best_side = [], winograd.best_side
-    monkeypatch.setattr(winograd, "best_side", lambda *x: chosen.append(best_side(*x)) or chosen[-1])
+    monkeypatch.setattr(
+        winograd, "best_side", lambda *x: chosen.append(best_side(*x)) or chosen[-1]
+    )
     return chosen
 
 

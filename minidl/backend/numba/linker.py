@@ -90,11 +90,10 @@ class _Code:
         bases = list(dict.fromkeys(y.base for y in outputs))
         for slot, y in enumerate(bases, start=PREPARED + 1 + len(inputs)):
             self._places[y] = slot, 0, image_size(y) * y.per_image, 0
-        self._sizes = [(y.size,) for y in bases]
-        self._outputs: list[Any] = [
-            (y.shape, bases.index(y.base), 4 * y.offset, tuple(4 * step for step in y.strides))
-            for y in outputs
-        ]
+        self._sizes, self._outputs = [y.shape for y in bases], list[Any]()
+        for y in outputs:  # a weight is the whole of its base
+            place = 4 * y.offset, tuple(4 * step for step in y.strides)
+            self._outputs.append((y.shape, bases.index(y.base), y.per_image and place))
         are_masks = [y.dtype.kind == "b" and y not in program.private for y in program.outputs]
         self._masks = np.flatnonzero(are_masks).tolist()
 
@@ -199,7 +198,10 @@ class _Code:
         slots = array.array("q", [0, 0, is_stale, *map(id, arrays)])
         machine.run(self._code.buffer_info()[0], slots.buffer_info()[0], self._parts)
         self._spare.append(kept)
-        outputs = [np.ndarray(shape, FLOAT32, memory[i], *at) for shape, i, *at in self._outputs]
+        outputs = [
+            np.ndarray(shape, FLOAT32, memory[i], *place) if place else memory[i]
+            for shape, i, place in self._outputs
+        ]
         for i in self._masks:
             outputs[i] = outputs[i].astype(bool)
         return outputs
