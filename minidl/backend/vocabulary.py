@@ -129,7 +129,7 @@ VIEWS: Entries = {
 }
 _COMPARISONS = ["less", "less_equal", "greater", "greater_equal", "equal", "not_equal"]
 _LOGIC = ["bitwise_and", "bitwise_or", "bitwise_xor", "invert"]
-_FUNCTIONS = ["negative", "absolute", "sqrt", "exp", "log", "tanh", "sigmoid", "erf", "relu"]
+_FUNCTIONS = ["negative", "absolute", "sqrt", "exp", "log", "tanh", "sigmoid", "relu"]
 _ARITHMETIC = ["add", "subtract", "multiply", "divide", "maximum", "minimum", "where"]
 VOCABULARY: Entries = {
     "power": lambda x, exponent: _elementwise(x) if 2 * abs(exponent) in range(1, 9) else None,

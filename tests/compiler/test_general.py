@@ -1,5 +1,6 @@
 """Ordinary array code is planned whole, and gives what it gives op by op."""
 
+import functools
 import math
 
 import numpy as np
@@ -120,7 +121,8 @@ BLOCKS = {
     "softsign": lambda self, x: x / (1 + abs(x)),
     "root mean square": lambda self, x: x / ((x**2).mean(-1, keepdims=True) + 1e-5).sqrt(),
     "maxout": lambda self, x: minidl.maximum(x, x[..., ::-1] / 2),
-    "long formula": lambda self, x: sum(x / (i + 2) for i in range(12)),
+    "many operands": lambda self, x: sum(x / (i + 2) for i in range(12)),
+    "long chain": lambda self, x: functools.reduce(lambda y, _: -y, range(501), x),
 }
 
 

@@ -12,6 +12,7 @@ import textwrap
 import threading
 import types
 import weakref
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -443,7 +444,7 @@ def test_layers_that_are_called_twice_or_give_views_at_every_call():
 def test_our_layers_are_not_asked_again_inside_a_users_forward():
     fast, x, files = minidl.compile(Model(lambda self, x: self.norm(x * 2))), minidl.randn(5, 4), []
     fast.eval()(x), fast(x)
-    sys.setprofile(lambda frame, *_: files.append(os.path.basename(frame.f_code.co_filename)))
+    sys.setprofile(lambda frame, *_: files.append(Path(frame.f_code.co_filename).name))
     try:
         fast(x)
     finally:

@@ -23,6 +23,7 @@ class View(Variable):
     base: Any = None  # a Variable
     array: Array = None
     offset: int = 0
+    length = 0  # as an Expression
 
     @property
     def strides(self) -> Shape:

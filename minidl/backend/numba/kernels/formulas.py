@@ -19,7 +19,7 @@ from minidl.backend.numba.lanes import WIDTH, call_llvm, emit_load, repeated, st
 from minidl.backend.symbols import Symbol, operation
 from minidl.core.formulas import Math, erf_by_exp, sigmoid_by_exp
 
-MOST_OPERANDS, LOOPS = 8, 4
+MOST_OPERANDS, MOST_FORMULAS, LOOPS = 8, 12, 4
 Loops = tuple[int, int, int, int, Floats]  # four lengths, and then the formula's numbers
 Arrays = tuple[Ints, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats, Floats]
 _ROUNDER = 1.5 * 2**23  # adding this leaves the nearest integer in a float32's lowest bits

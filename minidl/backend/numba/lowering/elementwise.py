@@ -19,7 +19,6 @@ from minidl.backend.numba.kernels.formulas import MATH, at_least, equal, exp, wh
 from minidl.backend.numba.views import View
 from minidl.backend.symbols import operation
 from minidl.core import Shape
-from minidl.core.formulas import approximate_erf
 
 # A user's product is rounded, as it is op by op. Otherwise `a * a - a * a` need not be zero.
 _multiply, _sqrt = operation("RoundedMul"), operation("Sqrt")
@@ -45,7 +44,6 @@ FORMULAS: dict[str, Callable[..., Any]] = {
     "log": formulas.log,
     "tanh": formulas.tanh,
     "sigmoid": MATH.sigmoid,
-    "erf": lambda x: approximate_erf(x, formulas.tanh),
     "maximum": lambda a, b: where(a > b, a, where(equal(a, a), b, a)),  # NaN wins
     "minimum": lambda a, b: where(b > a, a, where(equal(a, a), b, a)),
     "where": lambda mask, a, b: where(mask > 0, a, b),
@@ -73,7 +71,8 @@ class Expression(NamedTuple):
     shape: Shape
     formula: Callable[..., Any]
     operands: Sequence[Value]
-    settings: Sequence[Any] = ()
+    settings: Sequence[Any]
+    length: int  # its formulas, with those of its operands
 
 
 Value: TypeAlias = View | Expression
@@ -85,8 +84,9 @@ def expression(
     """A new Expression. What it would repeat, or one loop cannot hold, is computed first."""
     shape = np.broadcast_shapes(*[x.shape for x in operands])
     fits = len({leaf for x in operands for leaf in _leaves(x)}) <= formulas.MOST_OPERANDS
+    fits &= sum(x.length for x in operands) < formulas.MOST_FORMULAS
     inner = [x if fits and x.shape == shape else computed(code, x) for x in operands]
-    return Expression(shape, formula, inner, settings)
+    return Expression(shape, formula, inner, settings, 1 + sum(x.length for x in inner))
 
 
 def _leaves(x: Value) -> list[View]:
@@ -180,8 +180,7 @@ def _nests(code: Assembler, arrays: Sequence[View], depth: int) -> list[tuple[An
 
 
 def transpose(code: Assembler, x: Value, axes: Shape) -> View:
-    x = computed(code, x)
-    return x.showing(x.array.transpose(axes))
+    return (view := computed(code, x)).showing(view.array.transpose(axes))
 
 
 def broadcast_to(code: Assembler, x: Value, shape: Shape) -> View:
