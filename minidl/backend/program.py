@@ -124,10 +124,8 @@ class Linked(Protocol):
 class Runner:
     """Runs a program on a backend, one call after the other. An array goes after its last use."""
 
-    nbytes = 0
-
     def __init__(self, program: Program, backend: Any) -> None:
-        self.program, self._steps = program, []
+        self.program, self.nbytes, self._steps = program, 0, []
         read = [*program.outputs, *(x for call in program.calls for x in call.inputs)]
         self._constants = {None: None} | {x: x.constant for x in read if x.constant is not None}
         needed = set(program.outputs)

@@ -7,7 +7,7 @@ arrays and other dtypes than float32 and float64 go to the textbook.
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -28,7 +28,7 @@ from minidl.core.resampling import Taps
 MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 LONGEST_PAIRWISE = 2**16
-LITTLE = 1 << 21  # cycles. For one image with less work, the textbook's fewer calls win
+LITTLE = 1 << 21  # cycles. One image with less work takes the kernels of `_OneImage`
 
 
 def _turned(name: str, kernel: Callable[..., Any], images: int, floats: int) -> Any:
@@ -56,8 +56,9 @@ class NumpyBackend(TunedBackend):
         return count_chunks(calls, lambda call: chunks.OVERHEAD) if can_limit_blas else 1
 
     def link(self, program: Program, dtype: Any) -> Linked:
-        if program.batch == 1 and not program.private and sum(map(work, program.calls)) < LITTLE:
-            return Runner(program, TunedBackend())  # there is no batch to put last
+        is_small = program.batch == len(program.outputs) == 1 and program.is_inference
+        if is_small and sum(map(work, program.calls)) < LITTLE:
+            return cast(Linked, blas.limited(1)(Runner(program, _OneImage())))
         return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
 
     def finish(self, y: Array, bias: Array, relu: bool) -> Array:
@@ -223,6 +224,19 @@ class NumpyBackend(TunedBackend):
             step = elementwise.adam_step
             param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
         step(param, grad, moments, *settings, **named)
+
+
+class _OneImage(TunedBackend):
+    """With no batch to put last, the textbook's kernels win, as they make fewer calls."""
+
+    def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
+        rows = with_rows(window)
+        image = layout.padded(batch_last(x), rows, slice(0, rows.output_size[0]), pad_value)
+        windows = np.rollaxis(layout.slide(image, rows), rows.rank + 1)  # (C, *kernel, *O, 1)
+        return windows.reshape(1, x.shape[1], window.cells, *window.output_size)
+
+    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
+        return self.im2col(x, window, -math.inf).max(axis=2), None  # nothing reads the argmax
 
 
 def _is_supported(x: Array, *others: Array | None) -> bool:

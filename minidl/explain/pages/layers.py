@@ -13,7 +13,7 @@ from minidl.core import Operand, Tensor, is_integer
 from minidl.core.functions import tensor
 from minidl.core.grad import grad
 from minidl.data import DataLoader, Dataset
-from minidl.explain.pages.operator_data import json_number
+from minidl.explain.pages.operators import json_number
 from minidl.explain.pages.page import Page, build
 from minidl.explain.recorder import ForwardCall, dtype_and_device, trial
 from minidl.nn import functional as F

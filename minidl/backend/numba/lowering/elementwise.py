@@ -180,7 +180,8 @@ def _nests(code: Assembler, arrays: Sequence[View], depth: int) -> list[tuple[An
 
 
 def transpose(code: Assembler, x: Value, axes: Shape) -> View:
-    return (view := computed(code, x)).showing(view.array.transpose(axes))
+    x = computed(code, x)
+    return x.showing(x.array.transpose(axes))
 
 
 def broadcast_to(code: Assembler, x: Value, shape: Shape) -> View:
