@@ -125,6 +125,14 @@ def test_memory_that_a_user_can_reach_is_never_reused(name, hold):
     assert (np.asarray(held) == snapshot).all()
 
 
+def test_huge_arrays_of_near_sizes_share_one_buffer(monkeypatch):
+    monkeypatch.setattr(memory, "_loans", {})
+    monkeypatch.setattr(memory, "_ended", defaultdict(list))
+    for mebibytes in (70, 120, 90):
+        assert memory.empty((mebibytes << 18,), "f4").nbytes == mebibytes << 20
+    assert len(memory._loans) == 1
+
+
 def test_memory_that_nobody_holds_is_reused_and_the_pool_is_bounded(monkeypatch):
     monkeypatch.setattr(memory, "_loans", {})
     monkeypatch.setattr(memory, "_ended", defaultdict(list))

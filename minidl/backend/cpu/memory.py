@@ -14,6 +14,7 @@ from numpy.typing import DTypeLike
 from minidl.core import Array, Shape
 
 SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
+HUGE_BYTES = 1 << 26  # So that near sizes share, a doubling has four sizes, and from here on one
 POOL_BYTES = 1 << 30
 ALIGNMENT = 64  # a cache line
 
@@ -31,11 +32,10 @@ _ended: dict[int, list[_Loan]] = defaultdict(list)  # by its size
 
 def empty(shape: Shape, dtype: DTypeLike) -> Array:
     """Like `np.empty`."""
-    count = math.prod(shape)
-    nbytes = count * np.dtype(dtype).itemsize
+    nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 2:
         return np.empty(shape, dtype)
-    step = 1 << (nbytes.bit_length() - 3)  # four sizes to a doubling, so that near sizes share
+    step = 1 << (nbytes.bit_length() - (3 if nbytes < HUGE_BYTES else 1))
     size = -(-nbytes // step) * step
     try:
         memory = _ended[size].pop().memory
@@ -45,7 +45,7 @@ def empty(shape: Shape, dtype: DTypeLike) -> Array:
             _ended.clear()
         raw = np.empty(size + ALIGNMENT, np.uint8)
         memory = raw[-raw.ctypes.data % ALIGNMENT :][:size].data
-    array = np.frombuffer(memory, dtype, count)
+    array = np.frombuffer(memory[:nbytes], dtype)
     loan = _Loan(array, _ended[size].append)
     loan.memory, _loans[id(memory)] = memory, loan
     return array.reshape(shape)
