@@ -37,7 +37,7 @@ NATIVE = [
     (lambda: nn.BatchNorm2D(6, affine=False, data_format="NHWC"), "BatchNormalization"),
     (lambda: nn.BatchNorm2D(4, track_running_stats=False), "BatchNormalization"),
     (lambda: nn.Sequential(nn.Flatten(), nn.BatchNorm1D(168)), "BatchNormalization"),
-    (lambda: nn.LayerNorm((7, 6)), "Sqrt"),
+    (lambda: nn.LayerNorm((7, 6)), "Pow"),
     (lambda: nn.Sequential(nn.Flatten(0, 1), nn.Unflatten(0, (-1, 2))), "Reshape"),
     (nn.Dropout, "Identity"),
     (nn.Identity, "Identity"),
