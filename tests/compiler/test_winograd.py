@@ -34,7 +34,7 @@ def with_gradients(model, arrays, dtype):
 
 
 def assert_agrees(model, arrays):
-    """To within the rounding error that docs/compile.md states."""
+    """To within the rounding error that docs/backends.md states."""
     found = with_gradients(minidl.compile(model), arrays, "f4")
     with minidl.use_backend("plain"):
         for ours, exact in zip(found, with_gradients(model, arrays, "f8"), strict=True):
