@@ -1,6 +1,7 @@
 """Checks one answer, says how it went, and trains a CNN with it once it is right."""
 
 import contextlib
+import copy
 import importlib
 import io
 import sys
@@ -13,7 +14,7 @@ import numpy as np
 
 import minidl
 from minidl.course import answers, engine, kernels, learning, network, ops, report, training
-from minidl.course.exercise import Check, Exercise, Fault, Mistake, Stopped, copies, smallest_fault
+from minidl.course.exercise import Check, Exercise, Fault, Mistake, Stopped, smallest_fault
 from minidl.course.training import Parts, Run
 from minidl.data import Dataset
 from minidl.training.progress import is_notebook
@@ -115,7 +116,7 @@ def _passes(exercise: Exercise, check: Check, answer: Any) -> bool:
         print(f"Wrong: {check.title}.")
         with contextlib.suppress(Exception), np.errstate(all="ignore"):
             # Once more, for the learner's prints and breakpoints.
-            check.actual(answer, **copies(fault.arguments))
+            check.actual(answer, **copy.deepcopy(fault.arguments))
         print(report.describe_fault(check, fault))
     return fault is None
 

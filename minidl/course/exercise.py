@@ -161,7 +161,7 @@ def _simpler(indices: Indices) -> Iterator[Indices]:
 
 def _judge(check: Check, answer: Any, forbidden: Sequence[str], inputs: Arguments) -> Fault | None:
     """What is wrong with `answer` on one input, if anything."""
-    handed = copies(inputs)
+    handed = copy.deepcopy(inputs)  # for the answer to spoil. An array keeps its order in memory
     try:
         with guarded(forbidden), np.errstate(all="ignore"):
             actual = check.actual(answer, **handed)
@@ -179,11 +179,6 @@ def _judge(check: Check, answer: Any, forbidden: Sequence[str], inputs: Argument
     expected = np.asarray(check.expected(**inputs))
     problem = _difference(expected, actual)
     return Fault(inputs, None, problem, expected, actual) if problem else None
-
-
-def copies(arguments: Arguments) -> Arguments:
-    """The arguments for an answer to spoil. A copy of an array keeps its order in memory."""
-    return {name: copy.copy(value) for name, value in arguments.items()}
 
 
 def _difference(expected: Array, actual: Array) -> str:
