@@ -7,7 +7,7 @@ import numpy as np
 
 from minidl._support.containers import WeakIdDict
 from minidl.compiler.tracer import SourceLine, users_line
-from minidl.core import BackwardStep, Observer, Record, Tensor
+from minidl.core import Array, BackwardStep, Observer, Record, Tensor
 
 
 @contextlib.contextmanager
@@ -49,18 +49,17 @@ class _Detector(Observer):
                 where = f"in the backward pass, in the gradient of input {index}"
                 raise self._error(record, where, grad, operands)
 
-    def _bad_elements(self, tensor: Tensor) -> Tensor:
+    def _bad_elements(self, tensor: Tensor) -> Array:
         xp = tensor.backend.xp
-        bad = xp.isnan(tensor.data) if self._allow_infinity else ~xp.isfinite(tensor.data)
-        return Tensor.wrap(xp.asarray(bad))
+        return xp.isnan(tensor.data) if self._allow_infinity else ~xp.isfinite(tensor.data)
 
     def _is_bad(self, tensor: Tensor) -> bool:
-        return tensor.dtype.kind == "f" and bool(self._bad_elements(tensor).data.any())
+        return tensor.dtype.kind == "f" and bool(self._bad_elements(tensor).any())
 
     def _error(
         self, record: Record, where: str, tensor: Tensor, operands: dict[str, Tensor]
     ) -> RuntimeError:
-        bad = self._bad_elements(tensor).numpy()
+        bad = tensor.backend.to_host(self._bad_elements(tensor))
         first = tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
         kind = "NaN" if np.isnan(tensor.numpy()[first]) else "infinity"
         culprits = [name for name, operand in operands.items() if self._is_bad(operand)]

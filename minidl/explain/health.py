@@ -114,9 +114,6 @@ class Health(Report):
             return bar_chart(rows, "Standard deviation of the output", "Norm of the gradient there")
 
     def _table(self) -> Table:
-        kinds: dict[str, list[str]] = {}
-        for kind, name in self.problems:
-            kinds.setdefault(name, []).append(kind)
         rows = []
         for name, weight_rms, grad_rms, is_frozen in self.gradients:
             gradient = "frozen" if is_frozen else "none" if grad_rms is None else f"{grad_rms:.1e}"
@@ -127,7 +124,7 @@ class Health(Report):
             norm = "" if x.grad_norm is None else f"{x.grad_norm:.1e}"
             rows.append([x.name, "", "", f"{x.mean:.1e}", f"{x.std:.1e}", norm, off])
         for row in rows:
-            row.append(", ".join(kinds.get(row[0], [])))
+            row.append(", ".join(x.kind for x in self.problems if x.name == row[0]))
         header = ["name", "weight rms", "gradient rms", "mean", "std", "gradient norm"]
         header += ["dead or flat", "problem"]
         loss = f"loss {self.loss:.4g}"

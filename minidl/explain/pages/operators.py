@@ -20,6 +20,7 @@ from minidl.nn import functional as F
 # A page holds every number of every setting, and a reader has to be able to take them in.
 MAX_CHANNELS = 4  # and filters
 MAX_SIDE = 8
+MAX_IMAGE = 1, MAX_CHANNELS, MAX_SIDE, MAX_SIDE
 MAX_SETTING = 5  # kernel size, stride, padding and dilation
 MAX_SCALE = 4
 
@@ -60,7 +61,7 @@ def conv(
     if x is None:
         channels = 1 if filters is None else filters.shape[1]
         x = whole_numbers((channels, 5, 5), range(1, 10), seed=0)
-    image = _image("conv", x)
+    image = _small("conv", "x", x, MAX_IMAGE)
     biases = None if bias is None else _small("conv", "bias", bias, (MAX_CHANNELS,))
 
     def example(kernel_size: Sizes, **setting: Any) -> Example:
@@ -93,7 +94,7 @@ def pool(
         raise ValueError(f'pool: mode must be "max" or "average", got {mode!r}')
     if x is None:
         x = np.random.default_rng(3).permutation(36).reshape(6, 6)  # no ties
-    example = functools.partial(_pool_example, _image("pool", x))
+    example = functools.partial(_pool_example, _small("pool", "x", x, MAX_IMAGE))
     choices = {"mode": modes, **_WINDOW_CHOICES}
     start = {"mode": mode, **_window_setting("pool", kernel_size, stride, padding, dilation)}
     title = "Pooling reduces each window to one number"
@@ -115,7 +116,7 @@ def upsample(
     factors = np.ravel(scale_factor).tolist()
     if any(isinstance(factor, numbers.Real) and float(factor) > MAX_SCALE for factor in factors):
         raise ValueError(f"upsample: a page takes a scale_factor up to {MAX_SCALE}, got {factors}")
-    image = _image("upsample", [[16, 48, 0], [64, 32, 80]] if x is None else x)
+    image = _small("upsample", "x", [[16, 48, 0], [64, 32, 80]] if x is None else x, MAX_IMAGE)
     choices: dict[str, Sequence[Any]] = {
         "mode": ["nearest", "bilinear"],
         "scale_factor": [1.5, 2, 3],
@@ -184,10 +185,6 @@ def _shortest(value: Any) -> Any:
     if isinstance(first, tuple) or isinstance(second, tuple):
         return value
     return first if first == second else (first, second)
-
-
-def _image(op: str, x: Operand) -> Tensor:
-    return _small(op, "x", x, (1, MAX_CHANNELS, MAX_SIDE, MAX_SIDE))
 
 
 def _small(op: str, name: str, value: Operand, limit: Shape) -> Tensor:
