@@ -200,15 +200,10 @@ CROSS_ENTROPY = op_exercise(
 
 # BatchNorm
 
-
-def normalise(x: Tensor) -> Tensor:
-    return (x - x.mean((0, 2, 3), keepdims=True)) / (x.var((0, 2, 3), keepdims=True) + EPS).sqrt()
-
-
 BATCH_NORM = op_exercise(
     "Normalise",
     op_checks(
-        normalise,
+        partial(F.batch_norm, running_mean=None, running_var=None, training=True, eps=EPS),
         {"batch": (3, 4), "channels": SIZES, "height": SIZES, "width": SIZES, "scale": (1, 0.01)},
         lambda scale, **shape: {"x": scale * exercise.scattered(*shape.values())},
         {
