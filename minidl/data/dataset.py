@@ -1,12 +1,11 @@
 """Images and their labels on the host: in memory, or in files that are read when needed."""
 
-import copy
 import queue
 import threading
 import zlib
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Self, TypeVar, cast
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -122,11 +121,10 @@ class LazyArray:
     def __len__(self) -> int:
         return len(self.files)
 
-    def subset(self, rows: Any) -> Self:
+    def subset(self, rows: Any) -> "LazyArray":
         """Some of the rows, which are still not read."""
-        part = copy.copy(self)
-        part.files = [self.files[row] for row in np.arange(len(self))[rows]]
-        return part
+        files = [self.files[row] for row in np.arange(len(self))[rows]]
+        return LazyArray(files, self._decode, self._sample_shape, self.dtype)
 
     def __getitem__(self, rows: Any) -> NDArray[Any]:
         if isinstance(rows, int | np.integer):

@@ -1,12 +1,11 @@
 """What `minidl train` does: its settings, and the call of `fit` that they make."""
 
-import dataclasses
 import functools
 import sys
 import time
 import warnings
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -113,7 +112,7 @@ class Settings:
             chosen |= reading | {"shape": tuple(reading["shape"])}
         if given.get("resize", "crop") != "crop":
             chosen["crop_fraction"] = None
-        return dataclasses.replace(base, **chosen | given)
+        return replace(base, **chosen | given)
 
     @property
     def transfers(self) -> bool:
@@ -165,7 +164,7 @@ class Settings:
 
     def augmentation(self, train: Dataset) -> Augment | None:
         """The flags for it, or else the model's own."""
-        names = [field.name for field in dataclasses.fields(Augment)]
+        names = [field.name for field in fields(Augment)]
         given = {name: x for name in names if (x := getattr(self, name, None)) is not None}
         if given and self.augment is not False:
             return Augment(**given)
@@ -198,12 +197,12 @@ class Job:
             return job
         trained_on = start.notes.get("fingerprint")
         if job.test and job.split_from and fingerprint(job.split_from) == trained_on:
-            job = dataclasses.replace(job.settings, validates_on_test=True).split(job.source)
+            job = replace(job.settings, validates_on_test=True).split(job.source)
             job.source.options.warnings.append(
                 "the test part serves for validation, as the weights were trained on all the rest"
             )
         if not (job.settings.freeze or "epochs" in given):
-            job.settings = dataclasses.replace(job.settings, epochs=_epochs_for(job.train))
+            job.settings = replace(job.settings, epochs=_epochs_for(job.train))
         job.start = start
         return job
 
@@ -353,7 +352,7 @@ def stored_options(notes: dict[str, Any], options: Options) -> Options:
     """`options`, with the size, the resizing and the scale that a run's images were read with."""
     stored = notes.get("reading", {})
     bounds = stored.get("pixel_range")
-    return dataclasses.replace(
+    return replace(
         options,
         shape=tuple(notes["input_shape"]),
         resize=stored.get("resize") or "stretch",

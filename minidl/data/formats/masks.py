@@ -78,8 +78,6 @@ def read_masks(
             found.update(np.unique(codes).tolist())
             if len(found) > MOST_COLOURS:
                 raise ValueError(f"{mask}: has too many colours for a mask. Save masks as PNG")
-    if not found:
-        return {}
     assert options.shape
     values = sorted(found)
     # Grey levels such as 0 and 255, and colours, stand for classes. Small numbers are classes.
