@@ -25,9 +25,7 @@ class Schedule:
     _unsaved: ClassVar[tuple[str, ...]] = ("optimizer",)  # attributes that are no part of the state
 
     def __init__(self, optimizer: Optimizer) -> None:
-        if not isinstance(optimizer, Optimizer):
-            raise TypeError(f"{type(self).__name__}: expected an optimiser, got {optimizer!r}")
-        self.optimizer = optimizer
+        self.optimizer = self._checked(optimizer)
         self.last_epoch = 0
         self._apply()
 
@@ -81,6 +79,11 @@ class Schedule:
         for group, rate in zip(groups, rates, strict=True):
             group["lr"] = rate
 
+    def _checked(self, optimizer: object) -> Optimizer:
+        if not isinstance(optimizer, Optimizer):
+            raise TypeError(f"{type(self).__name__}: expected an optimiser, got {optimizer!r}")
+        return optimizer
+
     def _count(self, name: str, value: Any) -> int:
         if not is_integer(value) or value < 1:
             raise ValueError(f"{type(self).__name__}: {name} must be 1 or more, got {value!r}")
@@ -103,7 +106,7 @@ class LambdaLR(Schedule):
         optimizer: Optimizer,
         lr_lambda: Callable[[int], float] | Sequence[Callable[[int], float]],
     ) -> None:
-        groups = len(getattr(optimizer, "param_groups", ()))
+        groups = len(self._checked(optimizer).param_groups)
         functions = list(lr_lambda) if isinstance(lr_lambda, Sequence) else [lr_lambda] * groups
         if len(functions) != groups or not all(map(callable, functions)):
             raise ValueError(
@@ -232,7 +235,7 @@ class OneCycleLR(Schedule):
         div_factor: float = 25.0,
         final_div_factor: float = 1e4,
     ) -> None:
-        groups = len(optimizer.param_groups)
+        groups = len(self._checked(optimizer).param_groups)
         rates = max_lr if isinstance(max_lr, Iterable) else [max_lr] * groups
         self.max_lrs = [float(rate) for rate in rates]
         if len(self.max_lrs) != groups or not all(0 <= lr < math.inf for lr in self.max_lrs):

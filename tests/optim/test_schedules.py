@@ -73,6 +73,8 @@ def test_a_state_from_before_it_named_its_class_loads():
         ("SequentialLR(o, [LinearLR(o), ReduceLROnPlateau(o)], [3])", "no metric"),
         ("ReduceLROnPlateau(o, 'lowest')", "mode"),
         ("ReduceLROnPlateau(o, factor=2)", "factor"),
+        ("OneCycleLR([], 0.1, 10)", "OneCycleLR: expected an optimiser"),
+        ("LambdaLR([], [abs])", "LambdaLR: expected an optimiser"),
         ("EMA(o, 0.9)", "expected a Module"),
     ],
 )
