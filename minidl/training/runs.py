@@ -107,8 +107,10 @@ def load_run(
     shape, names = tuple(notes["input_shape"]), tuple(map(printable, notes["class_names"]))
 
     random_state = rng.get_rng_state()  # drawing weights that we then replace should leave no trace
-    built = settings.network(shape, len(names), model)
-    rng.set_rng_state(random_state)
+    try:
+        built = settings.network(shape, len(names), model)
+    finally:
+        rng.set_rng_state(random_state)
     try:
         weights = RunFolder(folder).read_weights(checkpoint) or checkpoint.trained_weights
         built.load_state_dict(weights)

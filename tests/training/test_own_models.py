@@ -98,6 +98,18 @@ def test_early_stopping_reports_the_weights_that_it_keeps(train):
     assert loss == pytest.approx(min(entry["validation_loss"] for entry in run.history))
 
 
+def test_a_model_that_fails_to_load_leaves_the_random_state(train):
+    def broken():
+        minidl.nn.Linear(16, 3)
+        raise RuntimeError("half built")
+
+    assert train("--data data.npz --epochs 1 --out run --model nets.py:Net")[0] == 0
+    state = minidl.get_rng_state()
+    with pytest.raises(RuntimeError, match="half built"):
+        load_run("run", broken)
+    assert minidl.get_rng_state() == state
+
+
 def test_a_frozen_resnet_trains_only_its_last_layer(train):
     before = minidl.models.resnet18(7).state_dict()
     minidl.save(before, "start.safetensors")
