@@ -100,6 +100,10 @@ class TunedBackend(Backend):
         """Whether `link` can take this call, whose kernel is in the vocabulary."""
         return True
 
+    def recomputes(self, call: Call) -> bool:
+        """Whether running this call again costs less than keeping its result for backward."""
+        return False
+
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
         """Into how many chunks the threads should cut the batch of these calls."""
         return 1

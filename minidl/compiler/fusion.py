@@ -140,8 +140,13 @@ def pool_tiles(call: Call) -> Call:
     return replace(call, kernel=AvgPool(sliding("pool", call.operands[0].shape[2:], tile, tile)))
 
 
-ON_OPS = [fold_batch_norm, pool_before_relu, pool_before_bias, fold_upsampling]
-ON_OPS += [index_before_transpose]
+ON_OPS = [
+    fold_batch_norm,
+    pool_before_relu,
+    pool_before_bias,
+    fold_upsampling,
+    index_before_transpose,
+]
 
 
 # Rules on kernel calls

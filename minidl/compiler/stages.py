@@ -51,6 +51,8 @@ class Stage:
             ops = self._fused(list(map(fusion.pool_tiles, ops)), self.results, fusion.ON_OPS)
         forward, backward = self._lower(ops, Lowering(backend, is_stock))
         self._note("lowering", forward)
+        cheap = [x for x in forward if backend.recomputes(x) and x.outputs[0] not in self.outputs]
+        backward = _with_recomputed(backward, cheap)
         self._note("gradients", backward)
 
         gradients = [x for x in dict.fromkeys(self.grads) if x]
@@ -172,6 +174,21 @@ def _used(calls: Sequence[Call], needed: Iterable[Variable]) -> list[Call]:
             needed.update(call.inputs)
             used.append(call)
     return used[::-1]
+
+
+def _with_recomputed(backward: Sequence[Call], cheap: Sequence[Call]) -> list[Call]:
+    """What a `cheap` call makes from an array that is kept anyway, backward makes again."""
+    available, makers = {x for call in backward for x in call.inputs}, {}
+    for call in cheap:
+        large = [x for x in call.inputs if x.size == call.outputs[0].size]
+        if len(large) == 1 and large[0] in available:
+            makers[call.outputs[0]] = call
+            available.add(call.outputs[0])
+
+    def with_makers(call: Call) -> list[Call]:
+        return [y for x in call.inputs if x in makers for y in with_makers(makers.pop(x))] + [call]
+
+    return [y for call in backward for y in with_makers(call)]
 
 
 def _unshared(calls: Sequence[Call], gradients: Sequence[Variable]) -> list[Variable]:

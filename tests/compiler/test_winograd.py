@@ -13,16 +13,15 @@ pytestmark = pytest.mark.parametrize("planning", ["numba"], indirect=True)
 
 
 class Convolution(nn.Module):
-    def __init__(self, padding, has_relu=False):
-        self.padding, self.has_relu = padding, has_relu
+    def __init__(self, padding, stride=1):
+        self.padding, self.stride = padding, stride
 
     def forward(self, x, weight, bias):
-        y = F.conv(x, weight, bias, padding=self.padding)
-        return F.relu(y) if self.has_relu else y
+        return F.conv(x, weight, bias, stride=self.stride, padding=self.padding)
 
 
-def operands(rng, batch, channels, filters, size):
-    shapes = (batch, channels, *size), (filters, channels, 3, 3), (filters,)
+def operands(rng, batch, channels, filters, size, kernel=3):
+    shapes = (batch, channels, *size), (filters, channels, kernel, kernel), (filters,)
     return [rng.standard_normal(shape, np.float32) for shape in shapes]
 
 
@@ -51,14 +50,18 @@ def sides(monkeypatch):
     return chosen
 
 
-@pytest.mark.parametrize("seed", range(40))
+@pytest.mark.parametrize("seed", range(60))
 def test_any_shape(seed, small_chunks, monkeypatch):
     rng = np.random.default_rng(seed)
-    minidl.set_num_threads(seed % 3 + 1)
-    monkeypatch.setattr(winograd, "best_side", lambda *_: [2, 4][seed % 2])
-    padding = rng.integers(0, 3, (2, 2)).tolist()
-    sizes = rng.choice([1, 2, 7]), *rng.choice([2, 16, 21, 70], 2), rng.integers(3, [6, 30])
-    assert_agrees(Convolution(padding), operands(rng, *sizes))
+    minidl.set_num_threads(int(rng.integers(1, 4)))
+    side, taps, stride = [(2, 3, 1), (4, 3, 1), (4, 2, 2), (2, 5, 1), (4, 3, 2)][seed % 5]
+    monkeypatch.setattr(winograd, "best_side", lambda *_: side)
+    monkeypatch.setattr(winograd, "HEAVY", rng.choice([0, 1000]))
+    monkeypatch.setattr(winograd, "MOST_BLOCKS", rng.choice([0, 16]))
+    padding = rng.integers(0, taps * stride + 1, (2, 2))
+    size = stride * (taps + rng.integers(0, [6, 40])) + -padding.sum(axis=1) % stride
+    sizes = rng.choice([1, 2, 7]), *rng.choice([2, 16, 21, 70], 2), size, taps * stride
+    assert_agrees(Convolution(padding.tolist(), stride), operands(rng, *sizes))
 
 
 @pytest.mark.parametrize(("channels", "is_used"), [(3, False), (64, True), (256, True)])
@@ -75,11 +78,12 @@ def test_one_op_by_itself_keeps_whole_numbers_whole(rng):
 
 @pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
 @pytest.mark.parametrize("kind", ["plain", "relu", "transposed"])
-def test_a_pixel_that_is_not_finite_reaches_only_its_windows(rng, sides, value, kind):
-    layer = (nn.ConvTranspose2D if kind == "transposed" else nn.Conv2D)(64, 70, 3, padding=1)
+@pytest.mark.parametrize("window", [(3, 1, 1), (4, 2, 1)])
+def test_a_pixel_that_is_not_finite_reaches_only_its_windows(rng, sides, value, kind, window):
+    layer = (nn.ConvTranspose2D if kind == "transposed" else nn.Conv2D)(128, 130, *window)
     model = nn.Sequential(layer, nn.ReLU() if kind == "relu" else nn.Identity())
-    x = minidl.randn(4, 64, 15, 16)
-    x[0, 5, 0, 0] = x[1, 63, 7, 8] = x[3, 0, 14, 3] = value
+    x = minidl.randn(4, 128, 18, 16)
+    x[0, 5, 0, 0] = x[1, 63, 7, 8] = x[3, 0, 17, 3] = value
     with minidl.no_grad(), np.errstate(invalid="ignore"):
         ours = minidl.compile(model)(x).numpy()
         with minidl.use_backend("plain"):

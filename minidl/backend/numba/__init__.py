@@ -26,6 +26,8 @@ from minidl.core import Array, Shape, other_axes
 OLDEST_NUMBA = (0, 62)  # `lanes.py` writes LLVM code in the dialect that began there
 LARGEST_TABLE = 1 << 24  # a pool or a depthwise convolution has an entry for each window's offset
 THIN = 256  # a product with a side this short is a layer's. BLAS is better at the others
+CHEAP = "batch_norm", "relu", "activation", "add", "subtract", "multiply", "reshape"
+CACHED = 1 << 17  # elements. A smaller array may stay in cache until the backward pass
 DENSEST = 0.3  # beyond this fraction of values that are not zero, the dense product is faster
 
 
@@ -91,6 +93,10 @@ class NumbaBackend(NumpyBackend):
     def accepts(self, call: Call) -> bool:
         is_dense = call.kernel.startswith("conv") and call.settings[1] == 1  # of one group
         return is_dense or not call.window or call.window.channel_cells <= LARGEST_TABLE
+
+    def recomputes(self, call: Call) -> bool:
+        y = call.outputs[0]
+        return call.kernel in CHEAP and y.size >= CACHED and self._compiles(y.dtype)
 
     def count_chunks(self, calls: Sequence[Call], dtype: Any) -> int:
         if not self._compiles(dtype):

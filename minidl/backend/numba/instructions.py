@@ -1,7 +1,8 @@
 """Instructions: one kernel each, with operands that say where a range of items lies."""
 
+import contextlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -68,40 +69,53 @@ class Assembler:
 
     def __init__(self, batch: int, chunks: int, is_compiled: bool) -> None:
         self.batch, self.chunks, self.is_compiled = batch, chunks, is_compiled
+        self.chunk = ceil_div(batch, chunks)  # the most images in one
         self.instructions: list[Instruction] = []
+        self.own, self._own_used = Variable((0,)), 0  # memory of which each thread has its own
         self.sparse: set[Variable] = set()  # gradients that max pooling has left mostly zero
 
     def emit(
         self,
         kernel: Kernel,
         *operands: Any,
-        writes: Sequence[Variable],
+        writes: Sequence[Any],
         items: int | None = None,
         work: int = 0,
         images: tuple[int, int] | None = None,
     ) -> None:
         """Add an instruction. `work` counts its cycles, and `images` is its `(least, most)`."""
         step = kernel, list(map(_in_base, operands))
-        arrays = [x.array if isinstance(x, At) else x for x in step[1]]
-        inputs, outputs = [x for x in arrays if isinstance(x, Variable)], list(map(_base, writes))
+        inputs, outputs = self._variables(operands), self._variables(writes)
         parts = max(1, min(get_num_threads(), MAX_PARTS, items or 1, work // LEAST_WORK))
         least, most = (1, items) if items else images or self.tile(*inputs)
         self.instructions.append(Instruction([step], inputs, outputs, items, parts, least, most))
 
-    def chain(self, count: int, items: int, parts: int, most: int) -> None:
-        """Join the last `count` instructions, to take `most` items at a time through them all."""
-        joined = Instruction([], [], [], items, parts, 1, most)
-        for instruction in self.instructions[-count:]:
+    def _variables(self, operands: Sequence[Any]) -> list[Variable]:
+        arrays = [x.array if isinstance(x, At) else x for x in operands]
+        return [_base(x) for x in arrays if isinstance(x, Variable) and x is not self.own]
+
+    @contextlib.contextmanager
+    def together(self, items: Any, threads: int, least: int = 1, most: int = 1) -> Iterator[None]:
+        """Join the block's instructions into one, which takes some items at a time through all."""
+        first = len(self.instructions)
+        yield
+        joined = Instruction([], [], [], items, min(threads, MAX_PARTS, items or 1), least, most)
+        for instruction in self.instructions[first:]:
             joined.steps += instruction.steps
             joined.inputs += instruction.inputs
             joined.outputs += instruction.outputs
-        self.instructions[-count:] = [joined]
+        self.instructions[first:], self._own_used = [joined], 0
+
+    def scratch(self, size: int) -> At:
+        """Floats of each thread's own, for the next instructions that run `together`."""
+        start, self._own_used = self._own_used, self._own_used + ceil_div(size, 16) * 16
+        self.own.shape = (max(self.own.size, self._own_used),)
+        return At(self.own, start)
 
     def tile(self, *variables: Variable, least: int = 1) -> tuple[int, int]:
         """The fewest and the most images that an instruction on `variables` should take."""
         nbytes = 4 * sum(image_size(x) for x in set(map(_base, variables)) if x.per_image)
-        chunk = ceil_div(self.batch, self.chunks)
-        return min(least, chunk), min(max(least, TILE_BYTES // max(nbytes, 1)), chunk)
+        return min(least, self.chunk), min(max(least, TILE_BYTES // max(nbytes, 1)), self.chunk)
 
     def new(self, shape: Shape, order: Sequence[int] | None = None) -> View:
         """A new array for the batch, whose axes lie in `order`. Without one, a row-major weight."""

@@ -80,9 +80,7 @@ def _masks(builder: Any, vector: Any, count: Any) -> list[Any]:
 
 
 def _is_whole(builder: Any, vector: Any, count: Any) -> Any:
-    """Whether to do without masks. With AVX-512 a mask is free, and the test is not."""
-    if HAS_AVX512:
-        return cgutils.false_bit
+    """Whether to do without masks. Some processors do not fetch ahead of a masked load."""
     return builder.icmp_signed(">=", count, INT(vector.type.count * WIDTH))
 
 

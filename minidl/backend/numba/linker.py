@@ -108,9 +108,11 @@ class _Code:
             for group in groups
             for phase in phases(group)
         ]
-        self._workspace = (self._place([loops for _, loops in schedule]) + ALIGNMENT,)
         self._tables: dict[int, Array] = {}
         self._parts = max((loop.parts for _, loops in schedule for loop in loops), default=1)
+        self._own, size = assembler.own, self._place([loops for _, loops in schedule])
+        self._places[self._own] = WORKSPACE, size, 0, self._own.size
+        self._workspace = (size + self._parts * self._own.size + ALIGNMENT,)
         self._code = array.array("q", [len(schedule), PREPARED + 1 + len(inputs) + len(bases)])
         for prepares, loops in schedule:
             body = [number for loop in loops for number in self._encoded(loop)]
@@ -177,7 +179,7 @@ class _Code:
             return NOWHERE, x or 0, step, 0
         if isinstance(x, Variable):
             slot, start, *steps = self._places[x]
-            step, part_step = steps if per_image else (step, part_step)
+            step, part_step = steps if per_image or x is self._own else (step, part_step)
             return slot, 4 * (start + offset), 4 * step, 4 * part_step
         dtype = np.float32 if x.dtype.kind == "f" else np.int64
         table = self._tables.setdefault(id(x), np.ascontiguousarray(x, dtype))

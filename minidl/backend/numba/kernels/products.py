@@ -54,6 +54,9 @@ def outer_products(height: int, lanes: int) -> Kernel:
                     for line in range(0, lanes, 16):
                         prefetch(coming, b_rows[k] + line)
                 ahead += share
+                for row in range(i, min(i + height, rows)):
+                    for line in range(0, lanes, 16):
+                        prefetch(results, out_rows[row] + j + line)
                 left = simd.rows_of(lefts, a_rows, i, rows, height)
                 tile = simd.tile_of(initial, height)
                 for k in range(start, stop):

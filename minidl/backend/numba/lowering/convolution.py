@@ -5,7 +5,6 @@ they run along the image. C counts one group's channels.
 """
 
 import math
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -93,8 +92,7 @@ def conv(code: Assembler, y: View, x: View, *arguments: Any, relu: bool = False)
         _depthwise(geo, y, x, tables.pixels_of_windows(window), weight, bias, relu)
         return
     if side := geo.winograd_side():
-        weight = permuted(code, weight, geo.weight_shape, (1, 2, 0))
-        winograd.conv(code, y, x, weight, window, side, False, bias, relu)
+        winograd.conv(code, y, x, weight, window, side, is_back=False, end=(bias, relu))
         return
     is_one_image = code.batch == groups == 1
     if is_one_image and geo.windows == window.cells == pixel_count(x) == 1 and not window.is_padded:
@@ -130,12 +128,10 @@ def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings
     if geo.is_depthwise:
         _depthwise(geo, x, grad, tables.windows_by_offset(window), weight, None, False)
         return
-    weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
-    if side := geo.winograd_side():  # the convolution with the mirrored kernel
-        padding = tuple((2 - before, 2 - after) for before, after in window.padding)
-        back = replace(window, padding=padding, output_size=window.input_size)
-        winograd.conv(code, x, grad, weight, back, side, True, None, False)
+    if side := geo.winograd_side():
+        winograd.conv(code, x, grad, weight, window, side, is_back=True)
         return
+    weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
     is_tiled = window.stride == window.kernel_size and max(window.dilation) == 1
     is_covered = is_tiled and not window.is_padded and pixel_count(x) == geo.windows * window.cells
     adds = geo.skips_zeros or not is_covered
