@@ -126,26 +126,32 @@ class Runner:
 
     def __init__(self, program: Program, backend: Any) -> None:
         self.program, self.nbytes, self._steps = program, 0, []
+        made = [y for call in program.calls for y in call.outputs]
         read = [*program.outputs, *(x for call in program.calls for x in call.inputs)]
-        self._constants = {None: None} | {x: x.constant for x in read if x.constant is not None}
-        needed = set(program.outputs)
+        others = [*made, *{x for x in read if x.constant is not None}, None]
+        places = {x: place for place, x in enumerate([*program.inputs, *others])}
+        self._others = [x and x.constant for x in others]
+        self._outputs = [places[y] for y in program.outputs]
+        needed = set(self._outputs)
         for call in reversed(program.calls):
-            finished = {*call.inputs, *call.outputs} - needed
             operands = [*call.operands, call.bias] if call.bias or call.relu else call.operands
-            self._steps.append((_function(call, backend), operands, call.outputs, finished))
-            needed.update(call.inputs)
-        self._steps.reverse()
+            sources, targets = [places[x] for x in operands], [places[y] for y in call.outputs]
+            finished = {*sources, *targets} - needed
+            self._steps.insert(0, (_function(call, backend), sources, targets, finished))
+            needed.update(sources)
 
     def __call__(self, *inputs: Any) -> list[Any]:
-        arrays = self._constants.copy()
-        arrays.update(zip(self.program.inputs, inputs, strict=True))
-        for function, operands, outputs, finished in self._steps:
-            results = function(*[arrays[x] for x in operands])
-            results = results if isinstance(results, (tuple, list)) else [results]
-            arrays.update(zip(outputs, results, strict=True))
-            for x in finished:
-                del arrays[x]
-        return [arrays[y] for y in self.program.outputs]
+        arrays = [*inputs, *self._others]
+        fetch = arrays.__getitem__
+        for function, sources, targets, finished in self._steps:
+            results = function(*map(fetch, sources))
+            if isinstance(results, (tuple, list)):
+                arrays[targets[0] : targets[-1] + 1] = results
+            else:
+                arrays[targets[0]] = results
+            for place in finished:
+                arrays[place] = None
+        return list(map(fetch, self._outputs))
 
 
 def _function(call: Call, backend: Any) -> Callable[..., Any]:

@@ -1,6 +1,7 @@
 """`compile`, and the module that it returns: it records each call, and finds or makes its plan."""
 
 import functools
+import itertools
 from collections import deque
 from collections.abc import Callable, Collection, Hashable, Sequence
 from typing import Any, TypeVar, cast
@@ -8,9 +9,10 @@ from typing import Any, TypeVar, cast
 from minidl._support.containers import Cache
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.threads import get_num_threads
+from minidl.compiler.dependencies import Dependencies, describe
 from minidl.compiler.placeholders import Placeholder, Recorder, Signature, Type, is_ours
 from minidl.compiler.plan import OpByOp, Plan, StagedPlan
-from minidl.compiler.shortcuts import Excerpt, OurLayers, Shortcut, describe, take_effect
+from minidl.compiler.shortcuts import Shortcut, take_effect
 from minidl.core import Tensor, observers
 from minidl.core.backends import get_backend, prefer_speed
 from minidl.core.engine import Op, grad_mode
@@ -21,6 +23,7 @@ from minidl.nn import Module
 MOST_PLANS, MOST_BYTES = 128, 512 << 20
 MOST_PARTS = 64  # of one call. After so many graph breaks, the rest runs op by op
 MOST_SIGNATURES = 4096
+SECOND_LOOK = 64  # calls, after which incomplete dependencies are sought again
 PATIENCE = 8  # calls that may need a new plan. So many that need none earn another
 
 Model = TypeVar("Model", bound=Module)
@@ -92,8 +95,9 @@ class Planner:
         self.model, self.last = model, Plan("it has not been called yet")
         self.plans: Cache[StagedPlan] = Cache(MOST_PLANS, MOST_BYTES)
         self.signatures: dict[Hashable, Signature | None] = {}
-        self.layers, self.shortcuts = OurLayers(model), dict[Hashable, Shortcut]()
-        self.excerpts: dict[int, dict[Hashable, Excerpt | None]] = {}  # by the id of a layer
+        self.known: Dependencies | None = None  # if they are complete
+        self.shortcuts: dict[Hashable, Shortcut | None] = {}
+        self.turns = itertools.cycle(range(SECOND_LOOK))
         self.credit, self.refused = float(PATIENCE), deque[Hashable](maxlen=MOST_PARTS)
         self.backward_plans: dict[str, list[Plan]] = {}  # of users' ops, by the op's name
 
@@ -107,10 +111,12 @@ class Planner:
             self.last = Plan(watched if observers.state.active else unable)
             return self.model(*args, **kwargs)
 
-        if not self.layers.are_unchanged():
-            self.layers, self.shortcuts = OurLayers(self.model), {}
+        known = self.known
+        if not (known.are_unchanged() if known else next(self.turns)):
+            found, self.shortcuts = Dependencies(self.model), {}
+            self.known = known = found if found.are_complete else None
         key, x = None, args[0] if len(args) == 1 and not kwargs else None
-        if self.layers.are_all and type(x) is Tensor and id(x) not in self.layers.tensor_ids:
+        if known and type(x) is Tensor and id(x) not in known.tensors:
             key = backend, get_num_threads(), grad_mode.is_enabled, describe(x)
             if shortcut := self.shortcuts.get(key):
                 self.last = shortcut.plan
@@ -122,23 +128,10 @@ class Planner:
                 result = self.model(*args, **kwargs)
             slot = result._slot if type(result) is Placeholder else None
         finally:
-            self.last = plan = self._finish(recorder)
-        if key and recorder.is_pure and slot is not None and isinstance(plan, StagedPlan):
-            self.shortcuts[key] = Shortcut.of(recorder, plan, x, slot)
+            self.last = self._finish(recorder)
+        if known and key and recorder.is_pure and slot is not None:
+            self.shortcuts[key] = Shortcut.of(recorder, known, args[0], result, slot)
         return result
-
-    def call_layer(self, recorder: Recorder, layer: Module, x: Placeholder) -> Any:
-        """`layer(x)` inside a user's `forward`, or None if the layer has to be called as usual."""
-        if (excerpts := self.excerpts.get(id(layer))) is None:
-            return None
-        place = x._slot, len(recorder.results), len(recorder.inputs)
-        key = place, x._type, grad_mode.is_enabled, recorder.backend
-        if key not in excerpts:
-            y, excerpts[key] = Excerpt.record(recorder, layer, x)
-            return y
-        if (excerpt := excerpts[key]) and (y := excerpt.replay(recorder, x)) is None:
-            del excerpts[key]
-        return excerpt and y
 
     def run_backward(self, name: str, vjp: Callable[..., Any], *arguments: Any) -> Any:
         """Call the `backward` of a user's op on placeholders, as `run` does a user's `forward`."""
@@ -199,7 +192,6 @@ class Planner:
         return results
 
     def _new_plan(self, key: Hashable, ops: OpByOp, recorder: Recorder) -> OpByOp | StagedPlan:
-        self.excerpts = {id(layer): {} for layer in self.model.modules()}
         if len(recorder.plans) >= MOST_PARTS:
             ops.reason = "it has too many graph breaks"
         elif self.credit < 1 and key not in self.refused:

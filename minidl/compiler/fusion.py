@@ -72,7 +72,7 @@ def pool_before_relu(first: Call, second: Call) -> list[Call] | None:
 
 def pool_before_bias(first: Call, second: Call) -> list[Call] | None:
     """So can a convolution's bias."""
-    if not _are(first, second, Conv, MaxPool) or len(first.operands) < 3:
+    if not _are(first, second, Conv, MaxPool) or len(first.operands) < 3 or _is_tiny(second):
         return None
     (*operands, bias), (y, argmax) = first.operands, second.outputs
     maxima = replace(y, name="")
@@ -86,7 +86,7 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     What is left is a transposed convolution of the small image: at a factor of 2, a kernel of
     3 x 3 for each of 4 outputs becomes one of 4 x 4, which takes 16 products in place of 36.
     """
-    if not _are(first, second, Upsample, Conv) or second.kernel.groups > 1:
+    if not _are(first, second, Upsample, Conv) or second.kernel.groups > 1 or _is_tiny(second):
         return None
     tiles, window = first.kernel.window, second.kernel.window
     pairs = zip(window.kernel_size, window.padding, strict=True)
@@ -129,6 +129,11 @@ def _are(first: Call, second: Call, *kinds: object) -> bool:
     middle, y = first.outputs[0], second.outputs[0]
     are_alike = middle.requires_grad == y.requires_grad and middle.dtype.char in "fd"
     return are_alike and all(map(isinstance, (first.kernel, second.kernel), kinds))  # type: ignore[arg-type]
+
+
+def _is_tiny(call: Call) -> bool:
+    """Whether it reads one small image. Another call on the weights would not repay itself."""
+    return call.operands[0].shape[0] == 1 and call.operands[0].size < 1 << 16
 
 
 def pool_tiles(call: Call) -> Call:

@@ -7,7 +7,6 @@ function returns or needs a value. So whatever it reads or changes, it means wha
 from __future__ import annotations
 
 import copy
-import itertools
 import math
 import threading
 import weakref
@@ -182,7 +181,7 @@ class Recorder(observers.Observer):
             if types is None or (signature := self.planner.signature(op, types)) is None:
                 return self._run_alone(op, inputs)
             self.ops.append((signature, tuple(map(self._slot, inputs))))
-            results = list(map(self.placeholder, signature.results))
+            results = list(map(self._placeholder, signature.results))
             for x in (inputs[0], results[0]) if type(op) in _VIEWS else ():
                 if type(x) is Placeholder:
                     x._is_shared = True
@@ -197,27 +196,11 @@ class Recorder(observers.Observer):
         is_as_before = get_backend() is self.backend and np.geterr() == self.errors
         return "" if is_as_before else "chooses a backend, or NumPy's handling of errors"
 
-    def defer_module(self, module: Any, x: Any) -> Any:
-        with self._lock:
-            is_ready = self._is_own(x) and not self._obstacle()
-            return self.planner.call_layer(self, module, x) if is_ready else None
-
-    def take_inputs(self, tensors: Sequence[Tensor]) -> bool:
-        """Add `tensors` to the inputs, if all are new and no pending effect changes any."""
-        owners = {id(owner_of(x._data)) for x in tensors} if self._written else ()
-        if not (
-            self._written.isdisjoint(owners) and self._slots.keys().isdisjoint(map(id, tensors))
-        ):
-            return False
-        self._slots.update(zip(map(id, tensors), itertools.count(-len(self.inputs) - 1, -1)))
-        self.inputs += tensors
-        return True
-
     def _types(self, inputs: Sequence[Tensor]) -> tuple[Type, ...] | None:
         """None if an input lives on another device."""
         types = []
         for x in inputs:
-            if type(x) is Placeholder and x._recorder is self:
+            if self._is_own(x):
                 types.append(x._type)
                 continue
             array = x._data
@@ -236,11 +219,10 @@ class Recorder(observers.Observer):
             self._slots[id(x)] = -len(self.inputs)
         return self._slots[id(x)]
 
-    def placeholder(self, kind: Type, slot: int | None = None) -> Placeholder:
-        """A new result, by default in a new slot."""
-        y, slot = object.__new__(Placeholder), len(self.results) if slot is None else slot
-        y._recorder, y._slot, y._type, y._requires_grad = self, slot, kind, kind[2]
-        self.results[slot : slot + 1] = [weakref.ref(y)]
+    def _placeholder(self, kind: Type) -> Placeholder:
+        y = object.__new__(Placeholder)
+        y._recorder, y._slot, y._type, y._requires_grad = self, len(self.results), kind, kind[2]
+        self.results.append(weakref.ref(y))
         return y
 
     def _run_alone(self, op: Op, inputs: Sequence[Tensor]) -> None:
@@ -266,13 +248,9 @@ class Recorder(observers.Observer):
             if len(observers.state.active) > 1:
                 self.flush("starts a Tape or another observer")
                 return False
-            self.add_effect(effect, [x._slot if self._is_own(x) else x for x in tensors])
+            self._written.update(id(owner_of(x._data)) for x in tensors if not self._is_own(x))
+            self.effects.append((effect, [x._slot if self._is_own(x) else x for x in tensors]))
             return True
-
-    def add_effect(self, effect: Callable[..., None], arguments: list[Tensor | int]) -> None:
-        """Put off an effect on tensors and on the results in some slots."""
-        self._written.update(id(owner_of(x._data)) for x in arguments if isinstance(x, Tensor))
-        self.effects.append((effect, arguments))
 
     def flush(self, reason: str = "", is_last: bool = False) -> None:
         """Compute the placeholders that anyone still holds, and let the effects happen."""

@@ -6,7 +6,7 @@ from collections.abc import Callable, Collection, Sequence
 
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.schedule import phases
-from minidl.backend.program import Call, Program, Variable
+from minidl.backend.program import Call, Program, Runner, Variable
 from minidl.compiler.placeholders import Signature
 from minidl.compiler.stages import Stage, replay
 from minidl.core import Tensor
@@ -77,13 +77,12 @@ class StagedPlan(Plan):
             self._given += [x] if x.shape and not name else []
 
         self.stages: list[Stage] = []
-        self._last_uses: list[set[Variable]] = []  # so that inference can let go of them
         needed = set(self.wanted.values())
         for group in _groups(ops.ops, needed):
-            stage = Stage(group, needed, backend, is_stock)
-            self.stages.insert(0, stage)
-            self._last_uses.insert(0, set(stage.inputs) - needed)
-            needed.update(stage.inputs)
+            self.stages.insert(0, Stage(group, needed, backend, is_stock))
+            needed.update(self.stages[0].inputs)
+        calls = [Call(stage.run, stage.inputs, stage.results) for stage in self.stages]
+        self._run = Runner(Program(calls, self.inputs, list(self.wanted.values())), backend)
 
     @property
     def nbytes(self) -> int:
@@ -91,13 +90,7 @@ class StagedPlan(Plan):
 
     def run(self, inputs: Sequence[Tensor]) -> dict[int, Tensor]:
         """The wanted results, by their slots."""
-        tensors = dict(zip(self.inputs, inputs, strict=True))
-        for stage, last_uses in zip(self.stages, self._last_uses, strict=True):
-            results = stage([tensors[x] for x in stage.inputs])
-            tensors.update(zip(stage.results, results, strict=True))
-            for x in last_uses if stage is not self.stages[-1] else ():
-                del tensors[x]
-        return {slot: tensors[y] for slot, y in self.wanted.items()}
+        return dict(zip(self.wanted, self._run(*inputs), strict=True))
 
     def __repr__(self) -> str:
         inputs = ", ".join(f"{x.dtype} {x.shape}" for x in self._given) or "the weights"

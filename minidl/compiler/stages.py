@@ -115,17 +115,17 @@ class Stage:
             y.name = f"u{next(self._numbers)}"
         self.passes[title] = self.passes.get(title, []) + list(map(str, calls))
 
-    def __call__(self, inputs: Sequence[Tensor]) -> Sequence[Tensor]:
+    def run(self, *inputs: Tensor) -> Sequence[Tensor]:
         """The results, of which the first is on the tape if it needs a gradient."""
         if not self.reached:
             arrays = self.run_forward(*[x._data for x in inputs])
             return list(map(Tensor.wrap, arrays))
         # The backward pass must not go on through an input that only ops without gradients read.
         pairs = zip(self.inputs, inputs, strict=True)
-        inputs = [x if v in self.reached or not v.requires_grad else x.detach() for v, x in pairs]
+        linked = [x if v in self.reached or not v.requires_grad else x.detach() for v, x in pairs]
         was_enabled, grad_mode.is_enabled = grad_mode.is_enabled, True
         try:
-            results: Sequence[Tensor] = engine.run(CompiledStage(self), inputs)
+            results: Sequence[Tensor] = engine.run(CompiledStage(self), linked)
         finally:
             grad_mode.is_enabled = was_enabled
         return results

@@ -59,9 +59,6 @@ class Observer:
     def defer(self, op: Op, inputs: Sequence[Tensor]) -> Any:
         """Called before each op, which does not run if this returns results in its place."""
 
-    def defer_module(self, module: Any, x: Any) -> Any:
-        """The same before a Module is called on one argument."""
-
     def on_access(self, tensor: Tensor, update: Tensor | None) -> None:
         """Called before anything but an op uses `tensor`'s elements, or `+=` stores an `update`."""
 

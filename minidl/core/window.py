@@ -113,6 +113,13 @@ class Window:
         return any(before or after for before, after in self.margins)
 
     @cached_property
+    def is_tiling(self) -> bool:
+        """Whether the windows lie side by side, and cover the image exactly."""
+        are_adjacent = self.stride == self.kernel_size and max(self.dilation) == 1
+        covered = self.cells * math.prod(self.output_size)
+        return are_adjacent and not self.is_padded and covered == math.prod(self.input_size)
+
+    @cached_property
     def channel_cells(self) -> int:
         """The elements of one channel of one image, padded or as columns, whichever are more."""
         padded = (n + sum(pair) for n, pair in zip(self.input_size, self.margins, strict=True))

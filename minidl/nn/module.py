@@ -16,7 +16,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl._support.containers import leaves
-from minidl.core import Operand, Padding, Tensor, backend_for, dtypes, observers, torch_hints
+from minidl.core import Operand, Padding, Tensor, backend_for, dtypes, torch_hints
 from minidl.core import window as windows
 from minidl.core.shapes import Shape, Sizes, is_integer, per_axis
 from minidl.nn.functional import checks
@@ -74,9 +74,6 @@ class Module:
         raise NotImplementedError(f"{type(self).__name__} must define forward")
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        for observer in observers.state.active if len(args) == 1 and not kwargs else ():
-            if (promised := observer.defer_module(self, args[0])) is not None:
-                return promised  # inside a compiled model, which knows this layer's ops
         for hook in self._hooks:
             if hook.runs_first and (changed := hook.function(self, args)) is not None:
                 args = changed if isinstance(changed, tuple) else (changed,)

@@ -15,7 +15,7 @@ from minidl.backend.program import Variable
 from minidl.core import Shape, ceil_div
 
 TILE_BYTES = 3 << 16  # of one instruction's images at a time, so that the next finds them in cache
-LEAST_WORK = 30_000  # processor cycles. Handing over less takes longer than doing it
+LEAST_WORK = 1500  # processor cycles that each further thread adds, as in `count_chunks`
 
 
 @dataclass(eq=False)
@@ -86,7 +86,9 @@ class Assembler:
         """Add an instruction. `work` counts its cycles, and `images` is its `(least, most)`."""
         step = kernel, list(map(_in_base, operands))
         inputs, outputs = self._variables(operands), self._variables(writes)
-        parts = max(1, min(get_num_threads(), MAX_PARTS, items or 1, work // LEAST_WORK))
+        parts = max(
+            1, min(get_num_threads(), MAX_PARTS, items or 1, math.isqrt(work // LEAST_WORK))
+        )
         least, most = (1, items) if items else images or self.tile(*inputs)
         self.instructions.append(Instruction([step], inputs, outputs, items, parts, least, most))
 

@@ -20,6 +20,7 @@ from minidl.backend.numpy import blas, channels, chunks, convolution, elementwis
 from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
 from minidl.backend.numpy.groups import group_norm, group_norm_grad
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
+from minidl.backend.numpy.one_image import OneImageKernels
 from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core import Array, Shape, Window, other_axes, per_channel
 from minidl.core.formulas import Formula
@@ -28,7 +29,8 @@ from minidl.core.resampling import Taps
 MANY_SAMPLES = 4096
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 LONGEST_PAIRWISE = 2**16
-LITTLE = 1 << 21  # cycles. One image with less work takes the kernels of `_OneImage`
+MOST_COLUMNS = 1 << 22  # elements of one layer's im2col, for the kernels of one image
+LEAST_SHARED = 1 << 25  # multiply-adds. For fewer, BLAS's threads wait more than they work
 
 
 def _turned(name: str, kernel: Callable[..., Any], images: int, floats: int) -> Any:
@@ -56,9 +58,14 @@ class NumpyBackend(TunedBackend):
         return count_chunks(calls, lambda call: chunks.OVERHEAD) if can_limit_blas else 1
 
     def link(self, program: Program, dtype: Any) -> Linked:
-        is_small = program.batch == len(program.outputs) == 1 and program.is_inference
-        if is_small and sum(map(work, program.calls)) < LITTLE:
-            return cast(Linked, blas.limited(1)(Runner(program, _OneImage())))
+        if program.batch == len(program.outputs) == 1 and program.is_inference:
+            sizes = [
+                x.inputs[0].shape[1] * x.window.channel_cells for x in program.calls if x.window
+            ]
+            if (most := max(sizes, default=0)) <= MOST_COLUMNS:
+                is_shared = max(call.multiply_adds for call in program.calls) >= LEAST_SHARED
+                run = Runner(program, _OneImage(most * np.dtype(dtype).itemsize))
+                return cast(Linked, blas.limited(get_num_threads() if is_shared else 1)(run))
         return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
 
     def finish(self, y: Array, bias: Array, relu: bool) -> Array:
@@ -226,17 +233,8 @@ class NumpyBackend(TunedBackend):
         step(param, grad, moments, *settings, **named)
 
 
-class _OneImage(TunedBackend):
-    """With no batch to put last, the textbook's kernels win, as they make fewer calls."""
-
-    def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
-        rows = with_rows(window)
-        image = layout.padded(batch_last(x), rows, slice(0, rows.output_size[0]), pad_value)
-        windows = np.rollaxis(layout.slide(image, rows), rows.rank + 1)  # (C, *kernel, *O, 1)
-        return windows.reshape(1, x.shape[1], window.cells, *window.output_size)
-
-    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        return self.im2col(x, window, -math.inf).max(axis=2), None  # nothing reads the argmax
+class _OneImage(OneImageKernels, NumpyBackend):
+    """The backend for a program on one image."""
 
 
 def _is_supported(x: Array, *others: Array | None) -> bool:

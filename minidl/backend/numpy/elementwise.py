@@ -13,12 +13,12 @@ from minidl.core.formulas import Formula, Math, approximate_erf, erf_by_exp, sig
 
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
 TEMPORARIES = 4  # of an activation's formula at one time, roughly
-_ZEROS = np.zeros(1 << 20, np.uint8)
+ZEROS = np.zeros(1 << 20, np.uint8)
 
 
 def relu(x: Array, out: Array) -> None:
     """Fill `out` with `max(x, 0)`."""
-    zeros = _ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
+    zeros = ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
 
     def block(part: slice) -> None:
         np.maximum(x[part], zeros[: part.stop - part.start], out=out[part])

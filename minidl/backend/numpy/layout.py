@@ -57,7 +57,7 @@ def within_rows(window: Window) -> Window:
 def copy(x: Array) -> Array:
     """A copy of `x` in row-major order."""
     out = empty(x.shape, x.dtype)
-    copy_runs(out, x)
+    np.copyto(*as_runs(out, x))
     return out
 
 
@@ -79,17 +79,16 @@ def flat_map(function: Callable[..., Array], *arrays: Array) -> Array:
     return result.transpose(sorted(range(len(order)), key=order.__getitem__))
 
 
-def copy_runs(target: Array, source: Array) -> None:
-    """`target[...] = source`, for arrays of one shape whose runs may be short.
+def as_runs(a: Array, b: Array) -> tuple[Array, Array]:
+    """Two arrays of one shape whose runs may be short, ready for a copy from one to the other.
 
-    NumPy pays for each start of its innermost loop, so a whole run is copied as one opaque item.
+    NumPy pays for each start of its innermost loop, so a whole run becomes one opaque item.
     """
-    size = target.itemsize
-    if target.ndim > 1 and target.size and target.strides[-1] == source.strides[-1] == size:
-        run = target.shape[-1] * size
-        if not source.strides[-2] == target.strides[-2] == run:  # or NumPy joins the runs itself
-            target, source = target.view(f"V{run}"), source.view(f"V{run}")
-    np.copyto(target, source)
+    if a.ndim > 1 and a.size and a.strides[-1] == b.strides[-1] == a.itemsize:
+        run = a.shape[-1] * a.itemsize
+        if not a.strides[-2] == b.strides[-2] == run:  # or NumPy joins the runs itself
+            return a.view(f"V{run}"), b.view(f"V{run}")
+    return a, b
 
 
 def padded(x: Array, window: Window, rows: slice, value: float = 0) -> Array:

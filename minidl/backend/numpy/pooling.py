@@ -90,7 +90,7 @@ def _scatter(values_of: Callable[[slice], Array], y: Array, window: Window) -> A
             target.fill(0)
         if is_direct:
             view = layout.slide(x, window)[*[slice(None)] * (window.rank + 1), channels]
-            layout.copy_runs(view, values.reshape(view.shape))
+            np.copyto(*layout.as_runs(view, values.reshape(view.shape)))
             return
         with layout.unbuffered():
             for part, (windows, positions) in zip(values, window.overlaps, strict=True):

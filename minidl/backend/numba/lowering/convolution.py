@@ -132,9 +132,7 @@ def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings
         winograd.conv(code, x, grad, weight, window, side, is_back=True)
         return
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
-    is_tiled = window.stride == window.kernel_size and max(window.dilation) == 1
-    is_covered = is_tiled and not window.is_padded and pixel_count(x) == geo.windows * window.cells
-    adds = geo.skips_zeros or not is_covered
+    adds = geo.skips_zeros or not window.is_tiling
     out, inside = geo.blank(x) if window.is_padded else (x, x)
     if adds and out is x:
         code.emit(flat.clear, Each(image_size(x)), x, writes=[x])
