@@ -9,7 +9,7 @@ from typing import Any
 
 from minidl.backend.program import Call, Linked, Program, Runner
 from minidl.core import Shape, Tensor
-from minidl.core.kernels import Array, Kernels, per_channel
+from minidl.core.kernels import Array, Kernels
 from minidl.optim import SGD, Adam, Optimizer
 from minidl.optim.optimizer import Group, gradient_of, with_weight_decay
 
@@ -115,16 +115,15 @@ class TunedBackend(Backend):
     def unshared(self, x: Array) -> Array:
         return x if fresh.pop(id(x), None) is x and x.flags.c_contiguous else self.copy(x)
 
-    def with_epilogue(self, kernel: str, arguments: list[Any], bias: Array, relu: bool) -> Any:
-        """The results of `kernel`, of which the first then gets a `bias` and a ReLU in place."""
+    def with_relu(self, kernel: str, *arguments: Any) -> Any:
+        """The results of `kernel`, of which the first has passed a ReLU."""
         results = getattr(self, kernel)(*arguments)
         y, *others = results if isinstance(results, tuple) else [results]
-        return self.finish(y, bias, relu), *others
+        return self.relu_in_place(y), *others
 
-    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
-        """`y` with a `bias` for each channel, unless that is None, and then perhaps a ReLU."""
-        y = y if bias is None else y + per_channel(bias, y)
-        return self.relu(y) if relu else y
+    def relu_in_place(self, y: Array) -> Array:
+        """`relu`, which may overwrite the dense array `y`."""
+        return self.relu(y)
 
     add, power = staticmethod(operator.add), staticmethod(operator.pow)
 

@@ -1,6 +1,5 @@
 """Programs, which are lists of kernel calls, and the loop that runs them."""
 
-import functools
 import math
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
@@ -30,7 +29,7 @@ class Variable:
 
 @dataclass(eq=False)
 class Call:
-    """`outputs = kernel(*operands, *settings)`. The first output may then get a bias and a ReLU.
+    """`outputs = kernel(*operands, *settings)`. The first output may then pass a ReLU.
 
     `kernel` is a name from the vocabulary, an Op, or a function.
     """
@@ -39,13 +38,12 @@ class Call:
     operands: Sequence[Any]  # Variables, and None for an optional one that is left out
     outputs: Sequence[Variable]
     settings: Sequence[Any] = ()
-    bias: Variable | None = None
     relu: bool = False
 
     @property
     def inputs(self) -> list[Variable]:
         """The variables that it reads."""
-        return [x for x in (*self.operands, self.bias) if x is not None]
+        return [x for x in self.operands if x is not None]
 
     @property
     def per_image(self) -> bool:
@@ -79,7 +77,7 @@ class Call:
     def __str__(self) -> str:
         formulas = [type(x).__name__ for x in self.settings if isinstance(x, Op)]
         names = [x.name for x in self.operands if x is not None] + formulas
-        value = f"{self.name}({', '.join(names)})" + (f" + {self.bias.name}" if self.bias else "")
+        value = f"{self.name}({', '.join(names)})"
         results = ", ".join(y.name for y in self.outputs)
         return f"{results} = relu({value})" if self.relu else f"{results} = {value}"
 
@@ -134,8 +132,7 @@ class Runner:
         self._outputs = [places[y] for y in program.outputs]
         needed = set(self._outputs)
         for call in reversed(program.calls):
-            operands = [*call.operands, call.bias] if call.bias or call.relu else call.operands
-            sources, targets = [places[x] for x in operands], [places[y] for y in call.outputs]
+            sources, targets = [places[x] for x in call.operands], [places[y] for y in call.outputs]
             finished = {*sources, *targets} - needed
             self._steps.insert(0, (_function(call, backend), sources, targets, finished))
             needed.update(sources)
@@ -155,13 +152,12 @@ class Runner:
 
 
 def _function(call: Call, backend: Any) -> Callable[..., Any]:
-    """`call` as a function of its operands' arrays and, if it has an epilogue, of the bias."""
+    """`call` as a function of its operands' arrays."""
     kernel, settings = call.kernel, call.settings
     if isinstance(kernel, Op):
         return lambda *arrays: arrays_of(kernel, kernel.forward(*arrays))
-    if call.bias or call.relu:
-        run = functools.partial(backend.with_epilogue, kernel)
-        return lambda *arrays: run([*arrays[:-1], *settings], arrays[-1], call.relu)
+    if call.relu:
+        return lambda *arrays: backend.with_relu(kernel, *arrays, *settings)
     if isinstance(kernel, str):
         kernel = getattr(backend, kernel, None) or getattr(backend.xp, kernel)
     return (lambda *arrays: kernel(*arrays, *settings)) if settings else kernel

@@ -14,7 +14,7 @@ from typing import TypeAlias
 import numpy as np
 
 from minidl.backend.program import Call, Variable
-from minidl.core import Tensor
+from minidl.core import Tensor, per_channel
 from minidl.core.ops.arithmetic import Linear
 from minidl.core.ops.convolution import Conv, ConvTranspose
 from minidl.core.ops.elementwise import ReLU, RunKernel
@@ -23,6 +23,7 @@ from minidl.core.ops.normalization import FixedBatchNorm
 from minidl.core.ops.pooling import AdaptiveAvgPool, AvgPool, MaxPool, Upsample
 from minidl.core.window import sliding
 
+SMALL_IMAGE = 1 << 16  # elements
 Rule: TypeAlias = Callable[[Call, Call], list[Call] | None]
 
 
@@ -70,24 +71,16 @@ def pool_before_relu(first: Call, second: Call) -> list[Call] | None:
     return [Call(second.kernel, first.operands, [maxima, argmax]), Call(ReLU(), [maxima], [y])]
 
 
-def pool_before_bias(first: Call, second: Call) -> list[Call] | None:
-    """So can a convolution's bias."""
-    if not _are(first, second, Conv, MaxPool) or len(first.operands) < 3 or _is_tiny(second):
-        return None
-    (*operands, bias), (y, argmax) = first.operands, second.outputs
-    maxima = replace(y, name="")
-    conv, pool = replace(first, operands=operands), replace(second, outputs=[maxima, argmax])
-    return [conv, pool, Call(add_bias, [maxima, bias], [y])]
-
-
 def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     """After upsampling, several of a kernel's offsets read copies of one pixel. Add their weights.
 
     What is left is a transposed convolution of the small image: at a factor of 2, a kernel of
     3 x 3 for each of 4 outputs becomes one of 4 x 4, which takes 16 products in place of 36.
     """
-    if not _are(first, second, Upsample, Conv) or second.kernel.groups > 1 or _is_tiny(second):
+    if not _are(first, second, Upsample, Conv) or second.kernel.groups > 1:
         return None
+    if first.outputs[0].shape[0] == 1 and first.outputs[0].size < SMALL_IMAGE:
+        return None  # merging the weights would take longer than the whole convolution
     tiles, window = first.kernel.window, second.kernel.window
     pairs = zip(window.kernel_size, window.padding, strict=True)
     padding = tuple((k - 1 - before, k - 1 - after) for k, (before, after) in pairs)
@@ -104,7 +97,7 @@ def fold_upsampling(first: Call, second: Call) -> list[Call] | None:
     def upsampling_conv(x: Tensor, weight: Tensor, *bias: Tensor) -> Tensor:
         merged = weight.swapaxes(0, 1).flatten(2) @ functools.reduce(np.kron, matrices)
         y = x.apply(ConvTranspose(wide, 1), merged.reshape(*merged.shape[:2], *size))
-        return add_bias(y, *bias) if bias else y
+        return y + per_channel(bias[0], y) if bias else y
 
     return [Call(upsampling_conv, [*first.operands, *second.operands[1:]], second.outputs)]
 
@@ -119,21 +112,11 @@ def index_before_transpose(first: Call, second: Call) -> list[Call] | None:
     return [index, Call(Transpose(tuple(i - (i > axis) for i in others)), [part], [y])]
 
 
-def add_bias(x: Tensor, bias: Tensor) -> Tensor:
-    """`(N, C, ...)` plus one number for each channel."""
-    return x + bias.reshape(-1, *[1] * (x.ndim - 2))
-
-
 def _are(first: Call, second: Call, *kinds: object) -> bool:
     """Whether the calls are ops of those kinds on float32 or float64, and alike on the tape."""
     middle, y = first.outputs[0], second.outputs[0]
     are_alike = middle.requires_grad == y.requires_grad and middle.dtype.char in "fd"
     return are_alike and all(map(isinstance, (first.kernel, second.kernel), kinds))  # type: ignore[arg-type]
-
-
-def _is_tiny(call: Call) -> bool:
-    """Whether it reads one small image. Another call on the weights would not repay itself."""
-    return call.operands[0].shape[0] == 1 and call.operands[0].size < 1 << 16
 
 
 def pool_tiles(call: Call) -> Call:
@@ -145,26 +128,10 @@ def pool_tiles(call: Call) -> Call:
     return replace(call, kernel=AvgPool(sliding("pool", call.operands[0].shape[2:], tile, tile)))
 
 
-ON_OPS = [
-    fold_batch_norm,
-    pool_before_relu,
-    pool_before_bias,
-    fold_upsampling,
-    index_before_transpose,
-]
+ON_OPS = fold_batch_norm, pool_before_relu, fold_upsampling, index_before_transpose
 
 
 # Rules on kernel calls
-
-
-def fuse_bias(first: Call, second: Call) -> list[Call] | None:
-    """Max pooling can add a bias as it stores its result."""
-    if (first.kernel, second.kernel) != ("max_pool", "add") or first.bias:
-        return None
-    (y, argmax), bias = first.outputs, second.operands[1]
-    if bias.shape != (y.shape[1], *[1] * (len(y.shape) - 2)):
-        return None
-    return [replace(first, outputs=[*second.outputs, argmax], bias=bias)]
 
 
 def fuse_relu(first: Call, second: Call) -> list[Call] | None:
@@ -183,4 +150,4 @@ def fuse_transpose(first: Call, second: Call) -> list[Call] | None:
     return [Call("linear_weight_grad", [second.operands[1], *first.operands], second.outputs)]
 
 
-ON_KERNELS = fuse_bias, fuse_relu, fuse_transpose
+ON_KERNELS = fuse_relu, fuse_transpose

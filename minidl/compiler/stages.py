@@ -233,7 +233,7 @@ def _link(programs: Sequence[Program], public: set[Variable], backend: TunedBack
         roles, result, _ = _form(call)
         operands = list(map(in_role, call.operands, roles))
         outputs = [in_role(y, result) for y in call.outputs]
-        return replace(call, operands=operands, outputs=outputs, bias=in_role(call.bias, "w"))
+        return replace(call, operands=operands, outputs=outputs)
 
     alike: dict[_Batch, list[Call]] = defaultdict(list)
     for batch, calls in itertools.chain(*groups):
@@ -305,8 +305,7 @@ def _grouped(
     for call in calls:
         batch, turn = batches.get(call), 0
         roles, result, _ = forms[call] if batch else ("", "", ())
-        operands = [*zip(call.operands, roles or itertools.repeat(""), strict=False)]
-        for x, role in [*operands, (call.bias, "w" if batch else "")]:
+        for x, role in zip(call.operands, roles or itertools.repeat(""), strict=False):
             if x in made:
                 turn = max(turn, made[x][0] + (made[x][1:] != (batch, role)))
         turn += turn % 2 != bool(batch)

@@ -319,9 +319,9 @@ def test_the_passes_can_be_printed(x):
     fast = minidl.compile(nn.Sequential(*layers))
     fast(x)
     titles = [line.split()[-1] for line in fast.plan.passes().splitlines() if line[0] != " "]
-    on_ops = ["recording", "pool_before_relu", "pool_before_bias", "fold_upsampling"]
-    assert titles == [*on_ops, "lowering", "gradients", "fuse_bias", "fuse_relu"]
-    assert re.search(r"relu\(max_pool\(t0\) \+ \w+\)", str(fast.plan))
+    on_ops = ["recording", "pool_before_relu", "fold_upsampling"]
+    assert titles == [*on_ops, "lowering", "gradients", "fuse_relu"]
+    assert "relu(max_pool(t0))" in str(fast.plan)
     assert "()" not in fast.plan.passes()  # each value has a name
 
 

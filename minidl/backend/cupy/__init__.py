@@ -34,24 +34,22 @@ class CupyBackend(CupyChannels):
     def link(self, program: Program, dtype: Any) -> Linked:
         return Runner(replace(program, calls=_merged(program)), self)
 
-    def with_epilogue(self, kernel: str, arguments: list[Any], bias: Array, relu: bool) -> Any:
-        if kernel == "max_pool":
-            return self._max_pool(arguments[0], arguments[1], bias, relu)
-        if kernel == "batch_norm":
-            x, mean, scale, shift = arguments
-            return self.batch_norm(x, mean, scale, shift, relu)
-        if kernel in ("conv", "linear"):  # their own bias joins the ReLU
-            bias, arguments[2] = arguments[2], None
-        return super().with_epilogue(kernel, arguments, bias, relu)
+    def with_relu(self, kernel: str, *arguments: Any) -> Any:
+        if kernel in ("max_pool", "batch_norm"):
+            return getattr(self, kernel)(*arguments, relu=True)
+        if kernel in ("conv", "linear"):  # their bias joins the ReLU
+            x, weight, bias, *settings = arguments
+            return self._add_bias_and_relu(getattr(self, kernel)(x, weight, None, *settings), bias)
+        return super().with_relu(kernel, *arguments)
 
-    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
+    def _add_bias_and_relu(self, y: Array, bias: Array) -> Array:
         channels, run = y.shape[1], math.prod(y.shape[2:])
         if not y.flags.c_contiguous and y.swapaxes(0, 1).flags.c_contiguous:
             run *= len(y)
         else:
             y = launch.dense(y)
-        epilogue = y if bias is None else launch.dense(bias), bias is not None, relu
-        self._launch("elementwise.add_bias", y.dtype, y.size, channels, run, *epilogue, y)
+        biases = y if bias is None else launch.dense(bias), bias is not None
+        self._launch("elementwise.add_bias_and_relu", y.dtype, y.size, channels, run, *biases, y)
         return y
 
     # Convolution
@@ -114,14 +112,10 @@ class CupyBackend(CupyChannels):
 
     # Pooling and upsampling
 
-    def max_pool(self, x: Array, window: Window) -> tuple[Array, Array]:
-        return self._max_pool(x, window, None, relu=False)
-
-    def _max_pool(self, x: Array, window: Window, bias: Array, relu: bool) -> tuple[Array, Array]:
+    def max_pool(self, x: Array, window: Window, relu: bool = False) -> tuple[Array, Array]:
         x, dtype = launch.widened(x), x.dtype
         winners = self.xp.empty((x.shape[1], len(x), *window.output_size), np.int64)
-        epilogue = x if bias is None else launch.dense(bias), bias is not None, relu
-        y = self._slide("max_pool", x, window, window.output_size, *epilogue, winners)
+        y = self._slide("max_pool", x, window, window.output_size, relu, winners)
         return y.astype(dtype, copy=False), winners.swapaxes(0, 1)
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:

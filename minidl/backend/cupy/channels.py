@@ -54,7 +54,8 @@ class CupyChannels(CupyArrays):
 
     def batch_norm(self, x: Array, mean: Any, scale: Any, bias: Any, relu: bool = False) -> Array:
         if not fits_kernels(x, mean, scale, bias):
-            return super().finish(super().batch_norm(x, mean, scale, bias), None, relu)
+            y = super().batch_norm(x, mean, scale, bias)
+            return self.relu(y) if relu else y
         return self._per_element("batch_norm", x, *map(dense, (mean, scale, bias)), relu)
 
     def batch_norm_sums(self, grad: Any, x: Any, mean: Any, inverse_std: Any, y: Any = None) -> Any:

@@ -128,6 +128,11 @@ class Assembler:
         return View(shape, True, base=base, array=array)
 
 
+def shared(size: int) -> At:
+    """Floats that all the threads use."""
+    return At(Variable((size,)))
+
+
 def _base(x: Variable) -> Any:
     return x.base if isinstance(x, View) else x
 

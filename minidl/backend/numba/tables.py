@@ -60,17 +60,6 @@ def offsets(window: Window, images: int, channels: int, groups: int) -> tuple[Ar
     return starts, column, column[::run].copy()
 
 
-def apart(window: Window, images: int) -> Array:
-    """An order of the windows in which neighbours seldom overlap: down bands of 12 rows.
-
-    Adding onto pixels that were only just stored would stall the processor.
-    """
-    count = images * math.prod(window.output_size)
-    row, column = np.divmod(np.arange(count), window.output_size[-1])
-    image, row = np.divmod(row, math.prod(window.output_size[:-1]))
-    return np.lexsort((row, column, row // 12, image))
-
-
 def _grid(*axes: tuple[int, int]) -> Array:
     """The flat positions along axes that are given as `(length, step)`."""
     return functools.reduce(np.add.outer, [np.arange(n) * step for n, step in axes]).ravel()

@@ -14,19 +14,21 @@ from numpy.typing import DTypeLike
 
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.memory import empty
-from minidl.backend.cpu.schedule import count_chunks, work
+from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, channels, chunks, convolution, elementwise, layout, pooling
+from minidl.backend.numpy.blocks import in_blocks
 from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
 from minidl.backend.numpy.groups import group_norm, group_norm_grad
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.numpy.one_image import OneImageKernels
 from minidl.backend.program import Call, Linked, Program, Runner
-from minidl.core import Array, Shape, Window, other_axes, per_channel
+from minidl.core import Array, Shape, Window, other_axes
 from minidl.core.formulas import Formula
 from minidl.core.resampling import Taps
 
 MANY_SAMPLES = 4096
+STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
 SMALL_PRODUCT = 1 << 16  # multiply-adds. BLAS does not start threads for so few
 LONGEST_PAIRWISE = 2**16
 MOST_COLUMNS = 1 << 22  # elements of one layer's im2col, for the kernels of one image
@@ -68,13 +70,9 @@ class NumpyBackend(TunedBackend):
                 return cast(Linked, blas.limited(get_num_threads() if is_shared else 1)(run))
         return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
 
-    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
-        if bias is not None:
-            with layout.unbuffered():
-                y += per_channel(bias, y)
-        if relu:
-            flat = y.ravel("K")  # a view, as every result of ours is dense in some order
-            elementwise.relu(flat, flat)
+    def relu_in_place(self, y: Array) -> Array:
+        flat = y.ravel("K")  # a view, as every result of ours is dense in some order
+        elementwise.relu(flat, flat)
         return y
 
     def copy(self, x: Array) -> Array:
@@ -225,12 +223,16 @@ class NumpyBackend(TunedBackend):
             return super().matmul(a, b)
 
     def adam_step(self, param: Any, grad: Any, moments: Any, *settings: Any, **named: Any) -> None:
-        step: Any = super().adam_step
-        are_flat = all(x.flags.c_contiguous for x in (param, *moments))
-        if are_flat and _is_supported(param, grad, *moments):
-            step = elementwise.adam_step
-            param, grad, moments = param.ravel(), grad.ravel(), [x.ravel() for x in moments]
-        step(param, grad, moments, *settings, **named)
+        step, arrays = super().adam_step, (param, grad, *moments)
+        if not (all(x.flags.c_contiguous for x in arrays) and _is_supported(*arrays)):
+            step(param, grad, moments, *settings, **named)
+            return
+
+        def block(part: slice) -> None:
+            param, grad, *moments = (x.ravel()[part] for x in arrays)
+            step(param, grad, moments, *settings, **named)
+
+        in_blocks(block, param.size, len(arrays) * param.itemsize, STEP_BYTES)
 
 
 class _OneImage(OneImageKernels, NumpyBackend):

@@ -1,17 +1,15 @@
-"""Activations, the Adam step and cross-entropy, in place where that saves a pass."""
+"""Activations and cross-entropy, in place where that saves a pass."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 
 from minidl.backend.base import Backend
-from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy.blocks import in_blocks, in_threads
 from minidl.core import Array
 from minidl.core.formulas import Formula, Math, approximate_erf, erf_by_exp, sigmoid_by_exp
 
-STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
 TEMPORARIES = 4  # of an activation's formula at one time, roughly
 ZEROS = np.zeros(1 << 20, np.uint8)
 
@@ -53,38 +51,6 @@ def _in_pieces(work: Callable[[Math, slice], object], x: Array) -> None:
     math = Math(np.exp, np.log1p, fast_erf, functools.partial(sigmoid_by_exp, np.exp), np.where)
     with np.errstate(over="ignore"):  # an overflow in the sigmoid rightly gives zero
         in_threads(functools.partial(work, math), len(x), x.itemsize * TEMPORARIES)
-
-
-def adam_step(
-    param: Array,
-    grad: Array,
-    moments: Sequence[Array],
-    betas: Sequence[float],
-    step_size: float,
-    eps: float,
-    shrink: float,
-) -> None:
-    """The textbook's step, through one scratch array."""
-
-    def block(part: slice) -> None:
-        weights, gradient = param[part], grad[part]
-        mean, square = moments[0][part], moments[1][part]
-        scratch = np.subtract(gradient, mean, out=empty(gradient.shape, gradient.dtype))
-        scratch *= 1 - betas[0]
-        mean += scratch
-        np.multiply(gradient, gradient, out=scratch)
-        scratch -= square
-        scratch *= 1 - betas[1]
-        square += scratch
-        np.sqrt(square, out=scratch)
-        scratch += eps
-        np.divide(mean, scratch, out=scratch)
-        scratch *= step_size
-        if shrink != 1:
-            weights *= shrink
-        weights -= scratch
-
-    in_blocks(block, len(param), 5 * param.itemsize, STEP_BYTES)
 
 
 def erf(x: Array) -> Array:

@@ -14,7 +14,7 @@ from minidl.backend.base import TunedBackend
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.elementwise import ZEROS
 from minidl.backend.numpy.pooling import LONGEST_SUM
-from minidl.core import Array, Window, per_channel
+from minidl.core import Array, Window
 
 
 class OneImageKernels(TunedBackend):
@@ -67,12 +67,10 @@ class OneImageKernels(TunedBackend):
             y = y.repeat(window.stride[axis], axis + 2)
         return y
 
-    def finish(self, y: Array, bias: Array, relu: bool) -> Array:
+    def relu_in_place(self, y: Array) -> Array:
         if y.nbytes > ZEROS.nbytes:
-            return super().finish(y, bias, relu)
-        if bias is not None:
-            y += per_channel(bias, y)
-        return np.maximum(y, np.ndarray(y.shape, y.dtype, ZEROS), out=y) if relu else y
+            return super().relu_in_place(y)
+        return np.maximum(y, np.ndarray(y.shape, y.dtype, ZEROS), out=y)
 
     conv_input_grad, matmul = TunedBackend.conv_input_grad, TunedBackend.matmul
     batch_norm = TunedBackend.batch_norm

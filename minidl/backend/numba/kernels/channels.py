@@ -30,16 +30,15 @@ def channel_sums(pixels: int, channels: int, a: Floats, b: Floats, totals: Doubl
         store(products, totals, channels + c, count)
 
 
-def row_sums(rows: int, length: int, a: Floats, b: Floats, out: Floats) -> None:
-    """The sum along each row of `a`, or of `a * b` if `b` is given."""
+def row_sums(rows: int, length: int, x: Floats, out: Floats) -> None:
+    """The sum along each row of `x`."""
     zero = zeros(WIDTH)
     for row in range(rows):
         end, wide = (row + 1) * length, 0.0
         for start in range(row * length, end, LONGEST_SUM):
             sums = zero
             for i in range(start, min(start + LONGEST_SUM, end), WIDTH):
-                value = load(zero, a, i, end - i)
-                sums = sums + (value * load(zero, b, i, end - i) if is_given(b) else value)
+                sums = sums + load(zero, x, i, end - i)
             wide += simd.total(sums)
         out[row] = wide
 
@@ -83,16 +82,13 @@ def finish_moments(found: Totals, count: int, mean: Floats, variance: Floats) ->
 def finish_sums(
     found: Totals, mean: Floats, inverse_std: Floats, weight_grad: Floats, bias_grad: Floats
 ) -> None:
-    """The sums of `grad * x` and of `grad` over the chunks. Given a `mean`, `x` is normalised."""
+    """Over the chunks, the sums of `grad` and, if wanted, of `grad` times the normalised `x`."""
     channels, totals, chunks, step = found
     for c in range(channels):
         sums = products = 0.0
         for chunk in range(chunks):
             sums += totals[chunk * step + c]
             products += totals[chunk * step + channels + c]
-        if is_given(mean):
-            products = (products - mean[c] * sums) * inverse_std[c]
+        bias_grad[c] = sums
         if is_given(weight_grad):
-            weight_grad[c] = products
-        if is_given(bias_grad):
-            bias_grad[c] = sums
+            weight_grad[c] = (products - mean[c] * sums) * inverse_std[c]

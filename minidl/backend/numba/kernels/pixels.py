@@ -12,18 +12,18 @@ from minidl.backend.numba.lanes import WIDTH, at_least, filled, load, store, zer
 Source = tuple[int, int, Floats, int, Ints, int, int]
 
 
-def pixel_sums(taps: int, is_long: bool) -> Kernel:
-    """Pooling by sums, upsampling, padding and cropping. If `taps` is 0, it is an argument."""
+def pixel_sums(is_long: bool) -> Kernel:
+    """Pooling by sums, upsampling, and sums along an axis that is not the last."""
 
     def sum_pixels(source: Source, y: Floats) -> None:
-        images, channels, x, x_step, table, pixels, any_taps = source
-        zero, length = zeros(WIDTH), taps or any_taps
+        images, channels, x, x_step, table, pixels, taps = source
+        zero = zeros(WIDTH)
         for n in range(images):
             for c in range(0, channels, WIDTH):
                 image, out = at(x, n * x_step + c), at(y, n * pixels * channels + c)
                 for pixel in range(pixels):
                     sums, wide = zero, simd.widened(zero)  # a long float32 sum would drift
-                    for tap in range(pixel * length, (pixel + 1) * length):
+                    for tap in range(pixel * taps, (pixel + 1) * taps):
                         if table[tap] >= 0:
                             value = load(zero, image, table[tap], channels - c)
                             sums, wide = sums + value, wide + simd.widened(value)
@@ -33,53 +33,41 @@ def pixel_sums(taps: int, is_long: bool) -> Kernel:
     return sum_pixels
 
 
-def max_pools(taps: int) -> Kernel:
-    """Max pooling, then a bias and a ReLU if they are given. If `taps` is 0, it is an argument."""
-
-    def max_pool(source: Source, offsets: Floats, end: End, y: Floats, argmax: Floats) -> None:
-        """This table repeats a real pixel in place of padding. `offsets` numbers its entries."""
-        images, channels, x, x_step, table, pixels, any_taps = source
-        zero, length = zeros(WIDTH), taps or any_taps
-        bias, floor = end[0], simd.floor_of(zero, end[1])
-        for n in range(images):
-            for c in range(0, channels, WIDTH):
-                image, count = at(x, n * x_step + c), channels - c
-                shift = load(zero, bias, c, count) if is_given(bias) else zero
-                for pixel in range(pixels):
-                    row = pixel * length
-                    best, where = load(zero, image, table[row], count), filled(zero, offsets[row])
-                    for tap in range(1, length):
-                        value = load(zero, image, table[row + tap], count)
-                        where = simd.if_beats(value, best, filled(zero, offsets[row + tap]), where)
-                        best = simd.if_beats(value, best, value, best)
-                    position = (n * pixels + pixel) * channels + c
-                    store(at_least(best + shift, floor), y, position, count)
-                    store(where, argmax, position, count)
-
-    return max_pool
+def max_pool(source: Source, offsets: Floats, has_relu: int, y: Floats, argmax: Floats) -> None:
+    """This table repeats a real pixel in place of padding. `offsets` numbers its entries."""
+    images, channels, x, x_step, table, pixels, taps = source
+    zero = zeros(WIDTH)
+    floor = simd.floor_of(zero, has_relu)
+    for n in range(images):
+        for c in range(0, channels, WIDTH):
+            image, count = at(x, n * x_step + c), channels - c
+            for pixel in range(pixels):
+                row = pixel * taps
+                best, where = load(zero, image, table[row], count), filled(zero, offsets[row])
+                for tap in range(row + 1, row + taps):
+                    value = load(zero, image, table[tap], count)
+                    where = simd.if_beats(value, best, filled(zero, offsets[tap]), where)
+                    best = simd.if_beats(value, best, value, best)
+                position = (n * pixels + pixel) * channels + c
+                store(at_least(best, floor), y, position, count)
+                store(where, argmax, position, count)
 
 
-def max_pool_grads(taps: int) -> Kernel:
-    """Max pooling's gradient. If `taps` is 0, it is an argument."""
-
-    def max_pool_grad(source: Source, offsets: Floats, argmax: Floats, x: Floats) -> None:
-        """The table lists each pixel's windows, and `offsets` which offset it has in each."""
-        images, channels, grad, grad_step, table, pixels, any_taps = source
-        zero, length = zeros(WIDTH), taps or any_taps
-        for n in range(images):
-            for c in range(0, channels, WIDTH):
-                start, count = n * grad_step + c, channels - c
-                for pixel in range(pixels):
-                    sums = zero
-                    for tap in range(pixel * length, (pixel + 1) * length):
-                        if table[tap] >= 0:
-                            value = load(zero, grad, start + table[tap], count)
-                            where = load(zero, argmax, start + table[tap], count)
-                            here = filled(zero, offsets[tap])
-                            sums = sums + simd.if_equal(where, here, value, zero)
-                    store(sums, x, (n * pixels + pixel) * channels + c, count)
-
-    return max_pool_grad
+def max_pool_grad(source: Source, offsets: Floats, argmax: Floats, x: Floats) -> None:
+    """The table lists each pixel's windows, and `offsets` which offset it has in each."""
+    images, channels, grad, grad_step, table, pixels, taps = source
+    zero = zeros(WIDTH)
+    for n in range(images):
+        for c in range(0, channels, WIDTH):
+            start, count = n * grad_step + c, channels - c
+            for pixel in range(pixels):
+                sums = zero
+                for tap in range(pixel * taps, (pixel + 1) * taps):
+                    if table[tap] >= 0:
+                        value = load(zero, grad, start + table[tap], count)
+                        where = load(zero, argmax, start + table[tap], count)
+                        sums = sums + simd.if_equal(where, filled(zero, offsets[tap]), value, zero)
+                store(sums, x, (n * pixels + pixel) * channels + c, count)
 
 
 def depthwise_convs(lanes: int) -> Kernel:

@@ -23,7 +23,7 @@ def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
     values: dict[Variable | None, Any] = dict(zip(program.inputs, inputs, strict=True))
     uses = Counter([*program.outputs, *(x for call in program.calls for x in call.inputs)])
     for call in program.calls:
-        results = _lower(code, call, list(map(values.get, call.operands)), values.get(call.bias))
+        results = _lower(code, call, list(map(values.get, call.operands)))
         for y, result in zip(call.outputs, results, strict=True):
             values[y] = computed(code, result) if uses[y] > 1 else result
     outputs = [computed(code, values[y]) for y in program.outputs]
@@ -31,13 +31,13 @@ def lower(code: Assembler, program: Program, inputs: list[View]) -> list[View]:
     return [copy(code, y, y.order) if y.base in given or y.is_repeated else y for y in outputs]
 
 
-def _lower(code: Assembler, call: Call, operands: list[Any], bias: View | None) -> list[Any]:
+def _lower(code: Assembler, call: Call, operands: list[Any]) -> list[Any]:
     kernel, is_on_pixels = call.kernel, call.kernel.startswith(_ON_PIXELS)
     for i, x in enumerate(call.operands):
         if x is not None and (is_on_pixels or not x.per_image):
             operands[i] = computed(code, operands[i], channels_last(x) if x.per_image else None)
     rule: Any = next((getattr(x, kernel) for x in _FAMILIES if hasattr(x, kernel)), None)
-    epilogue = {name: x for name, x in [("bias", bias), ("relu", call.relu)] if x}
+    epilogue = {"relu": True} if call.relu else {}
     if is_on_pixels:
         new = [code.new(y.shape, channels_last(y) if y.per_image else None) for y in call.outputs]
         rule(code, *new, *operands, *call.settings, **epilogue)

@@ -4,7 +4,6 @@ A weight is rearranged as `(K, C, F)` where the lanes run over the filters, and 
 they run along the image. C counts one group's channels.
 """
 
-import math
 from typing import Any
 
 import numpy as np
@@ -24,7 +23,6 @@ from minidl.backend.program import Variable
 from minidl.core import Array, ceil_div
 
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
-CACHED_WEIGHTS = 1 << 17  # more come from memory, and need four times the windows
 SHORTEST_SPARSE_RUN = 3 * WIDTH  # a listed value has to serve a few whole vectors
 SPARSE_SHARE = 0.45  # of the dense product's time
 BY_OFFSET, BY_FILTER = (2, 1, 0), (0, 2, 1)  # from (F, C, K), and back
@@ -40,8 +38,7 @@ class _Geometry:
         self.channels, self.width = x.shape[1] // groups, self.filters // groups  # in one group
         self.weight_shape = self.filters, self.channels, window.cells
         self.is_depthwise = self.channels == self.width == 1 < groups
-        fewest = FEWEST_WINDOWS * (4 if math.prod(self.weight_shape) > CACHED_WEIGHTS else 1)
-        self.images = code.tile(x, y, least=ceil_div(fewest, self.windows))
+        self.images = code.tile(x, y, least=ceil_div(FEWEST_WINDOWS, self.windows))
         offsets = tables.offsets(window, self.images[1], x.shape[1], groups)
         self.starts, self.column, self.runs = offsets
         self.depth, self.run_length = len(self.column), len(self.column) // len(self.runs)
@@ -92,7 +89,7 @@ def conv(code: Assembler, y: View, x: View, *arguments: Any, relu: bool = False)
         _depthwise(geo, y, x, tables.pixels_of_windows(window), weight, bias, relu)
         return
     if side := geo.winograd_side():
-        winograd.conv(code, y, x, weight, window, side, is_back=False, end=(bias, relu))
+        winograd.conv(code, y, x, weight, window, side, end=(bias, relu))
         return
     is_one_image = code.batch == groups == 1
     if is_one_image and geo.windows == window.cells == pixel_count(x) == 1 and not window.is_padded:
@@ -129,7 +126,7 @@ def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings
         _depthwise(geo, x, grad, tables.windows_by_offset(window), weight, None, False)
         return
     if side := geo.winograd_side():
-        winograd.conv(code, x, grad, weight, window, side, is_back=True)
+        winograd.conv(code, x, grad, weight, window, side)
         return
     weight = permuted(code, weight, geo.weight_shape, BY_FILTER)
     adds = geo.skips_zeros or not window.is_tiling
@@ -139,15 +136,14 @@ def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings
     if geo.skips_zeros:
         geo.sparse_product(True, grad, out, weight)
     else:
-        order = tables.apart(window, geo.images[1]) if adds else slice(None)
-        rows, starts, filters = geo.outputs[order], geo.starts[order], np.arange(geo.width)
+        filters = np.arange(geo.width)
         for group, run in np.ndindex(groups, len(geo.runs)):
             right = At(weight, group * geo.width * geo.depth + run * geo.run_length)
             code.emit(
                 products.outer_products(*tile_shape(geo.run_length)),
-                *(At(grad, group * geo.width), rows, Each(geo.windows), filters, geo.width),
+                *(At(grad, group * geo.width), geo.outputs, Each(geo.windows), filters, geo.width),
                 *(right, geo.filter_rows, geo.run_length),
-                *(At(out, group * geo.channels + int(geo.runs[run])), starts, None),
+                *(At(out, group * geo.channels + int(geo.runs[run])), geo.starts, None),
                 *(ADD if adds else SET, *ONCE),
                 writes=[out],
                 images=geo.images,

@@ -120,15 +120,6 @@ def copy(code: Assembler, x: Value, order: Shape | None) -> View:
     return out
 
 
-def factors_of(code: Assembler, x: Value, order: Shape) -> Sequence[Any]:
-    """For a sum, which can multiply as it goes: the two factors of `x`, or else `x` and None."""
-    if isinstance(x, Expression) and x.formula is _multiply:
-        whole = [y for y in x.operands if isinstance(y, View) and y.shape == x.shape]
-        if [y.per_image and y.is_dense(order) for y in whole] == [True, True]:
-            return whole
-    return computed(code, x, order), None
-
-
 def fill(code: Assembler, out: View, x: Value) -> None:
     """`out[...] = x`. The lanes run along the axis of `out` that is fastest in memory."""
     leaves, order = _leaves(x), out.order

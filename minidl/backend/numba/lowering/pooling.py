@@ -8,7 +8,7 @@ import numpy as np
 from minidl.backend.numba import tables
 from minidl.backend.numba.instructions import Assembler, Each, image_size
 from minidl.backend.numba.kernels import channels, pixels
-from minidl.backend.numba.lowering.elementwise import Value, computed, factors_of, usual_order
+from minidl.backend.numba.lowering.elementwise import Value, computed, usual_order
 from minidl.backend.numba.lowering.weights import accumulator
 from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
@@ -17,20 +17,21 @@ from minidl.core import Array, Shape, Window
 LONGEST_SUM = 32  # terms in float32
 
 
-def max_pool(code: Assembler, y: View, argmax: View, x: View, window: Window, **end: Any) -> None:
-    bias, relu = end.get("bias"), "relu" in end
+def max_pool(
+    code: Assembler, y: View, argmax: View, x: View, window: Window, relu: bool = False
+) -> None:
     table = tables.pixels_of_windows(window)
     first_real = (table >= 0).argmax(axis=1)[:, None]  # it stands in for padding
     offsets = np.where(table >= 0, np.arange(window.cells), first_real)
     table = np.take_along_axis(table, offsets, axis=1)
-    operands = *reading(x, table), offsets.astype(np.float32), bias, relu, y, argmax
-    code.emit(pixels.max_pools(_unrolled(table, 4)), *operands, writes=[y, argmax])
+    operands = *reading(x, table), offsets.astype(np.float32), relu, y, argmax
+    code.emit(pixels.max_pool, *operands, writes=[y, argmax])
 
 
 def max_pool_grad(code: Assembler, x: View, grad: View, argmax: View, window: Window) -> None:
     table, offsets = tables.windows_of_pixels(window)
     operands = *reading(grad, table), offsets.astype(np.float32), argmax, x
-    code.emit(pixels.max_pool_grads(_unrolled(table, 1)), *operands, writes=[x])
+    code.emit(pixels.max_pool_grad, *operands, writes=[x])
     if x.size >= 3 * grad.size:
         code.sparse.add(x)
 
@@ -45,18 +46,12 @@ def spread(code: Assembler, x: Variable, y: Variable, window: Window) -> None:
 
 def sum_pixels(code: Assembler, y: Variable, x: Variable, table: Array) -> None:
     """Each pixel of `y` is the sum of the pixels of `x` that `table` lists for it."""
-    kernel = pixels.pixel_sums(_unrolled(table, 1), table.shape[1] > LONGEST_SUM)
-    code.emit(kernel, *reading(x, table), y, writes=[y])
+    code.emit(pixels.pixel_sums(table.shape[1] > LONGEST_SUM), *reading(x, table), y, writes=[y])
 
 
 def reading(x: Variable, table: Array) -> tuple[Any, ...]:
     """The operands with which every kernel in `kernels/pixels.py` starts."""
     return Each(1), x.shape[1], x, image_size(x), table * x.shape[1], *table.shape
-
-
-def _unrolled(table: Array, usual: int) -> int:
-    """The usual number of taps has a kernel of its own, without the loop over them."""
-    return usual if table.shape[1] == usual else 0
 
 
 # Along any axes. Each returns its result.
@@ -67,18 +62,16 @@ def sum(code: Assembler, x: Value, axes: Shape) -> View:
     kept, summed = ([axis for axis in order if (axis in axes) == side] for side in (False, True))
     if 0 in axes:
         total = code.new(tuple(x.shape[axis] for axis in sorted(kept)))
-        a, b = factors_of(code, x, (*summed, *sorted(kept)))
-        results = (None, total) if b is None else (total, None)
-        operands = *channel_sums(code, total.size, a, b), None, None, *results
-        code.emit(channels.finish_sums, *operands, writes=[total], items=1)
+        found = channel_sums(code, total.size, computed(code, x, (*summed, *sorted(kept))), None)
+        code.emit(channels.finish_sums, *found, None, None, None, total, writes=[total], items=1)
         return total
     if _fastest(x, order) not in axes:
         y, images, table = _as_pool(code, x, order, axes)
         sum_pixels(code, y, images, table)
         return y
     y, length = _result(code, x, kept), math.prod(x.shape[axis] for axis in axes)
-    factors = factors_of(code, x, (*kept, *summed))
-    code.emit(channels.row_sums, Each(y.size // code.batch), length, *factors, y, writes=[y])
+    rows = computed(code, x, (*kept, *summed))
+    code.emit(channels.row_sums, Each(y.size // code.batch), length, rows, y, writes=[y])
     return y
 
 
@@ -95,8 +88,8 @@ def max(code: Assembler, x: Value, axes: Shape) -> View:
     if _fastest(x, order) in axes:  # the lanes need an axis that is kept
         order = 0, *axes, *[axis for axis in order[1:] if axis not in axes]
     y, images, table = _as_pool(code, x, order, axes)
-    unused = np.zeros(table.size, np.float32), None, False, y, code.new(y.shape, y.order)
-    code.emit(pixels.max_pools(0), *reading(images, table), *unused, writes=[y, unused[-1]])
+    unused = np.zeros(table.size, np.float32), False, y, code.new(y.shape, y.order)
+    code.emit(pixels.max_pool, *reading(images, table), *unused, writes=[y, unused[-1]])
     return y
 
 
