@@ -8,8 +8,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from minidl.backend.program import Call, Linked, Program, Runner
-from minidl.core import Shape, Tensor
-from minidl.core.kernels import Array, Kernels
+from minidl.core import Array, Kernels, Shape, Tensor
 from minidl.optim import SGD, Adam, Optimizer
 from minidl.optim.optimizer import Group, gradient_of, with_weight_decay
 
@@ -114,16 +113,6 @@ class TunedBackend(Backend):
 
     def unshared(self, x: Array) -> Array:
         return x if fresh.pop(id(x), None) is x and x.flags.c_contiguous else self.copy(x)
-
-    def with_relu(self, kernel: str, *arguments: Any) -> Any:
-        """The results of `kernel`, of which the first has passed a ReLU."""
-        results = getattr(self, kernel)(*arguments)
-        y, *others = results if isinstance(results, tuple) else [results]
-        return self.relu_in_place(y), *others
-
-    def relu_in_place(self, y: Array) -> Array:
-        """`relu`, which may overwrite the dense array `y`."""
-        return self.relu(y)
 
     add, power = staticmethod(operator.add), staticmethod(operator.pow)
 

@@ -5,9 +5,8 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
-from minidl.core import Array, Op, Shape, Window
+from minidl.core import FLOAT32, Array, DType, Op, Shape, Window
 from minidl.core.checks import arrays_of
-from minidl.core.dtypes import FLOAT32, DType
 
 
 @dataclass(eq=False)
@@ -123,7 +122,7 @@ class Runner:
     """Runs a program on a backend, one call after the other. An array goes after its last use."""
 
     def __init__(self, program: Program, backend: Any) -> None:
-        self.program, self.nbytes, self._steps = program, 0, []
+        self.program, self.nbytes, self._steps = program, 0, list[Any]()
         made = [y for call in program.calls for y in call.outputs]
         read = [*program.outputs, *(x for call in program.calls for x in call.inputs)]
         others = [*made, *{x for x in read if x.constant is not None}, None]

@@ -2,7 +2,7 @@
 
     compiled.py      the compiled module, which keeps the plans
     placeholders.py  `forward` runs on tensors that are not computed yet, and its ops are recorded
-    shortcuts.py     skips `forward` while nothing in `dependencies.py`'s list has changed
+    shortcuts.py     skips `forward` if it would only ask for the same ops again
     plan.py          cuts the recorded ops into stages, each of which becomes one op on the tape
     stages.py        makes a stage's forward and backward program, with the help of
     fusion.py        rules that merge and reorder ops, or kernel calls, and

@@ -9,14 +9,11 @@ from typing import Any, TypeVar, cast
 from minidl._support.containers import Cache
 from minidl.backend.base import TunedBackend
 from minidl.backend.cpu.threads import get_num_threads
-from minidl.compiler.dependencies import Dependencies, describe
 from minidl.compiler.placeholders import Placeholder, Recorder, Signature, Type, is_ours
 from minidl.compiler.plan import OpByOp, Plan, StagedPlan
-from minidl.compiler.shortcuts import Shortcut, take_effect
-from minidl.core import Tensor, observers
+from minidl.compiler.shortcuts import Dependencies, Shortcut, describe, take_effect
+from minidl.core import Kernels, Op, Tensor, grad_mode, observers
 from minidl.core.backends import get_backend, prefer_speed
-from minidl.core.engine import Op, grad_mode
-from minidl.core.kernels import Kernels
 from minidl.core.ops.movement import Index
 from minidl.nn import Module
 

@@ -14,14 +14,13 @@ from typing import TypeAlias
 import numpy as np
 
 from minidl.backend.program import Call, Variable
-from minidl.core import Tensor, per_channel
+from minidl.core import Tensor, per_channel, sliding
 from minidl.core.ops.arithmetic import Linear
 from minidl.core.ops.convolution import Conv, ConvTranspose
 from minidl.core.ops.elementwise import ReLU, RunKernel
 from minidl.core.ops.movement import Index, Transpose
 from minidl.core.ops.normalization import FixedBatchNorm
 from minidl.core.ops.pooling import AdaptiveAvgPool, AvgPool, MaxPool, Upsample
-from minidl.core.window import sliding
 
 SMALL_IMAGE = 1 << 16  # elements
 Rule: TypeAlias = Callable[[Call, Call], list[Call] | None]

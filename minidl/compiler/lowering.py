@@ -4,13 +4,11 @@ The tape works as it always does, but the tensors hold symbolic arrays, and the 
 down which kernels it is asked for. So no op is described here, and no gradient is derived again.
 """
 
-from __future__ import annotations
-
 import copy
 import functools
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
@@ -18,11 +16,8 @@ from numpy.lib.mixins import NDArrayOperatorsMixin
 from minidl.backend.base import Backend
 from minidl.backend.program import Call, Variable
 from minidl.backend.vocabulary import VOCABULARY, form_of, result_dtype
-from minidl.core import Shape, Tensor, checks
+from minidl.core import Kernels, Observer, Op, Record, Shape, Tensor, checks, grad_mode
 from minidl.core.backends import load_backend
-from minidl.core.engine import Op, Record, grad_mode
-from minidl.core.kernels import Kernels
-from minidl.core.observers import Observer
 
 
 class Lowering(Observer):
@@ -162,13 +157,11 @@ class _Symbol(Tensor):
 
     @property
     def backend(self) -> Backend:
-        backend: Backend = self._data.lowering.backend
-        return backend
+        return cast(Backend, self._data.lowering.backend)
 
     @property
     def device(self) -> str:
         return self.backend.device
 
     def detach(self) -> Tensor:
-        symbol: Tensor = self._data.lowering.symbol(self._data.variable)
-        return symbol
+        return cast(Tensor, self._data.lowering.symbol(self._data.variable))

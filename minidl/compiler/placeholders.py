@@ -12,7 +12,7 @@ import threading
 import weakref
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard, cast
 
 import numpy as np
 
@@ -20,9 +20,8 @@ from minidl.backend.base import Backend
 from minidl.backend.program import Variable
 from minidl.compiler.lowering import Lowering
 from minidl.compiler.tracer import users_line
-from minidl.core import DType, Operand, Shape, Tensor, observers
+from minidl.core import DType, Operand, Shape, Tensor, observers, owner_of
 from minidl.core.backends import backend_for, get_backend, thread_choice
-from minidl.core.checks import owner_of
 from minidl.core.engine import Grads, Op, Record, grad_mode, no_grad
 from minidl.core.ops import arithmetic, elementwise, movement
 
@@ -283,5 +282,4 @@ class _UsersRecord(Record):
     def vjp(self, result_grads: Grads, wanted: Sequence[bool] | None = None) -> Grads:
         if grad_mode.is_enabled:  # a second derivative may follow
             return super().vjp(result_grads, wanted)
-        grads: Grads = self.planner.run_backward(self.name, super().vjp, result_grads, wanted)
-        return grads
+        return cast(Grads, self.planner.run_backward(self.name, super().vjp, result_grads, wanted))

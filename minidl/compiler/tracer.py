@@ -16,8 +16,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl._support.containers import WeakIdDict
-from minidl.core import DType, Op, Record, Shape, Tensor, checks, rng
-from minidl.core.observers import Observer
+from minidl.core import DType, Observer, Op, Record, Shape, Tensor, checks, rng
 
 
 @dataclass(eq=False, repr=False)

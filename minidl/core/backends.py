@@ -49,8 +49,7 @@ def load_backend(name: str) -> Backend:
     if name not in BACKENDS:
         raise ValueError(f"unknown backend {name!r}: choose from auto, {', '.join(BACKENDS)}")
     module, class_name = BACKENDS[name]
-    backend: Backend = getattr(importlib.import_module(module), class_name)()
-    return backend
+    return getattr(importlib.import_module(module), class_name)()  # type: ignore[no-any-return]
 
 
 def _can_run(name: str) -> bool:

@@ -73,8 +73,7 @@ class Tensor(TensorProtocols):
         """`op(self, *others)`: run `op`, and put it on the tape. Several results are a tuple."""
         if not isinstance(op, Op):
             raise TypeError(f"apply: expected an instance of Op, such as Square(), got {op!r}")
-        output: Tensor = engine.run(op, [self, *map(self._operand, others)])
-        return output
+        return engine.run(op, [self, *map(self._operand, others)])  # type: ignore[no-any-return]
 
     def backward(self, gradient: Operand | None = None, retain_graph: bool = False) -> None:
         """Backpropagate: add this tensor's gradient with respect to each leaf to its `.grad`.
@@ -167,14 +166,12 @@ class Tensor(TensorProtocols):
     @property
     def shape(self) -> Shape:
         """The length of each axis."""
-        shape: Shape = self._data.shape
-        return shape
+        return self._data.shape  # type: ignore[no-any-return]
 
     @property
     def dtype(self) -> dtypes.DType:
         """The NumPy dtype of the elements."""
-        dtype: dtypes.DType = self._data.dtype
-        return dtype
+        return self._data.dtype  # type: ignore[no-any-return]
 
     @property
     def ndim(self) -> int:

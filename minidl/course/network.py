@@ -11,8 +11,7 @@ import numpy as np
 
 import minidl
 from minidl import nn, optim
-from minidl.core import Array, Kernels, Tensor
-from minidl.core.window import sliding
+from minidl.core import Array, Kernels, Tensor, sliding
 from minidl.course import engine, exercise, ops
 from minidl.course.exercise import SIZES, Arguments, Check, Choices, Exercise, Impossible, counting
 from minidl.course.training import Batch, Classifier, Parts, Run

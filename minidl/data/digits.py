@@ -2,7 +2,7 @@
 
 import os
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -142,8 +142,7 @@ def _lighting(grey: Plane) -> Plane:
         paper = distance <= np.quantile(distance, 0.4) + 1
         some = np.flatnonzero(paper)[:: len(values) // 4000 + 1]
         surface = terms @ np.linalg.lstsq(terms[some], values[some])[0]
-    lighting: Plane = np.clip(surface, values.min(), values.max()).reshape(grey.shape)
-    return lighting
+    return cast(Plane, np.clip(surface, values.min(), values.max()).reshape(grey.shape))
 
 
 def _reaching_border(relief: Plane) -> Plane:
@@ -199,8 +198,7 @@ def _centred(ink: Plane, size: tuple[int, int]) -> NDArray[np.uint8]:
     room = np.subtract(size, digit.shape)
     before = np.rint(np.divide(size, 2) - _centre_of_mass(digit)).astype(int).clip(0, room)
     field = np.pad(digit, np.stack([before, room - before], axis=1))
-    pixels: NDArray[np.uint8] = np.rint(field * (255 / field.max())).astype(np.uint8)
-    return pixels
+    return cast(NDArray[np.uint8], np.rint(field * (255 / field.max())).astype(np.uint8))
 
 
 def _bounds(ink: Plane) -> tuple[slice, ...]:

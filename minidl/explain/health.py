@@ -9,8 +9,7 @@ import numpy as np
 
 from minidl._support.extras import MissingExtraError
 from minidl.compiler.tracer import Value
-from minidl.core import BackwardPass, Node, Operand, Tensor
-from minidl.core.checks import seed
+from minidl.core import BackwardPass, Node, Operand, Tensor, seed
 from minidl.core.ops import activations, arithmetic, convolution, elementwise, movement
 from minidl.core.ops.losses import CrossEntropy
 from minidl.explain.drawing import bar_chart

@@ -13,9 +13,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from minidl.compiler.tracer import Value
-from minidl.core import Op, Shape, Tensor, Window, is_device_array
+from minidl.core import Op, Shape, Taps, Tensor, Window, is_device_array
 from minidl.core.ops import arithmetic, convolution, movement, normalization, pooling, reduction
-from minidl.core.resampling import Taps
 
 Boxes: TypeAlias = NDArray[np.float32]
 

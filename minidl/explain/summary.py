@@ -9,8 +9,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from minidl.compiler.tracer import Value
-from minidl.core import BackwardPass, Node, Shape, Tensor, is_integer
-from minidl.core.checks import seed
+from minidl.core import BackwardPass, Node, Shape, Tensor, is_integer, seed
 from minidl.core.functions.creation import ones_like
 from minidl.core.ops.convolution import Conv, ConvTranspose, Im2Col
 from minidl.explain.receptive import receptive_fields

@@ -10,8 +10,7 @@ import numpy as np
 
 from minidl._support.containers import WeakIdDict, leaves
 from minidl.compiler.tracer import SourceLine, Tracer, Value, users_line
-from minidl.core import Array, Operand, Tensor, is_device_array, observers
-from minidl.core.checks import owner_of, seed
+from minidl.core import Array, Operand, Tensor, is_device_array, observers, owner_of, seed
 from minidl.core.engine import BackwardPass, Node, Record, accumulate
 from minidl.explain import drawing
 from minidl.explain.tables import Report, Table, in_bytes, one_line

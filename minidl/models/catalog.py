@@ -10,7 +10,7 @@ import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from minidl import nn
 from minidl.core import Shape
@@ -76,8 +76,7 @@ def build(name: str, input_shape: Sequence[int] = (1, 28, 28), classes: int = 10
     """
     if len(input_shape) != 3:
         raise ValueError(f"the built-in models take images (C, H, W), got {tuple(input_shape)}")
-    model: nn.Sequential = recipe_for(name).network(tuple(input_shape), classes)
-    return model
+    return cast(nn.Sequential, recipe_for(name).network(tuple(input_shape), classes))
 
 
 def _build_custom(maker: str | Callable[..., Any], input_shape: Shape, classes: int) -> nn.Module:

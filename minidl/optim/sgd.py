@@ -22,8 +22,14 @@ class SGD(Optimizer):
         weight_decay: float = 0,
         nesterov: bool = False,
     ) -> None:
-        settings = {"lr": lr, "momentum": momentum, "dampening": dampening}
-        super().__init__(params, **settings, weight_decay=weight_decay, nesterov=nesterov)
+        super().__init__(
+            params,
+            lr=lr,
+            momentum=momentum,
+            dampening=dampening,
+            weight_decay=weight_decay,
+            nesterov=nesterov,
+        )
 
     def check(self, group: Group) -> None:
         super().check(group)

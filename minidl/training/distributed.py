@@ -13,7 +13,7 @@ import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
 from threading import Event, Thread
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -65,8 +65,7 @@ class World:
         """Call `function(*args)` on the leader only. All ranks wait for it, and get its result."""
         if self.size == 1:
             return function(*args)
-        result: T = self._communicator.bcast(function(*args) if self.rank == 0 else None)
-        return result
+        return cast(T, self._communicator.bcast(function(*args) if self.rank == 0 else None))
 
     # Training
 

@@ -7,7 +7,7 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,8 +124,7 @@ class Settings:
         make = recipe_for(maker or self.model).network
         if self.adds_preprocessing:
             return with_preprocessing(make(photograph_shape(shape), classes))
-        model: nn.Module = make(shape, classes)
-        return model
+        return cast(nn.Module, make(shape, classes))
 
     def load_data(self, notes: dict[str, Any] | None = None) -> "Job":
         """The data, read as a run's `notes` say that it was before, and split."""

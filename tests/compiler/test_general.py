@@ -180,3 +180,17 @@ def test_an_input_may_lie_differently_at_each_call(rng):
     with minidl.no_grad():
         for x in layouts * 2:
             assert_allclose(fast(x)[0].numpy(), model(x)[0].numpy(), atol=1e-5)
+
+
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Hardswish, nn.GELU])
+def test_cheap_results_are_made_again_and_not_kept(activation, planning):
+    layers = nn.Conv2D(3, 16, 1), nn.BatchNorm2D(16), activation(), nn.Conv2D(16, 4, 3)
+    model, x = nn.Sequential(*layers), minidl.randn(8, 3, 32, 32)
+    fast, gradients = minidl.compile(model), []
+    for each in (fast, model):
+        loss = each(x).sin().mean()
+        gradients.append(minidl.grad(loss, model.parameters()))
+    for ours, theirs in zip(*gradients, strict=True):
+        np.testing.assert_allclose(ours.numpy(), theirs.numpy(), atol=1e-6, rtol=1e-4)
+    arrays = sum(y.size == 8 * 16 * 32 * 32 for y in fast.plan.stages[0].kept)
+    assert arrays == 1 if planning == "numba" else arrays > 1

@@ -12,7 +12,6 @@ import textwrap
 import threading
 import types
 import weakref
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -394,7 +393,7 @@ def test_numba_is_taken_only_by_those_who_compile_and_have_not_chosen(planning, 
     assert f"on {planning}," in printed
 
 
-# The `forward` of our own layers is skipped from the third call on.
+# A `forward` that would ask for the same ops again is skipped. test_shortcuts.py has the rules.
 
 CHANGES = {
     "a setting": lambda model: setattr(model.norm, "eps", 0.5),
@@ -439,14 +438,3 @@ def test_layers_that_are_called_twice_or_give_views_at_every_call():
             return [*[model(x * step) for step in range(1, 6)], model.norm.running_var]
 
     same_either_way(forward, script)
-
-
-def test_our_layers_are_not_asked_again_inside_a_users_forward():
-    fast, x, files = minidl.compile(Model(lambda self, x: self.norm(x * 2))), minidl.randn(5, 4), []
-    fast.eval()(x), fast(x)
-    sys.setprofile(lambda frame, *_: files.append(Path(frame.f_code.co_filename).name))
-    try:
-        fast(x)
-    finally:
-        sys.setprofile(None)
-    assert "test_meaning.py" in files and "normalization.py" not in files[: files.index("plan.py")]

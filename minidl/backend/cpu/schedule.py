@@ -52,10 +52,7 @@ def count_chunks(calls: Sequence[Call], overhead: Callable[[Call], int]) -> int:
     With n chunks the time is `work / n + overhead * n`, which is least at `sqrt(work / overhead)`.
     """
     calls = [call for call in calls if call.per_image]
-    best = math.isqrt(sum(map(work, calls)) // max(1, sum(map(overhead, calls))))
+    elements = sum(x.size for call in calls for x in (*call.inputs, *call.outputs))
+    work = sum(call.multiply_adds for call in calls) // 16 + elements // 4  # in cycles, roughly
+    best = math.isqrt(work // max(1, sum(map(overhead, calls))))
     return max(1, min(get_num_threads(), best))
-
-
-def work(call: Call) -> int:
-    """A rough count of the processor cycles that `call` takes."""
-    return call.multiply_adds // 16 + sum(x.size for x in (*call.inputs, *call.outputs)) // 4

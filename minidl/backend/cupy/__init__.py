@@ -40,7 +40,7 @@ class CupyBackend(CupyChannels):
         if kernel in ("conv", "linear"):  # their bias joins the ReLU
             x, weight, bias, *settings = arguments
             return self._add_bias_and_relu(getattr(self, kernel)(x, weight, None, *settings), bias)
-        return super().with_relu(kernel, *arguments)
+        return self._add_bias_and_relu(getattr(self, kernel)(*arguments), None)
 
     def _add_bias_and_relu(self, y: Array, bias: Array) -> Array:
         channels, run = y.shape[1], math.prod(y.shape[2:])

@@ -8,7 +8,7 @@ import functools
 import importlib
 from collections.abc import Callable, Sequence
 from itertools import takewhile
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -106,8 +106,7 @@ class NumbaBackend(NumpyBackend):
     def link(self, program: Program, dtype: Any) -> Linked:
         if not self._compiles(dtype):
             return super().link(program, dtype)
-        linked: Linked = importlib.import_module(f"{__name__}.linker").LinkedProgram(program)
-        return linked
+        return cast(Linked, importlib.import_module(f"{__name__}.linker").LinkedProgram(program))
 
     def _run(self, kernel: str, arrays: Sequence[Array], settings: Any) -> Any:
         """One call's results, or None if we do not compile it."""

@@ -93,8 +93,8 @@ class Assembler:
         self.instructions.append(Instruction([step], inputs, outputs, items, parts, least, most))
 
     def _variables(self, operands: Sequence[Any]) -> list[Variable]:
-        arrays = [x.array if isinstance(x, At) else x for x in operands]
-        return [_base(x) for x in arrays if isinstance(x, Variable) and x is not self.own]
+        arrays = [x.array if isinstance(x, At) else x for x in map(_in_base, operands)]
+        return [x for x in arrays if isinstance(x, Variable) and x is not self.own]
 
     @contextlib.contextmanager
     def together(self, items: Any, threads: int, least: int = 1, most: int = 1) -> Iterator[None]:
@@ -116,7 +116,7 @@ class Assembler:
 
     def tile(self, *variables: Variable, least: int = 1) -> tuple[int, int]:
         """The fewest and the most images that an instruction on `variables` should take."""
-        nbytes = 4 * sum(image_size(x) for x in set(map(_base, variables)) if x.per_image)
+        nbytes = 4 * sum(image_size(x) for x in set(self._variables(variables)) if x.per_image)
         return min(least, self.chunk), min(max(least, TILE_BYTES // max(nbytes, 1)), self.chunk)
 
     def new(self, shape: Shape, order: Sequence[int] | None = None) -> View:
@@ -126,15 +126,6 @@ class Assembler:
         array = np.empty([shape[axis] for axis in order], np.int8).transpose(np.argsort(order))
         base = Variable((self.batch, array.size // self.batch), per_image=True)
         return View(shape, True, base=base, array=array)
-
-
-def shared(size: int) -> At:
-    """Floats that all the threads use."""
-    return At(Variable((size,)))
-
-
-def _base(x: Variable) -> Any:
-    return x.base if isinstance(x, View) else x
 
 
 def _in_base(operand: Any) -> Any:

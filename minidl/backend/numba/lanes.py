@@ -269,8 +269,6 @@ def _define(python_operator: Any, instruction: str) -> None:
 
 _define(operator.add, "fadd")
 _define(operator.sub, "fsub")
-_define(operator.mul, "fmul")
-_define(operator.truediv, "fdiv")
 
 
 # A tile of a matrix product is a tuple of vectors. These loops over one are written out in full.

@@ -19,8 +19,7 @@ from minidl.backend.numba.lowering.weights import prepare_once
 from minidl.backend.numba.machine import ALIGNMENT, IS_STALE, NOWHERE, PREPARED, SELF, WORKSPACE
 from minidl.backend.numba.views import View
 from minidl.backend.program import Program, Variable
-from minidl.core import Array, ceil_div
-from minidl.core.dtypes import FLOAT32
+from minidl.core import FLOAT32, Array, ceil_div
 
 MOST_LAYOUTS = 4
 LARGEST_PREPARED_BATCH = 16  # a larger one hardly notices the work on the weights

@@ -18,14 +18,12 @@ from minidl.backend.cpu.schedule import count_chunks
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, channels, chunks, convolution, elementwise, layout, pooling
 from minidl.backend.numpy.blocks import in_blocks
-from minidl.backend.numpy.convolution import can_mirror, mirrored_weight
-from minidl.backend.numpy.groups import group_norm, group_norm_grad
+from minidl.backend.numpy.channels import group_norm, group_norm_grad
 from minidl.backend.numpy.layout import batch_first, batch_last, with_rows
 from minidl.backend.numpy.one_image import OneImageKernels
 from minidl.backend.program import Call, Linked, Program, Runner
-from minidl.core import Array, Shape, Window, other_axes
+from minidl.core import Array, Shape, Taps, Window, other_axes
 from minidl.core.formulas import Formula
-from minidl.core.resampling import Taps
 
 MANY_SAMPLES = 4096
 STEP_BYTES = 1 << 19  # Adam passes over each block a dozen times, so it should stay close
@@ -61,19 +59,20 @@ class NumpyBackend(TunedBackend):
 
     def link(self, program: Program, dtype: Any) -> Linked:
         if program.batch == len(program.outputs) == 1 and program.is_inference:
-            sizes = [
-                x.inputs[0].shape[1] * x.window.channel_cells for x in program.calls if x.window
-            ]
-            if (most := max(sizes, default=0)) <= MOST_COLUMNS:
+            windowed = [call for call in program.calls if call.window]
+            most = max([0, *(x.inputs[0].shape[1] * x.settings[0].channel_cells for x in windowed)])
+            if most <= MOST_COLUMNS:
                 is_shared = max(call.multiply_adds for call in program.calls) >= LEAST_SHARED
                 run = Runner(program, _OneImage(most * np.dtype(dtype).itemsize))
                 return cast(Linked, blas.limited(get_num_threads() if is_shared else 1)(run))
         return (chunks.Chunked if program.chunks > 1 else Runner)(program, NumpyBackend())
 
-    def relu_in_place(self, y: Array) -> Array:
+    def with_relu(self, kernel: str, *arguments: Any) -> Any:
+        results = getattr(self, kernel)(*arguments)
+        y = results[0] if isinstance(results, tuple) else results
         flat = y.ravel("K")  # a view, as every result of ours is dense in some order
         elementwise.relu(flat, flat)
-        return y
+        return results
 
     def copy(self, x: Array) -> Array:
         return layout.copy(x)
@@ -99,8 +98,6 @@ class NumpyBackend(TunedBackend):
     def conv_input_grad(self, grad: Array, weight: Array, window: Window, groups: int) -> Array:
         if not _is_supported(grad, weight):
             return super().conv_input_grad(grad, weight, window, groups)
-        if (mirrored := convolution.mirrored_window(window)) and can_mirror(weight, groups):
-            return self.conv(grad, mirrored_weight(weight, groups), None, mirrored, groups)
         x = convolution.conv_input_grad(batch_last(grad), weight, with_rows(window), groups)
         return batch_first(x, grad.ndim)
 

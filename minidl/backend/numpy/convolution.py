@@ -17,8 +17,7 @@ from minidl.backend.cpu.memory import empty
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numpy import blas, layout
 from minidl.backend.numpy.blocks import in_blocks
-from minidl.core import Array, ceil_div
-from minidl.core.window import Axis, Window, span
+from minidl.core import Array, Axis, Window, ceil_div
 
 FEWEST_COLUMNS = 64  # in a matrix that is one of many. BLAS reads the weights anew for each
 
@@ -167,30 +166,3 @@ def _in_blocks(
     copies = x.size * math.prod(window.kernel_size[1:]) // math.prod(window.stride[1:])
     with blas.limited(get_num_threads()):
         return in_blocks(block, rows, ceil_div((copies + y.size) * x.itemsize, rows))
-
-
-# The input's gradient is also a convolution: that of the output's, with the mirrored kernel.
-
-
-def can_mirror(weight: Array, groups: int) -> bool:
-    """Whether the mirror image copies few enough channels."""
-    # Its padding would carry a NaN in the weight to pixels that it cannot reach.
-    return len(weight) <= 2 * weight.shape[1] * groups and bool(np.isfinite(weight).all())
-
-
-@functools.lru_cache(maxsize=256)
-def mirrored_window(window: Window) -> Window | None:
-    """The windows that lead from the output back to the input, if there are about as many."""
-    reaches = [span(axis.kernel, axis.dilation) - 1 for axis in window.axes]
-    padding = tuple((n - a, n - b) for n, (a, b) in zip(reaches, window.padding, strict=True))
-    size, kernel, stride = window.output_size, window.kernel_size, window.stride
-    is_larger = math.prod(window.input_size) > 1.1 * math.prod(size)
-    if is_larger or max(stride) > 1 or min(map(min, padding)) < 0:
-        return None
-    return Window(size, kernel, stride, padding, window.dilation, window.input_size)
-
-
-def mirrored_weight(weight: Array, groups: int) -> Array:
-    """Each group's `(F, C, *kernel)` as `(C, F, *kernel)`, with each kernel axis reversed."""
-    turned = weight.reshape(groups, -1, weight.shape[1], weight[0, 0].size).swapaxes(1, 2)
-    return turned[..., ::-1].reshape(-1, turned.shape[2], *weight.shape[2:])

@@ -11,17 +11,15 @@ from minidl.core import Array
 from minidl.core.formulas import Formula, Math, approximate_erf, erf_by_exp, sigmoid_by_exp
 
 TEMPORARIES = 4  # of an activation's formula at one time, roughly
-ZEROS = np.zeros(1 << 20, np.uint8)
+_ZEROS = np.zeros(1 << 20, np.uint8)
 
 
 def relu(x: Array, out: Array) -> None:
     """Fill `out` with `max(x, 0)`."""
-    zeros = ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
-
-    def block(part: slice) -> None:
-        np.maximum(x[part], zeros[: part.stop - part.start], out=out[part])
-
-    in_blocks(block, len(x), 2 * x.itemsize, 2 * zeros.nbytes)
+    zeros = _ZEROS.view(x.dtype)  # NumPy's maximum is vectorised for two arrays, not for a number
+    for start in range(0, len(x), len(zeros)):
+        part = slice(start, start + len(zeros))
+        np.maximum(x[part], zeros[: len(x) - start], out=out[part])
 
 
 def relu_grad(grad: Array, y: Array, out: Array) -> None:

@@ -14,8 +14,7 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from minidl.backend.cpu.memory import empty
-from minidl.core import Array
-from minidl.core.window import Window, span
+from minidl.core import Array, Window, span
 
 
 def _turned(x: Array) -> Array:

@@ -4,32 +4,29 @@ With no batch to put last, memory is row-major and convolution is the textbook's
 a layer's padded image and the view of its windows only once.
 """
 
-import functools
 import math
 import threading
+from typing import Any
 
 import numpy as np
 
 from minidl.backend.base import TunedBackend
 from minidl.backend.numpy import layout
-from minidl.backend.numpy.elementwise import ZEROS
 from minidl.backend.numpy.pooling import LONGEST_SUM
 from minidl.core import Array, Window
 
 
-class OneImageKernels(TunedBackend):
+class OneImageKernels(TunedBackend, threading.local):
     """The kernels that differ from those for a batch. No im2col has over `most_bytes`."""
 
     def __init__(self, most_bytes: int) -> None:
-        self._most_bytes, self._by_thread = most_bytes, threading.local()
+        self._memory, self._known = np.empty(most_bytes, np.uint8), dict[Any, Any]()
 
     def im2col(self, x: Array, window: Window, pad_value: float = 0) -> Array:
         """The columns last until the next call."""
-        known, key = vars(self._by_thread), (id(window), x.shape, pad_value)
-        if key not in known:
-            memory = known.setdefault("memory", np.empty(self._most_bytes, np.uint8))
-            known[key] = _views(x, window, pad_value, memory)
-        inside, windows, target, columns = known[key]
+        if (key := (id(window), x.shape, pad_value)) not in self._known:
+            self._known[key] = _views(x, window, pad_value, self._memory)
+        inside, windows, target, columns = self._known[key]
         inside[...] = x
         target[...] = windows
         return columns
@@ -54,11 +51,11 @@ class OneImageKernels(TunedBackend):
         return self._pool(np.add, x, window, 0)
 
     def _pool(self, combine: np.ufunc, x: Array, window: Window, pad_value: float) -> Array:
-        if window.is_padded or not 1 < window.cells <= LONGEST_SUM:
+        if window.is_padded or window.kernel_size != (2, 2):
             return combine.reduce(self.im2col(x, window, pad_value), axis=2)
-        for keys in _offsets_by_axis(window):  # kH + kW passes in place of kH * kW
-            x = functools.reduce(combine, map(x.__getitem__, keys))
-        return x
+        (_, (top, left)), *_, (_, (bottom, right)) = window.overlaps  # the usual pool needs no copy
+        rows = combine(x[:, :, top], x[:, :, bottom])
+        return combine(rows[..., left], rows[..., right])
 
     def spread(self, y: Array, window: Window) -> Array:
         if not window.is_tiling:
@@ -67,22 +64,8 @@ class OneImageKernels(TunedBackend):
             y = y.repeat(window.stride[axis], axis + 2)
         return y
 
-    def relu_in_place(self, y: Array) -> Array:
-        if y.nbytes > ZEROS.nbytes:
-            return super().relu_in_place(y)
-        return np.maximum(y, np.ndarray(y.shape, y.dtype, ZEROS), out=y)
-
     conv_input_grad, matmul = TunedBackend.conv_input_grad, TunedBackend.matmul
     batch_norm = TunedBackend.batch_norm
-
-
-@functools.lru_cache(maxsize=256)
-def _offsets_by_axis(window: Window) -> list[list[tuple[slice, ...]]]:
-    """For each axis, the keys that select the pixels under each of the kernel's offsets."""
-    return [
-        [(*[slice(None)] * number, axis.overlap(k)[1]) for k in range(axis.kernel)]
-        for number, axis in enumerate(window.axes, start=2)
-    ]
 
 
 def _views(x: Array, window: Window, pad_value: float, memory: Array) -> tuple[Array, ...]:

@@ -12,9 +12,7 @@ import numpy as np
 from minidl.backend.cpu.memory import empty
 from minidl.backend.numpy import layout
 from minidl.backend.numpy.blocks import in_blocks
-from minidl.core import Array, Shape
-from minidl.core.resampling import Taps
-from minidl.core.window import Window, span
+from minidl.core import Array, Shape, Taps, Window, span
 
 LONGEST_SUM = 32  # terms in float32. A longer sum drifts
 

@@ -1,6 +1,7 @@
 """NumPy's functions of each element. Each result has the shape of its broadcast inputs."""
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
@@ -8,44 +9,24 @@ from minidl.core import Operand, Tensor, as_float, as_tensor, as_tensors, is_int
 from minidl.core.ops import arithmetic, elementwise
 
 
-def exp(x: Operand) -> Tensor:
-    """The exponential of each element."""
-    return as_tensor(x).exp()
+def _as_function(method: Callable[[Tensor], Tensor]) -> Callable[[Operand], Tensor]:
+    """A method of Tensor as a function, which also takes arrays and numbers."""
+
+    def function(x: Operand) -> Tensor:
+        return method(as_tensor(x))
+
+    function.__name__ = function.__qualname__ = method.__name__
+    function.__doc__ = method.__doc__
+    return function
 
 
-def log(x: Operand) -> Tensor:
-    """The natural logarithm of each element."""
-    return as_tensor(x).log()
+exp, log, sqrt, abs = map(_as_function, [Tensor.exp, Tensor.log, Tensor.sqrt, Tensor.abs])
+sin, cos, tanh = map(_as_function, [Tensor.sin, Tensor.cos, Tensor.tanh])
 
 
 def log1p(x: Operand) -> Tensor:
     """`log(1 + x)` for each element, which stays exact for a tiny `x`."""
     return as_float(x).apply(elementwise.Log1p())
-
-
-def sqrt(x: Operand) -> Tensor:
-    """The square root of each element."""
-    return as_tensor(x).sqrt()
-
-
-def abs(x: Operand) -> Tensor:
-    """The absolute value of each element."""
-    return as_tensor(x).abs()
-
-
-def sin(x: Operand) -> Tensor:
-    """The sine of each element."""
-    return as_tensor(x).sin()
-
-
-def cos(x: Operand) -> Tensor:
-    """The cosine of each element."""
-    return as_tensor(x).cos()
-
-
-def tanh(x: Operand) -> Tensor:
-    """The hyperbolic tangent of each element."""
-    return as_tensor(x).tanh()
 
 
 def sign(x: Operand) -> Tensor:
@@ -84,8 +65,7 @@ def _rounded(x: Tensor, how: str) -> Tensor:
 def isnan(x: Operand) -> Tensor:
     """Whether each element is NaN."""
     x = as_tensor(x)
-    is_unequal: Tensor = x != x
-    return is_unequal
+    return x != x  # type: ignore[no-any-return]
 
 
 def isfinite(x: Operand) -> Tensor:

@@ -1,7 +1,7 @@
 """Rules for arithmetic, activations, losses, reductions and normalisation."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 from minidl.backend.symbols import Symbol, operation
 from minidl.core import Op
@@ -89,8 +89,7 @@ def activation(graph: Graph, aligned: Aligned, op: activations.Activation, x: st
         return log1p(graph, aligned, op, *names) if kind == "Log1p" else graph.node(kind, *names)
 
     functions = Math(*map(operation, ["Exp", "Log1p", "Erf", "Sigmoid", "Where"]))
-    result: str = op.value(functions, Symbol(x, emit)).value
-    return result
+    return cast(str, op.value(functions, Symbol(x, emit)).value)
 
 
 def arg_extreme(graph: Graph, aligned: Aligned, op: reduction.ArgExtreme, x: str) -> str:

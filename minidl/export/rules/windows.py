@@ -10,7 +10,7 @@ import math
 import operator
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -140,8 +140,7 @@ def _has_native_pool(graph: Graph, x: str, window: Window) -> bool:
 def _positions(window: Window) -> NDArray[Any]:
     """`(elements, *output_size)`: the flat position of each offset, or -1 for padding."""
     image = np.arange(math.prod(window.input_size)).reshape(1, 1, *window.input_size)
-    positions: NDArray[Any] = Backend().im2col(image, window, -1)[0, 0]
-    return positions
+    return cast(NDArray[Any], Backend().im2col(image, window, -1)[0, 0])
 
 
 def _real_positions(window: Window) -> NDArray[Any]:

@@ -119,8 +119,7 @@ def dropout(x: Operand, p: float = 0.5, training: bool = True) -> Tensor:
     if p == 1:
         return x * 0
     op = elementwise.Dropout(1 - p)
-    y: Tensor = op(x, op.draw_mask(x.shape, x.dtype, x))[0]
-    return y
+    return op(x, op.draw_mask(x.shape, x.dtype, x))[0]  # type: ignore[no-any-return]
 
 
 @with_hints

@@ -5,11 +5,12 @@ import marshal
 import math
 import numbers
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar, cast
 
 import numpy as np
 
 from minidl.core import Operand, Shape, Tensor, as_float, as_tensor, checked_count, unify
+from minidl.core.torch_hints import Function
 from minidl.core.window import MAX_CHANNEL_ELEMENTS
 
 Result = TypeVar("Result")
@@ -77,6 +78,20 @@ def images_of(
     if last:
         return Images(shape[0], shape[-1], shape[1:-1], True)
     return Images(shape[0], shape[1], shape[2:], False)
+
+
+def only_2d(function: Function) -> Function:
+    """A function of images under the name with "2d", which insists on two spatial axes."""
+    name = f"{function.__name__}2d"
+
+    @functools.wraps(function)
+    def checked(x: Operand, *args: Any, **kwargs: Any) -> Any:
+        images_of(name, shape_of(x), kwargs.get("data_format", "NCHW"), ranks=[2])
+        return function(x, *args, **kwargs)
+
+    checked.__name__ = checked.__qualname__ = name
+    checked.__doc__ = f"`{function.__name__}`, with the same arguments, only for `(N, C, H, W)`."
+    return cast(Function, checked)
 
 
 def numeric(op: str, x: Operand) -> Tensor:
@@ -162,8 +177,7 @@ def memoize(function: Callable[..., Result], *settings: Any) -> Result:
         as_bytes = marshal.dumps(settings, 2)  # tells 1 from 1.0 and True, which equal it
     except (TypeError, ValueError):  # a list such as padding=[1, 2], or a rarer type
         return function(*settings)
-    result: Result = _cached(function, settings, as_bytes)
-    return result
+    return cast(Result, _cached(function, settings, as_bytes))
 
 
 @functools.lru_cache(maxsize=512)

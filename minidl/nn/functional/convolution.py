@@ -139,20 +139,7 @@ def _conv_geometry(
     return images, window
 
 
-def conv2d(
-    x: Operand,
-    weight: Operand,
-    bias: Operand | None = None,
-    stride: Sizes = 1,
-    padding: Padding = 0,
-    dilation: Sizes = 1,
-    groups: int = 1,
-    *,
-    data_format: str = "NCHW",
-) -> Tensor:
-    """`conv`, with the same arguments, insisting on `(N, C, H, W)`. It gives `(N, F, H', W')`."""
-    checks.images_of("conv2d", np.shape(x), data_format, ranks=[2])
-    return conv(x, weight, bias, stride, padding, dilation, groups, data_format=data_format)
+conv2d = checks.only_2d(conv)
 
 
 def conv_transpose(

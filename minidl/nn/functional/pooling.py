@@ -85,42 +85,7 @@ def _geometry(
     return images, window
 
 
-def max_pool2d(
-    x: Operand,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    *,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    return_indices: bool = False,
-    data_format: str = "NCHW",
-) -> Any:
-    """`max_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
-    checks.images_of("max_pool2d", np.shape(x), data_format, ranks=[2])
-    options: dict[str, Any] = {"dilation": dilation, "ceil_mode": ceil_mode}
-    options |= {"return_indices": return_indices, "data_format": data_format}
-    return max_pool(x, kernel_size, stride, padding, **options)
-
-
-@with_hints
-def avg_pool2d(
-    x: Operand,
-    kernel_size: Sizes,
-    stride: Sizes | None = None,
-    padding: Padding = 0,
-    *,
-    dilation: Sizes = 1,
-    ceil_mode: bool = False,
-    exclusive: bool = True,
-    divisor_override: int | None = None,
-    data_format: str = "NCHW",
-) -> Tensor:
-    """`avg_pool`, with the same arguments, from `(N, C, H, W)` to `(N, C, H', W')`."""
-    checks.images_of("avg_pool2d", np.shape(x), data_format, ranks=[2])
-    options: dict[str, Any] = {"dilation": dilation, "ceil_mode": ceil_mode, "exclusive": exclusive}
-    options |= {"divisor_override": divisor_override, "data_format": data_format}
-    return avg_pool(x, kernel_size, stride, padding, **options)
+max_pool2d, avg_pool2d = checks.only_2d(max_pool), checks.only_2d(avg_pool)
 
 
 def adaptive_max_pool(x: Operand, output_size: OutputSize, *, data_format: str = "NCHW") -> Tensor:

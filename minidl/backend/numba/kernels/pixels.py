@@ -12,25 +12,19 @@ from minidl.backend.numba.lanes import WIDTH, at_least, filled, load, store, zer
 Source = tuple[int, int, Floats, int, Ints, int, int]
 
 
-def pixel_sums(is_long: bool) -> Kernel:
-    """Pooling by sums, upsampling, and sums along an axis that is not the last."""
-
-    def sum_pixels(source: Source, y: Floats) -> None:
-        images, channels, x, x_step, table, pixels, taps = source
-        zero = zeros(WIDTH)
-        for n in range(images):
-            for c in range(0, channels, WIDTH):
-                image, out = at(x, n * x_step + c), at(y, n * pixels * channels + c)
-                for pixel in range(pixels):
-                    sums, wide = zero, simd.widened(zero)  # a long float32 sum would drift
-                    for tap in range(pixel * taps, (pixel + 1) * taps):
-                        if table[tap] >= 0:
-                            value = load(zero, image, table[tap], channels - c)
-                            sums, wide = sums + value, wide + simd.widened(value)
-                    sums = simd.narrowed(wide) if is_long else sums
-                    store(sums, out, pixel * channels, channels - c)
-
-    return sum_pixels
+def sum_pixels(source: Source, y: Floats) -> None:
+    """Pooling by sums, upsampling, and sums along an axis. In float32 a long one would drift."""
+    images, channels, x, x_step, table, pixels, taps = source
+    zero = zeros(WIDTH)
+    for n in range(images):
+        for c in range(0, channels, WIDTH):
+            image, out = at(x, n * x_step + c), at(y, n * pixels * channels + c)
+            for pixel in range(pixels):
+                sums = simd.widened(zero)
+                for tap in range(pixel * taps, (pixel + 1) * taps):
+                    if table[tap] >= 0:
+                        sums = sums + simd.widened(load(zero, image, table[tap], channels - c))
+                store(simd.narrowed(sums), out, pixel * channels, channels - c)
 
 
 def max_pool(source: Source, offsets: Floats, has_relu: int, y: Floats, argmax: Floats) -> None:

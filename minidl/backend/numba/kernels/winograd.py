@@ -23,6 +23,9 @@ MOST_FLOATS, STRIDE = 36 * WIDTH, 4 * WIDTH
 # Channels, images, their step, each tile's pixels in an image or -1, an image's tiles, and phases
 Tiled = tuple[int, Floats, int, Ints, int, int]
 Planes = tuple[Floats, int, int]  # with the steps from plane to plane, and from row to row
+Source = tuple[int, int, Floats, int]  # the images, their channels, the input, its step by image
+Places = tuple[Ints, int, Ints, int]  # a table for the rows, the height, one for columns, the width
+Weight = tuple[Floats, int, int, int, int]  # its side, its steps by channel and filter, the filters
 
 
 def matrix(name: str, side: int, taps: int) -> Array:
@@ -97,19 +100,13 @@ def transforms(name: str, side: int, taps: int, is_back: int) -> Kernel:
     return transform_tiles
 
 
-def repair(
-    source: tuple[int, int, Floats, int],
-    places: tuple[Ints, int, Ints, int],
-    kernel: tuple[Floats, int, int, int],
-    target: tuple[int, Floats],
-    end: End,
-) -> None:
+def repair(source: Source, places: Places, kernel: Weight, y: Floats, end: End) -> None:
     """The transforms spread a NaN or an infinity over its tile. Compute such outputs directly.
 
     The two tables say where each output's row and column read at each offset, or -1 for nowhere.
     """
     (images, channels, x, x_step), (rows, height, columns, width) = source, places
-    (weight, size, by_channel, by_filter), (filters, y), bias = kernel, target, end[0]
+    (weight, size, by_channel, by_filter, filters), bias = kernel, end[0]
     count = images * height * width * filters
     zero = sums = zeros(STRIDE)
     for position in range(0, count, STRIDE):

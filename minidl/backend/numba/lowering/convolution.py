@@ -172,9 +172,18 @@ def conv_weight_grad(code: Assembler, weight: View, x: View, grad: View, *settin
     elif geo.skips_zeros:
         geo.sparse_product(False, grad, geo.padded(x), total)
         order = BY_FILTER
-    elif has_few_filters:
-        _weight_grad_by_runs(geo, total, geo.padded(x), grad)
-        order = BY_FILTER
+    elif has_few_filters:  # they are the rows, one at a time, and the lanes run along the image
+        x, filters, order = geo.padded(x), np.arange(geo.width), BY_FILTER
+        for group, run in np.ndindex(groups, len(geo.runs)):
+            out = At(total, group * geo.width * geo.depth + run * geo.run_length)
+            code.emit(
+                products.outer_products(1, strip_width(geo.run_length, 8)),
+                *(At(grad, group * geo.width), filters, geo.width, geo.outputs, Each(geo.windows)),
+                *(At(x, group * geo.channels + int(geo.runs[run])), geo.starts, geo.run_length),
+                *(out, geo.filter_rows, None, ADD, *ONCE),
+                writes=[total],
+                images=geo.images,
+            )
     else:
         x, rows = geo.padded(x), np.arange(geo.depth) * geo.filters
         for group in range(groups):
@@ -188,21 +197,6 @@ def conv_weight_grad(code: Assembler, weight: View, x: View, grad: View, *settin
                 images=geo.images,
             )
     permuted(code, total, tuple(geo.weight_shape[axis] for axis in order), order, weight)
-
-
-def _weight_grad_by_runs(geo: _Geometry, total: Variable, x: Variable, grad: Variable) -> None:
-    """For few filters: they are the rows, one at a time, and the lanes run along the image."""
-    filters = np.arange(geo.width)
-    for group, run in np.ndindex(geo.groups, len(geo.runs)):
-        out = At(total, group * geo.width * geo.depth + run * geo.run_length)
-        geo.code.emit(
-            products.outer_products(1, strip_width(geo.run_length, 8)),
-            *(At(grad, group * geo.width), filters, geo.width, geo.outputs, Each(geo.windows)),
-            *(At(x, group * geo.channels + int(geo.runs[run])), geo.starts, geo.run_length),
-            *(out, geo.filter_rows, None, ADD, *ONCE),
-            writes=[total],
-            images=geo.images,
-        )
 
 
 def _depthwise(geo: _Geometry, y: View, x: View, table: Array, weight: Any, *epilogue: Any) -> None:

@@ -13,8 +13,7 @@ from minidl.backend.numba.kernels import products
 from minidl.backend.numba.lowering import convolution, gemm
 from minidl.backend.numba.lowering.elementwise import Value, computed
 from minidl.backend.numba.views import View
-from minidl.core import Array, Window
-from minidl.core.window import sliding
+from minidl.core import Array, Window, sliding
 
 MANY_ROWS = 512
 

@@ -14,8 +14,6 @@ from minidl.backend.numba.views import View
 from minidl.backend.program import Variable
 from minidl.core import Array, Shape, Window
 
-LONGEST_SUM = 32  # terms in float32
-
 
 def max_pool(
     code: Assembler, y: View, argmax: View, x: View, window: Window, relu: bool = False
@@ -37,16 +35,11 @@ def max_pool_grad(code: Assembler, x: View, grad: View, argmax: View, window: Wi
 
 
 def sum_pool(code: Assembler, y: Variable, x: Variable, window: Window) -> None:
-    sum_pixels(code, y, x, tables.pixels_of_windows(window))
+    code.emit(pixels.sum_pixels, *reading(x, tables.pixels_of_windows(window)), y, writes=[y])
 
 
 def spread(code: Assembler, x: Variable, y: Variable, window: Window) -> None:
-    sum_pixels(code, x, y, tables.windows_of_pixels(window)[0])
-
-
-def sum_pixels(code: Assembler, y: Variable, x: Variable, table: Array) -> None:
-    """Each pixel of `y` is the sum of the pixels of `x` that `table` lists for it."""
-    code.emit(pixels.pixel_sums(table.shape[1] > LONGEST_SUM), *reading(x, table), y, writes=[y])
+    code.emit(pixels.sum_pixels, *reading(y, tables.windows_of_pixels(window)[0]), x, writes=[x])
 
 
 def reading(x: Variable, table: Array) -> tuple[Any, ...]:
@@ -67,7 +60,7 @@ def sum(code: Assembler, x: Value, axes: Shape) -> View:
         return total
     if _fastest(x, order) not in axes:
         y, images, table = _as_pool(code, x, order, axes)
-        sum_pixels(code, y, images, table)
+        code.emit(pixels.sum_pixels, *reading(images, table), y, writes=[y])
         return y
     y, length = _result(code, x, kept), math.prod(x.shape[axis] for axis in axes)
     rows = computed(code, x, (*kept, *summed))

@@ -8,7 +8,7 @@ quarter of the kernel's offsets, at a stride of 1. So the phases are like furthe
 """
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import astuple
 from itertools import pairwise
 from typing import Any, NamedTuple
@@ -17,12 +17,13 @@ import numpy as np
 
 from minidl.backend.cpu.threads import get_num_threads
 from minidl.backend.numba import tables
-from minidl.backend.numba.instructions import Assembler, At, Each, image_size, shared
+from minidl.backend.numba.instructions import Assembler, At, Each, image_size
 from minidl.backend.numba.kernels import flat, products, winograd
 from minidl.backend.numba.lanes import WIDTH
 from minidl.backend.numba.lowering.gemm import tile_shape
 from minidl.backend.numba.lowering.weights import accumulator
 from minidl.backend.numba.views import View
+from minidl.backend.program import Variable
 from minidl.core import Array, Window, ceil_div
 
 TILE_COST, WEIGHT_COST = 20, 15  # in multiply-adds, to transform one number of a tile or a weight
@@ -110,14 +111,15 @@ class _Tiling:
         self.strip = WIDTH * ceil_div(self.width, strips * WIDTH)
         self.columns, self.piece = Each(self.strip, self.width), ceil_div(PIECE, self.phases)
 
-    def planes(self, rows: int, width: int, memory: Callable[[int], At]) -> _Planes:
+    def planes(self, rows: int, width: int, memory: Any = None) -> _Planes:
         """Odd numbers of cache lines keep the rows and planes in different sets of the cache."""
         pitch = 16 * (ceil_div(width, 16) | 1)
-        return _Planes(memory(self.points * (rows | 1) * pitch), (rows | 1) * pitch, pitch)
+        step, memory = (rows | 1) * pitch, memory or (lambda size: At(Variable((size,))))
+        return _Planes(memory(self.points * step), step, pitch)
 
     def tile_planes(self) -> list[_Planes]:
         """Room for the points of a block of tiles, of `x` and of `y`."""
-        memory = shared if self.is_heavy else self.code.scratch
+        memory = None if self.is_heavy else self.code.scratch
         return [self.planes(self.block * x.phases, x.channels, memory) for x in (self.x, self.y)]
 
     def blocks(self, threads: int) -> Iterator[tuple[Any, Each]]:
@@ -232,7 +234,7 @@ def conv(
             tiling.multiply(piece, tiling.count, inputs, kernels, outputs.at(0, tiling.strip))
         tiling.transform("A", tiling.y, outputs, None, *end)
     else:
-        kernels = tiling.planes(tiling.depth * tiling.phases, tiling.width, shared)
+        kernels = tiling.planes(tiling.depth * tiling.phases, tiling.width)
         for piece in tiling.pieces():
             first = piece.start * tiling.phases * kernels.pitch
             tiling.read_weights(weight, piece, kernels.at(first, tiling.strip))
