@@ -172,7 +172,7 @@ HIDDEN = {
 @pytest.mark.parametrize("name", HIDDEN)
 def test_a_forward_that_may_do_more_is_always_called(name):
     fast, x = minidl.compile(Calling(HIDDEN[name])), minidl.randn(5, 4)
-    assert all([calls_forward(fast, x) for _ in range(3)])
+    assert all(calls_forward(fast, x) for _ in range(3))
 
 
 def test_a_list_that_forward_fills_may_be_emptied_between_calls():
