@@ -29,7 +29,6 @@ _BUILTINS = [abs, all, any, divmod, enumerate, isinstance, len, map, max, min, r
 _BUILTINS += [slice, sorted, sum, super, zip, *_PLAIN, *_CONTAINERS]
 _PURE_HOMES = "minidl.nn.functional.", "minidl.core.functions."
 _STORES = "STORE_ATTR", "STORE_GLOBAL", "STORE_SUBSCR", "STORE_SLICE", "DELETE_"
-_HIDDEN_LOADS = "IMPORT_", "LOAD_NAME"
 # These lead to the tape or to raw memory, where no change would be noticed.
 _UNWATCHED = {"grad", "zero_grad", "backward", "record", "node", "backend", "wrap"}
 _UNWATCHED |= {name for name in [*dir(Tensor), "_data"] if name.startswith("_")}
@@ -143,9 +142,8 @@ class Dependencies:
                 is_there = hasattr(value, argument)  # or it is in a branch for another library
                 value = self._watch(getattr, value, argument) if is_there else None
                 continue
-            if not self._collect(value) or opname.startswith(_STORES + _HIDDEN_LOADS):
-                return False
-            if opname == "STORE_DEREF" and argument in cells:
+            stores = opname.startswith(_STORES) or (opname == "STORE_DEREF" and argument in cells)
+            if stores or opname.startswith(("IMPORT_", "LOAD_NAME")) or not self._collect(value):
                 return False
             value = None
             if is_attribute:

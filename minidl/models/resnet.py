@@ -41,8 +41,7 @@ class ResNet(nn.Module):
         return features
 
     def forward(self, x: Tensor) -> Tensor:
-        scores: Tensor = self.fc(self.forward_features(x).mean((2, 3)))
-        return scores
+        return self.fc(self.forward_features(x).mean((2, 3)))  # type: ignore[no-any-return]
 
 
 class Block(nn.Module):

@@ -14,7 +14,6 @@ from numpy.typing import DTypeLike
 from minidl.core import Array, Shape
 
 SMALLEST_BYTES = 1 << 17  # malloc reuses smaller blocks well
-HUGE_BYTES = 1 << 26  # So that near sizes share, a doubling has four sizes, and from here on one
 POOL_BYTES = 1 << 30
 ALIGNMENT = 64  # a cache line
 
@@ -35,7 +34,7 @@ def empty(shape: Shape, dtype: DTypeLike) -> Array:
     nbytes = math.prod(shape) * np.dtype(dtype).itemsize
     if not SMALLEST_BYTES <= nbytes <= POOL_BYTES // 2:
         return np.empty(shape, dtype)
-    step = 1 << (nbytes.bit_length() - (3 if nbytes < HUGE_BYTES else 1))
+    step = 1 << (nbytes.bit_length() - 3)  # so that near sizes share, a doubling has only four
     size = -(-nbytes // step) * step
     try:
         memory = _ended[size].pop().memory

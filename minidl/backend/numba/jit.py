@@ -11,6 +11,7 @@ from typing import Annotated, Any, TypeAlias, get_args
 from numba import types
 from numba.core.caching import FunctionCache
 from numba.core.ccallback import CFunc
+from numba.core.runtime import rtsys
 
 # A kernel's parameters are integers and bare pointers, as in C, and tuples that group several.
 Floats: TypeAlias = Annotated[Any, types.float32]
@@ -65,8 +66,9 @@ class _Cache(FunctionCache):  # type: ignore[misc]
         self._cache_file._source_stamp = _SOURCE_DIGEST
 
     def load_overload(self, signature: Any, context: Any) -> Any:
-        try:
-            if found := super().load_overload(signature, context):
+        try:  # Numba's own method would first import all that compiling needs
+            rtsys.initialize(context)
+            if found := self._load_overload(signature, context):
                 return found
         except Exception:  # unpickling a damaged file may raise anything
             with contextlib.suppress(OSError):

@@ -22,6 +22,7 @@ from minidl.backend.program import Program, Variable
 from minidl.core import FLOAT32, Array, ceil_div
 
 MOST_LAYOUTS = 4
+SHARED = 1 << 25  # floats. Large workspaces ask for one size, so they reuse the same pages
 LARGEST_PREPARED_BATCH = 16  # a larger one hardly notices the work on the weights
 _STALE = Variable((2,))  # the slot IS_STALE, as an operand
 _layout = operator.attrgetter("shape", "strides", "dtype")
@@ -111,7 +112,8 @@ class _Code:
         self._parts = max((loop.parts for _, loops in schedule for loop in loops), default=1)
         self._own, size = assembler.own, self._place([loops for _, loops in schedule])
         self._places[self._own] = WORKSPACE, size, 0, self._own.size
-        self._workspace = (size + self._parts * self._own.size + ALIGNMENT,)
+        size += self._parts * self._own.size + ALIGNMENT
+        self._workspace = (size if size < 1 << 20 else max(SHARED, 1 << size.bit_length()),)
         self._code = array.array("q", [len(schedule), PREPARED + 1 + len(inputs) + len(bases)])
         for prepares, loops in schedule:
             body = [number for loop in loops for number in self._encoded(loop)]

@@ -92,7 +92,7 @@ def conv(code: Assembler, y: View, x: View, *arguments: Any, relu: bool = False)
         winograd.conv(code, y, x, weight, window, side, end=(bias, relu))
         return
     is_one_image = code.batch == groups == 1
-    if is_one_image and geo.windows == window.cells == pixel_count(x) == 1 and not window.is_padded:
+    if is_one_image and pixel_count(x) == 1 and window.is_tiling:
         dots(code, y, x, weight, bias, relu)
         return
     # Adding up a vector's lanes costs about as much as 10 multiply-adds.

@@ -81,8 +81,8 @@ def max(code: Assembler, x: Value, axes: Shape) -> View:
     if _fastest(x, order) in axes:  # the lanes need an axis that is kept
         order = 0, *axes, *[axis for axis in order[1:] if axis not in axes]
     y, images, table = _as_pool(code, x, order, axes)
-    unused = np.zeros(table.size, np.float32), False, y, code.new(y.shape, y.order)
-    code.emit(pixels.max_pool, *reading(images, table), *unused, writes=[y, unused[-1]])
+    offsets, argmax = np.zeros(table.size, np.float32), code.new(y.shape, y.order)  # unused
+    code.emit(pixels.max_pool, *reading(images, table), offsets, 0, y, argmax, writes=[y, argmax])
     return y
 
 
