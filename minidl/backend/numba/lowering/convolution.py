@@ -24,7 +24,7 @@ from minidl.core import Array, ceil_div
 
 FEWEST_WINDOWS = 64  # in one product, to repay reading the weights
 SHORTEST_SPARSE_RUN = 3 * WIDTH  # a listed value has to serve a few whole vectors
-SPARSE_SHARE = 0.45  # of the dense product's time
+SPARSE_SHARE, DENSE_SHARE = 0.45, 0.88  # of the direct time. Winograd's method has to take less
 BY_OFFSET, BY_FILTER = (2, 1, 0), (0, 2, 1)  # from (F, C, K), and back
 
 
@@ -65,7 +65,7 @@ class _Geometry:
         return whole
 
     def winograd_side(self) -> int:
-        sizes = self.channels, self.filters, SPARSE_SHARE if self.skips_zeros else 1
+        sizes = self.channels, self.filters, SPARSE_SHARE if self.skips_zeros else DENSE_SHARE
         return winograd.best_side(self.code, self.window, *sizes) if self.groups == 1 else 0
 
     def sparse_product(self, by_window: bool, grad: View, x: View, weight: Variable) -> None:
