@@ -207,11 +207,8 @@ def at_least(builder: Any, x: Any, low: Any) -> Any:
 @intrinsic(first)
 def if_equal(builder: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
     """In each lane, `then if a == b else otherwise`."""
-
-    def choose(a: Any, b: Any, *options: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("==", a, b), *options)
-
-    return _each(builder, choose, a, b, then, otherwise)
+    are_equal = _each(builder, functools.partial(builder.fcmp_ordered, "=="), a, b)
+    return _each(builder, builder.select, are_equal, then, otherwise)
 
 
 @intrinsic(first)

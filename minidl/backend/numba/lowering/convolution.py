@@ -136,14 +136,17 @@ def conv_input_grad(code: Assembler, x: View, grad: View, weight: Any, *settings
     if geo.skips_zeros:
         geo.sparse_product(True, grad, out, weight)
     else:
-        filters = np.arange(geo.width)
+        # Go down bands of 12 rows, as adding onto pixels that were only just stored would stall.
+        i, width = np.arange(len(geo.starts)), window.output_size[-1]
+        order = np.lexsort((i % width, i % geo.windows // (12 * width), i // geo.windows))
+        rows, starts, filters = geo.outputs[order], geo.starts[order], np.arange(geo.width)
         for group, run in np.ndindex(groups, len(geo.runs)):
             right = At(weight, group * geo.width * geo.depth + run * geo.run_length)
             code.emit(
                 products.outer_products(*tile_shape(geo.run_length)),
-                *(At(grad, group * geo.width), geo.outputs, Each(geo.windows), filters, geo.width),
+                *(At(grad, group * geo.width), rows, Each(geo.windows), filters, geo.width),
                 *(right, geo.filter_rows, geo.run_length),
-                *(At(out, group * geo.channels + int(geo.runs[run])), geo.starts, None),
+                *(At(out, group * geo.channels + int(geo.runs[run])), starts, None),
                 *(ADD if adds else SET, *ONCE),
                 writes=[out],
                 images=geo.images,
