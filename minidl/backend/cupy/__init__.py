@@ -37,19 +37,18 @@ class CupyBackend(CupyChannels):
     def with_relu(self, kernel: str, *arguments: Any) -> Any:
         if kernel in ("max_pool", "batch_norm"):
             return getattr(self, kernel)(*arguments, relu=True)
-        if kernel in ("conv", "linear"):  # their bias joins the ReLU
+        if kernel in ("conv", "linear") and arguments[2] is not None:  # their bias joins the ReLU
             x, weight, bias, *settings = arguments
             return self._add_bias_and_relu(getattr(self, kernel)(x, weight, None, *settings), bias)
-        return self._add_bias_and_relu(getattr(self, kernel)(*arguments), None)
+        return self.relu(getattr(self, kernel)(*arguments))
 
     def _add_bias_and_relu(self, y: Array, bias: Array) -> Array:
-        channels, run = y.shape[1], math.prod(y.shape[2:])
+        bias, run = launch.dense(bias), math.prod(y.shape[2:])
         if not y.flags.c_contiguous and y.swapaxes(0, 1).flags.c_contiguous:
             run *= len(y)
         else:
             y = launch.dense(y)
-        biases = y if bias is None else launch.dense(bias), bias is not None
-        self._launch("elementwise.add_bias_and_relu", y.dtype, y.size, channels, run, *biases, y)
+        self._launch("elementwise.add_bias_and_relu", y.dtype, y.size, y.shape[1], run, bias, y)
         return y
 
     # Convolution
@@ -112,10 +111,15 @@ class CupyBackend(CupyChannels):
 
     # Pooling and upsampling
 
-    def max_pool(self, x: Array, window: Window, relu: bool = False) -> tuple[Array, Array]:
+    def _pooled_conv(self, x: Array, weight: Array, bias: Array, conv: Call, pool: Call) -> Any:
+        y = self.conv(x, weight, None, *conv.settings)
+        return self.max_pool(y, pool.settings[0], pool.relu, bias)
+
+    def max_pool(self, x: Array, window: Window, relu: bool = False, bias: Array = None) -> Any:
         x, dtype = launch.widened(x), x.dtype
         winners = self.xp.empty((x.shape[1], len(x), *window.output_size), np.int64)
-        y = self._slide("max_pool", x, window, window.output_size, relu, winners)
+        epilogue = x if bias is None else launch.dense(bias), bias is not None, relu
+        y = self._slide("max_pool", x, window, window.output_size, *epilogue, winners)
         return y.astype(dtype, copy=False), winners.swapaxes(0, 1)
 
     def max_pool_grad(self, grad: Array, winners: Array, window: Window) -> Array:
@@ -247,7 +251,7 @@ class CupyBackend(CupyChannels):
 
 
 def _merged(program: Program) -> list[Call]:
-    """The calls, in which BatchNorm's kernels take on their neighbours' work."""
+    """The calls, in which BatchNorm's kernels and max pooling take on their neighbours' work."""
     calls = list(program.calls)
     for call in program.calls:
         y = call.outputs[-1]
@@ -263,6 +267,10 @@ def _merged(program: Program) -> list[Call]:
             for user in users:
                 operands, settings = call.inputs + user.inputs[1:], [*user.settings, user.kernel]
                 calls[calls.index(user)] = Call("_gated", operands, user.outputs, settings)
+        is_pooled = [x.kernel for x in [call, *users]] == ["conv", "max_pool"] and not call.relu
+        if is_pooled and y.dtype.char in "fd" and y not in program.outputs:
+            pair = call, calls.pop(calls.index(users[0]))
+            calls[calls.index(call)] = Call("_pooled_conv", call.operands, users[0].outputs, pair)
     return calls
 
 

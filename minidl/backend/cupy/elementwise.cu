@@ -31,10 +31,9 @@ KERNEL one_hot(Index count, Index classes, const long long* labels, T* y) {
 }
 
 // In place. Each channel's elements come in runs of `run`.
-KERNEL add_bias_and_relu(Index count, Index channels, Index run, const T* bias, Index has_bias,
-                         T* y) {
+KERNEL add_bias_and_relu(Index count, Index channels, Index run, const T* bias, T* y) {
     FOR_EACH(i, count) {
-        T value = has_bias ? y[i] + bias[i / run % channels] : y[i];
+        T value = y[i] + bias[i / run % channels];
         y[i] = value < 0 ? (T)0 : value;
     }
 }

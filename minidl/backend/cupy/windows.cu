@@ -116,8 +116,8 @@ KERNEL sum_pool(Index count, Index batch, Window w, const T* x, Strides xs, T* y
 }
 
 // A bias and a ReLU keep the order of the values, so they can follow the maximum.
-KERNEL max_pool(Index count, Index batch, Window w, const T* x, Strides xs, Index has_relu,
-                long long* argmax, T* y) {
+KERNEL max_pool(Index count, Index batch, Window w, const T* x, Strides xs, const T* bias,
+                Index has_bias, Index has_relu, long long* argmax, T* y) {
     FOR_EACH(i, count) {
         Index c = i;
         Position o = peel(c, w.z.windows, w.y.windows, w.x.windows);
@@ -133,6 +133,7 @@ KERNEL max_pool(Index count, Index batch, Window w, const T* x, Strides xs, Inde
                 best_offset = k;
             }
         });
+        if (has_bias) best += bias[c];
         y[i] = has_relu && best <= 0 ? (T)0 : best;
         argmax[i] = best_offset;
     }
