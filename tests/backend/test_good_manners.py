@@ -125,12 +125,29 @@ def test_memory_that_a_user_can_reach_is_never_reused(name, hold):
     assert (np.asarray(held) == snapshot).all()
 
 
-def test_huge_arrays_of_near_sizes_share_one_buffer(monkeypatch):
+def test_arrays_of_near_sizes_share_one_buffer(monkeypatch):
     monkeypatch.setattr(memory, "_loans", {})
     monkeypatch.setattr(memory, "_ended", defaultdict(list))
-    for mebibytes in (70, 120, 90):
+    for mebibytes in (66, 79, 72):
         assert memory.empty((mebibytes << 18,), "f4").nbytes == mebibytes << 20
     assert len(memory._loans) == 1
+
+
+def test_plans_with_large_workspaces_of_any_size_share_one(monkeypatch):
+    linker = pytest.importorskip("minidl.backend.numba.linker")
+    sizes = []
+
+    def empty(shape, dtype):
+        sizes.append(np.prod(shape))
+        return memory.empty(shape, dtype)
+
+    monkeypatch.setattr(linker, "empty", empty)
+    minidl.set_backend("numba")
+    for channels in (16, 48):
+        layers = nn.Conv2D(1, channels, 3), nn.BatchNorm2D(channels), nn.MaxPool2D(8)
+        with minidl.no_grad():
+            minidl.compile(nn.Sequential(*layers))(minidl.randn(64, 1, 66, 66))
+    assert [size for size in sizes if size >= 1 << 20] == [linker.SHARED] * 2
 
 
 def test_memory_that_nobody_holds_is_reused_and_the_pool_is_bounded(monkeypatch):
