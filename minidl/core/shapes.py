@@ -1,8 +1,8 @@
 """Shapes and sizes: tuples of integers, and the checks that make them from users' arguments."""
 
-import numbers
 import operator
 from collections.abc import Iterable, Sequence
+from numbers import Integral
 from typing import Any, TypeAlias
 
 Shape: TypeAlias = tuple[int, ...]
@@ -53,9 +53,7 @@ def ceil_div(numerator: int, denominator: int) -> int:
 
 def is_integer(value: Any) -> bool:
     """Whether `value` is a Python or NumPy integer, and not a bool."""
-    return type(value) is int or (
-        isinstance(value, numbers.Integral) and not isinstance(value, bool)
-    )
+    return type(value) is int or (isinstance(value, Integral) and not isinstance(value, bool))
 
 
 def broadcasts(shape: Shape, to: Shape) -> bool:

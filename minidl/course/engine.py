@@ -43,9 +43,8 @@ class Graph:
 
 def small_graphs(is_weighted: bool) -> list[Graph]:
     """Every graph of up to four sums in which each value is used, the smallest first."""
-    choices = [
-        [*itertools.product(range(n)), *itertools.product(range(n), repeat=2)] for n in range(1, 5)
-    ]
+    earlier = [range(n) for n in range(1, 5)]  # the values that each sum can read
+    choices = [[*itertools.product(x), *itertools.product(x, x)] for x in earlier]
     graphs = [sums for size in range(1, 5) for sums in itertools.product(*choices[:size])]
     whole = [sums for sums in graphs if len(set(itertools.chain(*sums))) == len(sums)]
     whole.sort(key=lambda sums: sum(map(len, sums)))

@@ -38,9 +38,8 @@ POSITION = (
 
 def window_of(settings: Arguments, make: Callable[..., Window] = windows.sliding) -> Window:
     """The windows that the settings describe, on an image that is just large enough for them."""
-    count, kernel, stride, dilation, before, after, spare = (
-        np.array([settings[f"{name} H"], settings[f"{name} W"]]) for name in AXIS_CHOICES
-    )
+    pairs = np.array([[settings[f"{name} H"], settings[f"{name} W"]] for name in AXIS_CHOICES])
+    count, kernel, stride, dilation, before, after, spare = pairs
     size = (count - 1) * stride + (kernel - 1) * dilation + 1 + spare - before - after
     padding = np.stack([before, after], axis=1)
     try:
@@ -58,9 +57,8 @@ def batch_of(settings: Arguments, *shape: int) -> Array:
 
 def kernel_exercise(methods: list[str], *checks: Check) -> Exercise:
     """A backend with its own `methods`, on which the whole network then runs."""
-    return Exercise(
-        "MyBackend", checks, lambda answer: {"backend": answer()}, minidl.Backend, methods, methods
-    )
+    name, base = "MyBackend", minidl.Backend
+    return Exercise(name, checks, lambda answer: {"backend": answer()}, base, methods, methods)
 
 
 # im2col and col2im

@@ -128,9 +128,8 @@ def contact_sheet(
         if labels is not None and labels.ndim == 3:
             rows.append(("masks", [labels[index] for index in chosen], "viridis"))
     figure = _figure(columns + 1.3, len(rows) + 0.1)
-    for cells, (name, images, colours) in zip(
-        figure.subplots(len(rows), columns, squeeze=False), rows, strict=True
-    ):
+    grid = figure.subplots(len(rows), columns, squeeze=False)
+    for cells, (name, images, colours) in zip(grid, rows, strict=True):
         cells[0].set_ylabel(_short(printable(name)), rotation=0, ha="right", va="center", **PLAIN)
         for axes, image in zip(cells, images, strict=False):
             axes.imshow(image, cmap=colours, vmin=0, vmax=255 if colours == "gray" else None)

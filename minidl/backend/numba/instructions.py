@@ -86,9 +86,8 @@ class Assembler:
         """Add an instruction. `work` counts its cycles, and `images` is its `(least, most)`."""
         step = kernel, list(map(_in_base, operands))
         inputs, outputs = self._variables(operands), self._variables(writes)
-        parts = max(
-            1, min(get_num_threads(), MAX_PARTS, items or 1, math.isqrt(work // LEAST_WORK))
-        )
+        repaid = max(1, math.isqrt(work // LEAST_WORK))
+        parts = min(get_num_threads(), MAX_PARTS, items or 1, repaid)
         least, most = (1, items) if items else images or self.tile(*inputs)
         self.instructions.append(Instruction([step], inputs, outputs, items, parts, least, most))
 

@@ -131,9 +131,8 @@ def group_norm_grad(grad: Array, x: Array, weight: Array, groups: int, eps: floa
 
 def _less_group_mean(x: Array, groups: int, eps: float) -> tuple[Array, Array]:
     """`x` less its group's mean, and the group's `1 / std`."""
-    y = np.subtract(
-        x, _as_row(_group_means(_pixel_sums(x), x, groups), x), out=empty(x.shape, x.dtype)
-    )
+    means = _group_means(_pixel_sums(x), x, groups)
+    y = np.subtract(x, _as_row(means, x), out=empty(x.shape, x.dtype))
     return y, (_group_means(_pixel_sums(y, y), x, groups) + eps) ** -0.5
 
 
