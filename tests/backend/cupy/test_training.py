@@ -157,6 +157,20 @@ def test_a_plan_gives_the_textbooks_results(gpu, seed, monkeypatch):
     check_network(RandomNetwork, seed)
 
 
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+@pytest.mark.parametrize("bias", [True, False])
+@pytest.mark.parametrize("last", [nn.ReLU, nn.Tanh])
+def test_max_pooling_adds_the_bias_of_the_convolution_before_it(gpu, dtype, bias, last):
+    conv = nn.Conv2D(4, 6, 3, groups=2, bias=bias)
+    model = nn.Sequential(conv, nn.MaxPool2D(3, 2, padding=1), last()).astype(dtype)
+    x = minidl.randn(5, 4, 9, 8).astype(dtype)
+    results = []
+    for y in (minidl.compile(model)(x), model(x)):
+        results.append([y, *minidl.grad((y * y).sum(), list(model.parameters()))])
+    for compiled, expected in zip(*results, strict=True):
+        assert_allclose(compiled.numpy(), expected.numpy(), rtol=1e-5, atol=1e-5)
+
+
 @pytest.mark.parametrize(("prepare", "most"), [(minidl.compile, 50), (lambda x: x, 90)])
 def test_a_step_of_the_small_model_takes_few_launches(prepare, most, host):
     model = prepare(minidl.models.build("small"))
